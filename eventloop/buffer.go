@@ -1,0 +1,83 @@
+package eventloop
+
+import (
+	"math/bits"
+	"sync"
+)
+
+// Storage comes in powers of two. Sizes above the largest class are left to the collector.
+const (
+	smallestClass = 8  // 256 B
+	largestClass  = 20 // 1 MiB
+)
+
+var storagePools [largestClass + 1]sync.Pool
+
+// A buffer is a queue of bytes that holds no memory while it is empty.
+type buffer struct{ *storage }
+
+type storage struct {
+	data       []byte
+	start, end int
+}
+
+func (b buffer) len() int {
+	if b.storage == nil {
+		return 0
+	}
+	return b.end - b.start
+}
+
+// bytes is valid until the buffer next changes.
+func (b buffer) bytes() []byte {
+	if b.storage == nil {
+		return nil
+	}
+	return b.data[b.start:b.end:b.end]
+}
+
+func (b *buffer) append(p []byte) {
+	if len(p) == 0 {
+		return
+	}
+	if b.storage == nil || len(p) > len(b.data)-b.end {
+		// Room for twice what is kept makes the copying linear, however reads and writes alternate.
+		moved := newStorage(max(b.len()+len(p), 2*b.len()))
+		moved.end = copy(moved.data, b.bytes())
+		b.release()
+		b.storage = moved
+	}
+	b.end += copy(b.data[b.end:], p)
+}
+
+func (b *buffer) discard(n int) {
+	if n == b.len() {
+		b.release()
+		return
+	}
+	b.start += n
+}
+
+func (b *buffer) release() {
+	if b.storage == nil {
+		return
+	}
+	if class := sizeClass(len(b.data)); class <= largestClass {
+		b.start, b.end = 0, 0
+		storagePools[class].Put(b.storage)
+	}
+	b.storage = nil
+}
+
+func newStorage(size int) *storage {
+	class := sizeClass(size)
+	if class > largestClass {
+		return &storage{data: make([]byte, size)}
+	}
+	if pooled, ok := storagePools[class].Get().(*storage); ok {
+		return pooled
+	}
+	return &storage{data: make([]byte, 1<<class)}
+}
+
+func sizeClass(size int) int { return max(smallestClass, bits.Len(uint(size-1))) }

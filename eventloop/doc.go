@@ -1,0 +1,36 @@
+// Package eventloop runs sockets, timers and Futures on an epoll loop, in the
+// manner of Tornado's IOLoop. It needs Linux, and knows nothing of Caddy.
+//
+// An echo server:
+//
+//	type echo struct{}
+//
+//	func (echo) OnData(s *eventloop.Stream, in []byte) int { s.Write(in); return len(in) }
+//	func (echo) OnEOF(s *eventloop.Stream, _ []byte)       { s.Close() }
+//
+//	func serve() error {
+//		loop, err := eventloop.New(eventloop.Options{})
+//		if err != nil {
+//			return err
+//		}
+//		defer loop.Close()
+//		_, err = eventloop.Listen(loop, "tcp", "127.0.0.1:9000", func(s *eventloop.Stream) {
+//			s.SetReceiver(echo{})
+//		})
+//		if err != nil {
+//			return err
+//		}
+//		loop.Run()
+//		return nil
+//	}
+//
+// Three rules hold everywhere:
+//
+//  1. One owner. Everything on a loop belongs to that loop, and needs no lock.
+//     Other goroutines use [Loop.Post], or a method that says they may call it.
+//  2. No re-entry. A call never runs one of your callbacks before it returns.
+//  3. Input is borrowed, output is copied. A slice passed to a callback is valid
+//     until it returns, and [Stream.Write] keeps nothing of its argument.
+//
+// Whatever is pending has an [Owner], and is cancelled when that owner ends.
+package eventloop

@@ -1,0 +1,214 @@
+package eventloop
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/internal/tlswire"
+)
+
+const (
+	defaultHandshakeTimeout = 10 * time.Second
+	// maxHandshakes is how many clients' handshakes may hold a goroutine, on one loop.
+	maxHandshakes = 10_000
+)
+
+// AcceptTLS makes the stream the server's side of a TLS connection, starting
+// with the input that its Receiver left. When the Future is done, the stream has
+// no Receiver and carries plaintext; write nothing before that. A handshake that
+// fails, is cancelled or outlasts timeout (10 s if zero) closes the stream.
+//
+// The config's callbacks run on another goroutine, so they may block. They get
+// the values of ctx, in a context that ends with the handshake.
+func (s *Stream) AcceptTLS(ctx context.Context, config *tls.Config, timeout time.Duration) *Future[*Stream] {
+	h := s.newHandshake(ctx, timeout)
+	h.layer.conn, h.hello = tls.Server(h.layer, config), new(tlswire.HelloScanner)
+	s.SetReceiver(h)
+	return &h.Future
+}
+
+// ConnectTLS is AcceptTLS for the client's side. What was written before it is sent as it is.
+func (s *Stream) ConnectTLS(ctx context.Context, config *tls.Config, timeout time.Duration) *Future[*Stream] {
+	h := s.newHandshake(ctx, timeout)
+	h.layer.conn = tls.Client(h.layer, config)
+	s.SetReceiver(nil)
+	if !h.Done() {
+		go h.shake()
+	}
+	return &h.Future
+}
+
+// A handshake runs on a goroutine, because crypto/tls cannot resume one. The
+// goroutine and the loop take turns: each touches the layer only while the other waits.
+type handshake struct {
+	Future[*Stream]
+	stream *Stream
+	layer  *tlsLayer
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	hello   *tlswire.HelloScanner // until a server has the whole ClientHello
+	place   *list.Element
+	lent    buffer // a copy of the stream's input, which is consumed as the goroutine reads this
+	output  buffer
+	arrived chan struct{}
+}
+
+// handshakeList holds the servers' running handshakes, oldest first.
+type handshakeList struct {
+	list.List
+	limit int
+}
+
+func (s *Stream) newHandshake(ctx context.Context, timeout time.Duration) *handshake {
+	h := &handshake{stream: s, arrived: make(chan struct{}, 1)}
+	h.layer = &tlsLayer{stream: s, handshake: h, remote: s.RemoteAddr(), local: s.LocalAddr()}
+	h.ctx, h.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	// The stream is the owner, but a failure of its socket should be the Future's error.
+	h.attach(s)
+	h.link.dependent = h
+	h.AddDoneCallback(h.cleanUp)
+
+	timeout = cmp.Or(timeout, defaultHandshakeTimeout)
+	CallLater(h, timeout, func() {
+		h.abandon(CauseHandshakeTimeout, fmt.Errorf("TLS handshake not finished after %v: %w", timeout, os.ErrDeadlineExceeded))
+	})
+	if s.tls != nil {
+		h.abandon(CauseTLSError, errors.New("TLS inside TLS is not supported"))
+	}
+	return h
+}
+
+func (h *handshake) ownerEnded(bool) {
+	_, err := h.stream.Cause()
+	h.SetError(cmp.Or(err, ErrCanceled))
+}
+
+func (h *handshake) abandon(cause Cause, err error) {
+	h.SetError(err)
+	h.stream.CloseWith(cause, err)
+}
+
+func (h *handshake) cleanUp(_ *Stream, err error) {
+	h.cancel()
+	h.leaveList()
+	if err != nil {
+		h.stream.Abort(CauseTLSError, err)
+	}
+}
+
+func (h *handshake) leaveList() {
+	if h.place != nil {
+		h.loop.handshakes.Remove(h.place)
+		h.place = nil
+	}
+}
+
+// OnData passes the turn to the goroutine, if there is a record for it.
+func (h *handshake) OnData(s *Stream, in []byte) int {
+	if h.Done() || tlswire.RecordSize(in) == 0 {
+		return 0
+	}
+	if h.hello != nil {
+		if progress := h.hello.Scan(in[:min(len(in), tlswire.MaxHello)]); progress == tlswire.Partial {
+			if len(in) >= tlswire.MaxHello {
+				h.abandon(CauseTooLarge, fmt.Errorf("the ClientHello is over %d bytes", tlswire.MaxHello))
+			}
+			return 0
+		}
+	}
+	s.SetReceiver(nil)
+	h.lent.append(in)
+	h.layer.records = h.lent.bytes()
+	if h.hello == nil {
+		h.arrived <- struct{}{}
+		return 0
+	}
+
+	h.hello = nil
+	running := &h.loop.handshakes
+	if running.Len() >= running.limit {
+		oldest := running.Front().Value.(*handshake)
+		oldest.leaveList()
+		oldest.abandon(CauseOverLimit, fmt.Errorf("the oldest of %d unfinished TLS handshakes", running.limit))
+	}
+	h.place = running.PushBack(h)
+	go h.shake()
+	return 0
+}
+
+func (h *handshake) OnEOF(*Stream, []byte) {
+	h.abandon(CauseTLSError, fmt.Errorf("the peer closed during the TLS handshake: %w", io.ErrUnexpectedEOF))
+}
+
+// shake is the goroutine.
+func (h *handshake) shake() {
+	var err error
+	defer func() {
+		if value := recover(); value != nil {
+			err = &PanicError{Value: value, Stack: debug.Stack()}
+		}
+		h.loop.Post(func() { h.finish(err) })
+	}()
+	err = h.layer.conn.HandshakeContext(h.ctx)
+}
+
+// awaitRecords, on the goroutine, passes the turn to the loop.
+func (h *handshake) awaitRecords() error {
+	h.loop.Post(func() {
+		if !h.Done() {
+			h.takeTurn()
+			h.stream.SetReceiver(h)
+		}
+	})
+	select {
+	case <-h.arrived:
+		return nil
+	case <-h.ctx.Done():
+		return h.ctx.Err()
+	}
+}
+
+// takeTurn consumes what the goroutine has read, and sends what it has written.
+func (h *handshake) takeTurn() {
+	h.stream.in.discard(h.lent.len() - len(h.layer.records))
+	h.layer.records = nil
+	h.lent.release()
+	h.stream.Write(h.output.bytes())
+	h.output.release()
+}
+
+func (h *handshake) finish(err error) {
+	if h.Done() {
+		return
+	}
+	h.takeTurn()
+	if panicked, ok := errors.AsType[*PanicError](err); ok {
+		h.loop.options.Report(panicked)
+		h.abandon(CausePanic, err)
+		return
+	}
+	if err != nil {
+		h.abandon(CauseTLSError, err)
+		return
+	}
+
+	// What came behind the handshake is ciphertext, and how the input ended is now for TLS to say.
+	s := h.stream
+	s.tls, h.layer.handshake = h.layer, nil
+	s.tls.partial, s.in = s.in, buffer{}
+	s.input = flowing
+	h.SetResult(s)
+	if s.broken() {
+		s.readable = !s.sawFIN
+		s.wake()
+	}
+}

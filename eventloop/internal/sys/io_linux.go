@@ -1,0 +1,87 @@
+package sys
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// These calls are raw: they never block, so the scheduler need not hear of them.
+
+// Receive reads from a socket. It returns 0 and no error at the end of input.
+func Receive(fd int, p []byte) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0))
+}
+
+// Send writes as much of p to a socket as the kernel takes.
+func Send(fd int, p []byte) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0))
+}
+
+// Splice moves up to n bytes between a socket and a pipe.
+func Splice(from, to, n int) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(n), unix.SPLICE_F_NONBLOCK))
+}
+
+func result(n, _ uintptr, errno unix.Errno) (int, error) {
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+// OpenPipe returns the two ends of a pipe of PipeSize bytes.
+func OpenPipe() (r, w int, err error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return 0, 0, err
+	}
+	if _, err := unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, PipeSize); err != nil {
+		Close(ends[0])
+		Close(ends[1])
+		return 0, 0, err
+	}
+	return ends[0], ends[1], nil
+}
+
+// SendFIN ends a socket's output.
+func SendFIN(fd int) error {
+	_, err := result(unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0))
+	return err
+}
+
+// Close releases a descriptor. Linux does so even when it reports an error.
+func Close(fd int) {
+	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
+}
+
+// ResetOnClose makes Close send a reset in place of a FIN.
+func ResetOnClose(fd int) {
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+}
+
+// Unacknowledged returns how much of a socket's output the peer has yet to receive.
+func Unacknowledged(fd int) int { return queueLength(fd, unix.SIOCOUTQ) }
+
+// Unsent returns how much of a TCP socket's output has not left yet. For a Unix socket it is 0.
+func Unsent(fd int) int { return queueLength(fd, unix.SIOCOUTQNSD) }
+
+func queueLength(fd int, request uintptr) int {
+	var n int32
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&n)))
+	return int(n)
+}
+
+// TakeError returns a socket's pending error, if any, and clears it.
+func TakeError(fd int) error {
+	errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+	if errno != 0 {
+		return unix.Errno(errno)
+	}
+	return err
+}
+
+// InlineUrgentData keeps TCP's urgent byte in the stream, from which the kernel would drop it.
+func InlineUrgentData(fd int) {
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_OOBINLINE, 1)
+}

@@ -1,0 +1,135 @@
+package sys
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"os"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	socketFlags      = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+	keepAliveSeconds = 15
+)
+
+// Accept takes a connection from a listening socket. A Unix peer's address is zero.
+func Accept(listener int) (int, netip.AddrPort, error) {
+	var peer address
+	size := uint32(unsafe.Sizeof(peer))
+	fd, err := result(unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), socketFlags, 0, 0))
+	return fd, peer.decode(), err
+}
+
+// ConnectTCP starts to connect, from local if that is valid. The socket is writable when the outcome is known.
+func ConnectTCP(remote, local netip.AddrPort) (int, error) {
+	to, size := encode(remote)
+	fd, err := unix.Socket(int(to.Family), unix.SOCK_STREAM|socketFlags, 0)
+	if err != nil {
+		return 0, os.NewSyscallError("socket", err)
+	}
+	Tune(fd)
+	if local.IsValid() {
+		// Leaving the port to connect lets it be shared between destinations.
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+		from, size := encode(local)
+		if _, _, errno := unix.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&from)), size); errno != 0 {
+			Close(fd)
+			return 0, os.NewSyscallError("bind", errno)
+		}
+	}
+	if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size); errno != 0 && errno != unix.EINPROGRESS {
+		Close(fd)
+		return 0, os.NewSyscallError("connect", errno)
+	}
+	return fd, nil
+}
+
+// ConnectUnix connects to a Unix socket. It fails with EAGAIN while the listener's backlog is full.
+func ConnectUnix(path string) (int, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|socketFlags, 0)
+	if err != nil {
+		return 0, os.NewSyscallError("socket", err)
+	}
+	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: path}); err != nil {
+		Close(fd)
+		return 0, os.NewSyscallError("connect", err)
+	}
+	return fd, nil
+}
+
+// Tune turns Nagle's algorithm off and keepalive on. Accepted sockets inherit
+// both from their listener. A Unix socket has neither, so errors mean nothing.
+func Tune(fd int) {
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds)
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveSeconds)
+	setOption(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
+}
+
+func setOption(fd int, level, name uintptr, value int32) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), level, name, uintptr(unsafe.Pointer(&value)), 4, 0)
+}
+
+// Dup returns a second descriptor for one of package net's sockets, which are all non-blocking.
+func Dup(socket syscall.RawConn) (fd int, err error) {
+	if closed := socket.Control(func(original uintptr) {
+		fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0)
+	}); closed != nil {
+		return 0, closed
+	}
+	return fd, os.NewSyscallError("dup", err)
+}
+
+// LocalAddr returns a socket's own address, or zero for a Unix socket.
+func LocalAddr(fd int) netip.AddrPort { return name(unix.SYS_GETSOCKNAME, fd) }
+
+// RemoteAddr returns the address of a socket's peer, or zero for a Unix socket.
+func RemoteAddr(fd int) netip.AddrPort { return name(unix.SYS_GETPEERNAME, fd) }
+
+func name(call uintptr, fd int) netip.AddrPort {
+	var a address
+	size := uint32(unsafe.Sizeof(a))
+	_, _, _ = unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&a)), uintptr(unsafe.Pointer(&size)))
+	return a.decode()
+}
+
+// An address is a sockaddr_in6 or, at its start, a sockaddr_in. Package unix's own forms allocate.
+type address unix.RawSockaddrInet6
+
+func (a *address) inet4() *unix.RawSockaddrInet4 { return (*unix.RawSockaddrInet4)(unsafe.Pointer(a)) }
+
+func (a *address) port() []byte { return (*[2]byte)(unsafe.Pointer(&a.Port))[:] }
+
+func (a *address) decode() netip.AddrPort {
+	var ip netip.Addr
+	switch a.Family {
+	case unix.AF_INET:
+		ip = netip.AddrFrom4(a.inet4().Addr)
+	case unix.AF_INET6:
+		ip = netip.AddrFrom16(a.Addr).Unmap()
+	default:
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(a.port()))
+}
+
+// encode takes a zone only as an interface's number.
+func encode(from netip.AddrPort) (a address, size uintptr) {
+	binary.BigEndian.PutUint16(a.port(), from.Port())
+	ip := from.Addr().Unmap()
+	if ip.Is4() {
+		a.Family, a.inet4().Addr = unix.AF_INET, ip.As4()
+		return a, unix.SizeofSockaddrInet4
+	}
+	a.Family, a.Addr = unix.AF_INET6, ip.As16()
+	if ip.Zone() != "" {
+		index, _ := strconv.ParseUint(ip.Zone(), 10, 32)
+		a.Scope_id = uint32(index)
+	}
+	return a, unix.SizeofSockaddrInet6
+}

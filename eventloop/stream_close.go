@@ -1,0 +1,247 @@
+package eventloop
+
+import (
+	"bytes"
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
+
+const (
+	// cutGrace is how long the last bytes of a cut stream wait for a reader that takes none.
+	cutGrace = 3 * time.Second
+
+	// No event says that the kernel's send queue is empty, so a closing stream looks, ever less often.
+	firstLingerCheck = 2 * time.Millisecond
+	lastLingerCheck  = 500 * time.Millisecond
+)
+
+// Close ends the stream in order and loses nothing: all that was written is
+// delivered, however slow the peer, unless the idle timeout passes. Input is
+// dropped from now on, and what the stream owns is cancelled.
+func (s *Stream) Close() { s.CloseWith(CauseDone, nil) }
+
+// CloseWith is Close with a cause, and optionally an error that gives the detail.
+func (s *Stream) CloseWith(cause Cause, err error) {
+	if s.state == open {
+		s.CloseWrite()
+		s.end(closing, cause, err)
+	}
+}
+
+// Abort cuts the stream so that the peer can tell: a reset, and over TLS no
+// close_notify. What was written is delivered first, as long as the peer keeps
+// reading, unless the cause is [CauseIdleTimeout], [CauseKilled] or [CauseShutdown].
+// A stream that is already closing is cut only by those three.
+func (s *Stream) Abort(cause Cause, err error) {
+	switch {
+	case s.state == open:
+		s.end(cutting, cause, err)
+	case s.state != closed && cause.impatient():
+		s.state = cutting
+		s.setCause(cause, err)
+		s.wake()
+	}
+}
+
+// Detach lets go of an adopted socket without ending its connection, and then
+// calls done with the input that no Receiver consumed. If the connection breaks
+// first, the stream closes as usual and done is not called. It cannot undo TLS.
+func (s *Stream) Detach(done func(unread []byte)) {
+	if s.state == open {
+		s.extra().linger.detached = done
+		s.end(detaching, CauseHandedBack, nil)
+	}
+}
+
+// Closed reports whether the stream has been closed or cut. It may still be delivering its output.
+func (s *Stream) Closed() bool { return s.state != open }
+
+// Cause returns why the stream was closed, and the detail if there is any.
+func (s *Stream) Cause() (Cause, error) {
+	if s.rare == nil {
+		return s.cause, nil
+	}
+	return s.cause, s.rare.err
+}
+
+// OnClose has the loop call f once the stream's socket has been released. Several are called in order.
+func (s *Stream) OnClose(f func(Cause, error)) {
+	added := &closeCallback{stream: s, f: f}
+	if s.state == closed {
+		s.loop.ready.push(added)
+		return
+	}
+	last := &s.onClose
+	for *last != nil {
+		last = &(*last).next
+	}
+	*last = added
+}
+
+type closeCallback struct {
+	stream *Stream
+	f      func(Cause, error)
+	next   *closeCallback
+}
+
+func (c *closeCallback) run()                { c.f(c.stream.Cause()) }
+func (c *closeCallback) blame() (Owner, any) { return nil, c.f }
+
+func (s *Stream) ownerEnded(well bool) {
+	if well {
+		s.Close()
+	} else {
+		s.Abort(CauseUpstreamCut, nil)
+	}
+}
+
+// end is the one way out of the open state.
+func (s *Stream) end(state streamState, cause Cause, err error) {
+	s.state = state
+	s.setCause(cause, err)
+	s.link.remove()
+	s.endRelay()
+	s.scope.end(state == closing)
+	s.wake()
+}
+
+func (s *Stream) setCause(cause Cause, err error) {
+	s.cause = cause
+	if err != nil || s.rare != nil {
+		s.extra().err = err
+	}
+}
+
+func (s *Stream) broken() bool { return s.rare != nil && s.rare.fault != nil }
+
+// breakWith notes that the socket has failed. What it received before that is still to be delivered.
+func (s *Stream) breakWith(err error) {
+	if s.broken() {
+		return
+	}
+	s.extra().fault = err
+	s.readable = !s.sawFIN
+	s.dropOutput()
+	s.wake()
+}
+
+// closeBroken closes a broken stream that has been read out, unless that input is still wanted.
+func (s *Stream) closeBroken() {
+	accepted := s.sink == s
+	waiting := s.in.len() > 0 && (s.unseen || s.paused || s.receiver == nil)
+	switch {
+	case !waiting, accepted && s.paused: // a handler that pauses means to answer, and the peer is gone
+		s.abortForFault()
+	case accepted && s.rare.linger.timer == nil:
+		s.rare.linger.timer = CallLater(s, cutGrace, s.abortForFault)
+	}
+}
+
+func (s *Stream) abortForFault() { s.Abort(faultCause(s.rare.fault), s.rare.fault) }
+
+func faultCause(fault error) Cause {
+	errno, fromSocket := errors.AsType[syscall.Errno](fault)
+	switch {
+	case !fromSocket:
+		return CauseTLSError
+	case errno == syscall.ECONNRESET, errno == syscall.EPIPE:
+		return CauseReset
+	}
+	return CauseNetworkError
+}
+
+type lingerWatch struct {
+	timer        *Timer
+	interval     time.Duration
+	delivered    int64
+	lastProgress time.Duration
+	detached     func(unread []byte)
+}
+
+// linger releases the socket of a stream that has ended, once that loses nothing.
+func (s *Stream) linger() {
+	// Unread input would make the kernel answer our close with a reset, which drops unsent output.
+	if s.readable && !s.sawFIN && s.state != detaching {
+		if _, err := s.readSocket(s.loop.readBuffer); err == nil && s.readable {
+			s.wake()
+		}
+	}
+	if s.hasOutput() {
+		s.flush()
+	}
+
+	fd := int(s.fd)
+	switch {
+	case s.broken():
+		if s.cause == CauseDone || s.state == detaching {
+			s.setCause(faultCause(s.rare.fault), s.rare.fault)
+		}
+		s.state = cutting
+		s.release()
+	case s.state == cutting && s.cause.impatient():
+		s.release()
+	case s.hasOutput():
+		s.waitForReader()
+	case s.state == detaching, s.state == closing && s.sawFIN && sys.Unsent(fd) == 0:
+		s.release()
+	default:
+		s.sendFIN()
+		if sys.Unacknowledged(fd) == 0 {
+			s.release()
+		} else {
+			s.waitForReader()
+		}
+	}
+}
+
+func (s *Stream) waitForReader() {
+	w, now := &s.extra().linger, s.loop.clock
+	// Output that was ended in order is whole, and is waited for even if the other direction was cut.
+	if s.state == cutting && s.output == writable {
+		delivered := s.bytesOut - int64(sys.Unacknowledged(int(s.fd)))
+		if delivered != w.delivered || w.lastProgress == 0 {
+			w.delivered, w.lastProgress = delivered, now
+		} else if now-w.lastProgress >= cutGrace {
+			s.release()
+			return
+		}
+	}
+	w.timer.Cancel()
+	w.interval = min(max(2*w.interval, firstLingerCheck), lastLingerCheck)
+	w.timer = CallLater(&s.loop.chores, w.interval, s.wake)
+}
+
+func (s *Stream) release() {
+	fd := int(s.fd)
+	switch s.state {
+	case cutting:
+		sys.ResetOnClose(fd)
+	case detaching:
+		done, unread := s.rare.linger.detached, bytes.Clone(s.in.bytes())
+		s.loop.ready.push(plainTask(func() { done(unread) }))
+	}
+	if s.duplicated {
+		s.loop.unwatch(fd)
+	} else {
+		s.loop.forget(fd)
+	}
+	sys.Close(fd)
+	s.state = closed
+	s.loop.streams--
+
+	s.in.release()
+	s.dropOutput()
+	if s.tls != nil {
+		s.tls.partial.release()
+	}
+	if s.rare != nil {
+		s.rare.idle.timer.Cancel()
+		s.rare.linger.timer.Cancel()
+	}
+	for ; s.onClose != nil; s.onClose = s.onClose.next {
+		s.loop.ready.push(s.onClose)
+	}
+}
