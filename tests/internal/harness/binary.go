@@ -1,0 +1,85 @@
+//go:build linux
+
+package harness
+
+import (
+	"debug/buildinfo"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// Root returns the repository's directory.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..", "..")
+}
+
+// Binary returns the path of the caddy under test.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := binary()
+	Must(t, err)
+	return path
+}
+
+// HasRaceDetector reports whether the caddy under test has the race detector, which multiplies its resident memory.
+func HasRaceDetector(t testing.TB) bool {
+	t.Helper()
+	info, err := buildinfo.ReadFile(Binary(t))
+	Must(t, err)
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// Program returns the path of an outside program, or fails the test with the Debian package to install.
+// Tests that call it carry the build tag interop.
+func Program(t testing.TB, name, debianPackage string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		t.Fatalf("this test needs %s: apt-get install %s", name, debianPackage)
+	}
+	return path
+}
+
+var binary = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("IOLOOP_CADDY"); path != "" {
+		return exec.LookPath(path)
+	}
+	if err := dependOnSources(); err != nil {
+		return "", err
+	}
+
+	// The path is the same on every run, because go build leaves an up-to-date binary alone.
+	path := filepath.Join(Root(), "bin", "caddy-test")
+	if raceEnabled {
+		path += "-race"
+	}
+	build := exec.Command("go", "build", "-race="+strconv.FormatBool(raceEnabled), "-ldflags=-s -w", "-o", path,
+		"./tests/internal/caddy")
+	build.Dir = Root()
+	if output, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building caddy: %w\n%s", err, output)
+	}
+	return path, nil
+})
+
+// dependOnSources lists the source directories. The tests do not import the plugin, so this is how go test learns
+// that a cached result is void once the plugin has changed.
+func dependOnSources() error {
+	return filepath.WalkDir(Root(), func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != Root() && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		return err
+	})
+}
