@@ -1,0 +1,18 @@
+//go:build !linux
+
+package main
+
+import (
+	"errors"
+	"os/exec"
+)
+
+var errNotLinux = errors.New("the benchmark runs only on Linux")
+
+type processGroup int
+
+func claimMachine() error                              { return errNotLinux }
+func pinnedCommand(bool, []string) *exec.Cmd           { return nil }
+func (processGroup) kill()                             {}
+func (processGroup) cpuMicroseconds() (float64, error) { return 0, errNotLinux }
+func (processGroup) residentBytes() (float64, error)   { return 0, errNotLinux }
