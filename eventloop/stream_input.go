@@ -73,6 +73,8 @@ func (s *Stream) canRead() bool {
 	return s.input == flowing && (s.readable || s.tls != nil && s.tls.pending())
 }
 
+func (s *Stream) hasUnseen() bool { return s.unseen && s.in.len() > 0 }
+
 func (s *Stream) shouldRead() bool {
 	return s.canRead() && (s.listening() || s.state == open && s.broken())
 }
@@ -86,12 +88,12 @@ func (s *Stream) receive() {
 			s.offer(arrived)
 		}
 	}
-	if s.input == ended && !s.toldEOF && !(s.unseen && s.in.len() > 0) && s.listening() {
+	if s.input == ended && !s.toldEOF && !s.hasUnseen() && s.listening() {
 		s.toldEOF = true
 		s.receiver.OnEOF(s, s.in.bytes())
 	}
 	switch {
-	case s.shouldRead():
+	case s.shouldRead(), s.hasUnseen() && s.listening(): // OnData may have named the next Receiver
 		s.wake()
 	case s.state == open && s.broken():
 		s.closeBroken()
