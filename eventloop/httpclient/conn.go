@@ -1,0 +1,249 @@
+package httpclient
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+const (
+	// forever leaves the timing of a dial to its request.
+	forever = 100 * 365 * 24 * time.Hour
+	// closeGrace is how long a closed connection waits for a server that takes nothing.
+	closeGrace = 5 * time.Second
+)
+
+func dialWith(config *tls.Config) func(eventloop.Owner, Origin) *eventloop.Future[*eventloop.Stream] {
+	if config = config.Clone(); config == nil {
+		config = new(tls.Config)
+	}
+	config.NextProtos = []string{"http/1.1"}
+	return func(owner eventloop.Owner, origin Origin) *eventloop.Future[*eventloop.Stream] {
+		dialer := eventloop.Dialer{Timeout: forever}
+		if origin.Secure {
+			dialer.TLS = config
+		}
+		return dialer.Dial(owner, "tcp", origin.Address)
+	}
+}
+
+// A conn carries one exchange at a time, and reads its response.
+type conn struct {
+	client *Client
+	origin Origin
+	life   *eventloop.Future[struct{}] // owns the dial, then the stream
+	stream *eventloop.Stream
+
+	exchange  *exchange // nil while the connection is idle, and once it is closed
+	phase     phase
+	heads     headScanner
+	body      bodyScanner
+	keepAlive bool
+	reused    bool
+	idleSince time.Duration
+}
+
+type phase uint8
+
+const (
+	awaitingResponse phase = iota
+	readingHead
+	readingBody
+)
+
+func (c *Client) dial(x *exchange) {
+	k := &conn{client: c, origin: x.message.site.Origin, exchange: x, life: eventloop.NewFuture[struct{}](c.owner)}
+	x.conn = k
+	c.options.Dial(k.life, k.origin).AddDoneCallback(k.dialled)
+}
+
+func (k *conn) dialled(stream *eventloop.Stream, err error) {
+	k.stream = stream
+	switch {
+	case !k.wanted():
+		k.abort()
+	case err != nil:
+		k.fail(err)
+	default:
+		stream.SetReceiver(k)
+		stream.OnClose(k.closed)
+		k.send(k.exchange)
+	}
+}
+
+func (k *conn) send(x *exchange) {
+	k.exchange, x.conn = x, k
+	k.phase, k.heads = awaitingResponse, headScanner{}
+	k.stream.Write(x.message.wire)
+}
+
+func (k *conn) wanted() bool { return k.exchange != nil && !k.exchange.result.Done() }
+
+// OnData reads a response. Bytes that nobody waits for end the connection, so that no later request gets them.
+func (k *conn) OnData(_ *eventloop.Stream, in []byte) int {
+	if !k.wanted() {
+		k.client.forgetIdle(k)
+		k.abort()
+		return len(in)
+	}
+	x, rest := k.exchange, in
+	for len(rest) > 0 && x.conn == k && k.wanted() && !x.held {
+		read := k.readHead
+		if k.phase == readingBody {
+			read = k.readBody
+		}
+		used, err := read(rest)
+		if err != nil {
+			k.fail(err)
+		}
+		if used == 0 {
+			break
+		}
+		rest = rest[used:]
+	}
+	return len(in) - len(rest)
+}
+
+func (k *conn) readHead(in []byte) (int, error) {
+	k.phase = readingHead
+	size, err := k.heads.scan(in)
+	if size == 0 {
+		return 0, err
+	}
+	h, err := parseHead(in[:size])
+	x := k.exchange
+	switch {
+	case err != nil:
+		return 0, err
+	case h.status == http.StatusSwitchingProtocols:
+		return 0, badResponse("it switches to another protocol")
+	case h.status < http.StatusOK:
+		return size, nil
+	case h.status == http.StatusRequestTimeout && k.mayRetry():
+		k.retry() // some servers say this as they close an idle connection
+		return len(in), nil
+	case h.status == http.StatusNoContent, h.status == http.StatusNotModified, x.message.method == "HEAD":
+		h.length, h.chunked = 0, false
+	}
+	k.phase, k.body, k.keepAlive = readingBody, newBodyScanner(&h), h.keepAlive && !x.message.closes
+
+	if x.redirect(&h) {
+		// Its body is of no use, and not worth waiting for.
+		k.finish(h.length == int64(len(in)-size))
+		x.send()
+		return len(in), nil
+	}
+	if err := x.beginResponse(&h); err != nil {
+		return 0, err
+	}
+	if k.body.state == bodyDone {
+		k.finish(size == len(in))
+		x.endBody()
+	}
+	return size, nil
+}
+
+func (k *conn) readBody(in []byte) (int, error) {
+	piece, used, err := k.body.scan(in)
+	if err != nil {
+		return 0, err
+	}
+	x := k.exchange
+	if len(piece) > 0 {
+		x.receive(piece)
+	}
+	if k.body.state == bodyDone {
+		k.finish(used == len(in))
+		x.endBody()
+	}
+	return used, nil
+}
+
+// OnEOF ends a body that has no other framing. Any other response has been cut.
+func (k *conn) OnEOF(stream *eventloop.Stream, _ []byte) {
+	switch x := k.exchange; {
+	case !k.wanted() || k.phase != readingBody || k.body.state != untilEOF:
+		k.lost(errors.New("the server closed it"))
+	case stream.MissingCloseNotify(): // RFC 9112, 9.8
+		k.lost(errors.New("the body has no length, and TLS ended without close_notify"))
+	default:
+		k.finish(false)
+		x.endBody()
+	}
+}
+
+func (k *conn) closed(cause eventloop.Cause, err error) {
+	if err == nil {
+		err = errors.New(cause.String())
+	}
+	k.lost(err)
+}
+
+func (k *conn) lost(why error) {
+	switch {
+	case !k.wanted():
+		k.client.forgetIdle(k)
+		k.close()
+	case k.phase == awaitingResponse && k.mayRetry():
+		k.retry()
+	default:
+		k.fail(fmt.Errorf("%w: %w", ErrIncomplete, why))
+	}
+}
+
+// mayRetry reports whether the server may have closed the connection before it saw a request that is safe to repeat.
+func (k *conn) mayRetry() bool { return k.reused && k.exchange.message.idempotent() }
+
+// retry uses a new connection, so it happens once at most.
+func (k *conn) retry() {
+	x := k.exchange
+	k.abort()
+	k.client.dial(x)
+}
+
+func (k *conn) fail(err error) {
+	k.exchange.result.SetError(err)
+	k.abort()
+}
+
+// finish ends the connection's part in an exchange. Clean means that the input stopped just where the response did.
+func (k *conn) finish(clean bool) {
+	if !clean || !k.keepAlive || k.stream.Congested() {
+		k.close()
+		return
+	}
+	if k.exchange.held {
+		k.stream.Resume()
+	}
+	k.detach()
+	k.reused = true
+	k.client.keepIdle(k)
+}
+
+func (k *conn) detach() {
+	if k.exchange != nil {
+		k.exchange.conn, k.exchange = nil, nil
+	}
+}
+
+func (k *conn) close() {
+	if !k.stream.Closed() {
+		k.stream.SetIdleTimeout(closeGrace)
+		k.stream.Close()
+	}
+	k.detach()
+	k.life.Cancel()
+}
+
+// abort resets the connection at once, which tells the server to stop.
+func (k *conn) abort() {
+	if k.stream != nil {
+		k.stream.Abort(eventloop.CauseKilled, nil)
+	}
+	k.detach()
+	k.life.Cancel()
+}

@@ -1,0 +1,220 @@
+package httpclient
+
+import (
+	"cmp"
+	"container/list"
+	"fmt"
+	"math"
+	"os"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+// largestReservation is how much memory a Content-Length is trusted with before the bytes come.
+const largestReservation = 1 << 20
+
+// An exchange is one Fetch, from the queue through its redirects to the end of
+// its body. Exchanges are reused, and their timers stay set from one job to the
+// next, so that a fetch that ends in time costs no timer operation.
+type exchange struct {
+	job
+	client   *Client
+	onDone   func(struct{}, error) // release, bound once
+	timer    *eventloop.Timer
+	timerDue time.Duration
+}
+
+type job struct {
+	result   *eventloop.Future[*Response]
+	request  Request // with its defaults, and without its Header and Body
+	message  message
+	deadline time.Duration
+
+	place  *list.Element // in the queue
+	active bool          // counted towards MaxActive
+	conn   *conn
+	held   bool // the connection is paused
+
+	response *Response
+	size     int64 // of the body so far
+	received bool  // the connection has read all of it
+	inflater *inflater
+}
+
+const never = time.Duration(math.MaxInt64)
+
+func (x *exchange) begin(result *eventloop.Future[*Response], r *Request) error {
+	x.result = result
+	// A callback on the result itself would count as somebody looking at its error.
+	eventloop.NewFuture[struct{}](result).AddDoneCallback(x.onDone)
+
+	x.request = *r
+	x.request.Header, x.request.Body = nil, nil
+	x.request.Timeout = cmp.Or(r.Timeout, defaultTimeout)
+	x.request.MaxBody = cmp.Or(r.MaxBody, defaultMaxBody)
+	x.request.MaxRedirects = cmp.Or(r.MaxRedirects, defaultMaxRedirects)
+	x.expireIn(min(x.request.Timeout, forever))
+	return x.message.compose(x.client, r)
+}
+
+func (x *exchange) start() {
+	x.setActive(true)
+	x.send()
+}
+
+func (x *exchange) send() {
+	if k := x.client.takeIdle(x.message.site.Origin); k != nil {
+		k.send(x)
+	} else {
+		x.client.dial(x)
+	}
+}
+
+// release runs once the result is done, whatever ended it.
+func (x *exchange) release(struct{}, error) {
+	x.leaveQueue()
+	if x.conn != nil {
+		x.conn.abort()
+	}
+	if x.inflater != nil {
+		x.inflater.stop()
+	}
+	x.setActive(false)
+	x.client.recycle(x)
+}
+
+func (x *exchange) leaveQueue() {
+	if x.place != nil {
+		x.client.queue.Remove(x.place)
+		x.place = nil
+	}
+}
+
+func (x *exchange) setActive(active bool) {
+	if active == x.active {
+		return
+	}
+	if x.active = active; active {
+		x.client.active++
+	} else {
+		x.client.active--
+		x.client.admit()
+	}
+}
+
+func (x *exchange) expireIn(left time.Duration) {
+	x.deadline = x.client.now() + left
+	if x.timer == nil || x.timerDue > x.deadline {
+		x.timer.Cancel()
+		x.timer, x.timerDue = eventloop.CallLater(x.result.Loop(), left, x.checkDeadline), x.deadline
+	}
+}
+
+func (x *exchange) checkDeadline() {
+	x.timer = nil
+	if x.result == nil || x.deadline == never {
+		return
+	}
+	if left := x.deadline - x.client.now(); left > 0 {
+		x.expireIn(left)
+		return
+	}
+	x.result.SetError(fmt.Errorf("still %s after %v: %w", x.activity(), x.request.Timeout, os.ErrDeadlineExceeded))
+}
+
+func (x *exchange) activity() string {
+	switch {
+	case x.place != nil:
+		return "queued behind other requests"
+	case x.response != nil:
+		return "reading the body"
+	case x.conn != nil && x.conn.stream == nil:
+		return "connecting"
+	}
+	return "waiting for the response"
+}
+
+func (x *exchange) beginResponse(h *head) error {
+	if h.length > x.request.MaxBody {
+		return x.tooLarge()
+	}
+	x.response = &Response{Status: h.status, Header: h.header, ContentLength: h.length, URL: x.message.url}
+	switch {
+	case x.request.Gzip && h.length != 0 && isGzip(h.header.Get("Content-Encoding")):
+		x.response.ContentLength = -1
+		x.inflater = newInflater(x)
+	case x.request.OnBody == nil && h.length > 0:
+		x.response.Body = make([]byte, 0, min(h.length, largestReservation))
+	}
+	return nil
+}
+
+func (x *exchange) tooLarge() error {
+	return fmt.Errorf("%w: the limit is %d bytes", ErrBodyTooLarge, x.request.MaxBody)
+}
+
+// receive takes a piece of the body as it was sent.
+func (x *exchange) receive(piece []byte) {
+	if x.inflater != nil {
+		x.inflater.feed(piece)
+	} else if wait := x.deliver(piece); wait != nil {
+		x.hold()
+		x.await(wait, x.flow)
+	}
+}
+
+// deliver gives the caller a piece of the body, and returns what to wait for before the next, if anything.
+func (x *exchange) deliver(piece []byte) *eventloop.Future[struct{}] {
+	switch x.size += int64(len(piece)); {
+	case x.size > x.request.MaxBody:
+		x.result.SetError(x.tooLarge())
+	case x.request.OnBody != nil:
+		return x.request.OnBody(x.response, piece)
+	default:
+		x.response.Body = append(x.response.Body, piece...)
+	}
+	return nil
+}
+
+func (x *exchange) endBody() {
+	x.received = true
+	if !x.held {
+		x.flow()
+	}
+}
+
+// await stops the clock and gives up the exchange's turn until wait is done.
+func (x *exchange) await(wait *eventloop.Future[struct{}], resume func()) {
+	result, left := x.result, x.deadline-x.client.now()
+	x.deadline = never
+	x.setActive(false)
+	wait.AddDoneCallback(func(_ struct{}, err error) {
+		switch {
+		case result.Done(): // x may be on another job by now
+		case err != nil:
+			result.SetError(err)
+		default:
+			x.setActive(true)
+			x.expireIn(left)
+			resume()
+		}
+	})
+}
+
+func (x *exchange) hold() {
+	x.held = true
+	x.conn.stream.Pause()
+}
+
+// flow goes on with the body, when all that has come so far has been dealt with.
+func (x *exchange) flow() {
+	switch x.held = false; {
+	case !x.received:
+		x.conn.stream.Resume()
+	case x.inflater != nil:
+		x.inflater.end()
+	default:
+		x.result.SetResult(x.response)
+	}
+}

@@ -1,0 +1,95 @@
+package httpclient
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// harmlessFields are those that follow a redirect to another origin. Any other might be a credential.
+var harmlessFields = []string{
+	"accept", "accept-encoding", "accept-language", "cache-control", "connection",
+	"content-encoding", "content-language", "content-type", "range", "user-agent",
+}
+
+// redirect turns the exchange's message into the one that h asks for, if that is to be followed.
+func (x *exchange) redirect(h *head) bool {
+	old := &x.message
+	method, isRedirect := methodAfter(h.status, old.method)
+	if !isRedirect || x.request.MaxRedirects <= 0 {
+		return false
+	}
+	location, origin := resolve(old.url, h.header.Get("Location"))
+	sameOrigin := origin == old.site.Origin
+	if location == nil || !sameOrigin && x.request.SameOrigin {
+		return false
+	}
+
+	next := Request{Method: method, URL: location.String(), Gzip: x.request.Gzip}
+	keepsBody := method == old.method && h.status != http.StatusSeeOther
+	if keepsBody {
+		next.Body = old.wire[old.bodyStart:]
+	}
+	for name, value := range Header(old.wire[old.fieldsStart:old.fieldsEnd]).All() {
+		lower := strings.ToLower(name)
+		if (sameOrigin || slices.Contains(harmlessFields, lower)) && (keepsBody || !strings.HasPrefix(lower, "content-")) {
+			next.Header = append(next.Header, Field{name, value})
+		}
+	}
+
+	var m message
+	if m.compose(x.client, &next) != nil {
+		return false
+	}
+	x.message = m
+	x.request.MaxRedirects--
+	return true
+}
+
+// methodAfter returns the method with which a redirect is followed (RFC 9110, 15.4).
+func methodAfter(status int, method string) (next string, isRedirect bool) {
+	switch status {
+	case http.StatusMovedPermanently, http.StatusFound:
+		if method == "POST" {
+			return "GET", true
+		}
+	case http.StatusSeeOther:
+		if method != "HEAD" {
+			return "GET", true
+		}
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
+	default:
+		return "", false
+	}
+	return method, true
+}
+
+// resolve returns where a Location leads, or nil. The user and password of base go along only within its origin.
+func resolve(base, location string) (*url.URL, Origin) {
+	from, err := url.Parse(base)
+	if err != nil || location == "" {
+		return nil, Origin{}
+	}
+	to, err := from.Parse(location)
+	if err != nil {
+		return nil, Origin{}
+	}
+	origin, ok := originOf(to)
+	if !ok {
+		return nil, Origin{}
+	}
+	to.User = nil
+	if before, _ := originOf(from); before == origin {
+		to.User = from.User
+	}
+	return to, origin
+}
+
+func originOf(address *url.URL) (Origin, bool) {
+	s, err := parseSite((&url.URL{Scheme: address.Scheme, Host: address.Host}).String())
+	if err != nil {
+		return Origin{}, false
+	}
+	return s.Origin, true
+}
