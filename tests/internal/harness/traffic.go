@@ -33,8 +33,7 @@ func Transfer(conn net.Conn, size int, seed uint64) error {
 	go func() { sent <- SendRandom(conn, size, seed) }()
 	if err := ExpectRandom(conn, size, seed); err != nil {
 		_ = socket(conn).Close() // The sender may be blocked.
-		<-sent
-		return err
+		return errors.Join(err, <-sent)
 	}
 	return <-sent
 }
