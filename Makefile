@@ -1,0 +1,46 @@
+MODULE        := github.com/caddy-ioloop/ioloop
+CADDY_VERSION  = $(shell go list -m -f '{{.Version}}' github.com/caddyserver/caddy/v2)
+LINT_VERSION  := v2.15.0
+LINT          := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
+
+MODULES := . $(patsubst %/go.mod,%,$(wildcard tests/*/go.mod examples/*/go.mod))
+SOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -path './tests/*' ! -path './examples/*')
+
+# The race detector needs cgo, which Go turns on where it finds a C compiler.
+RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+
+in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
+
+.PHONY: run build test test-interop lint cross bench clean
+
+run: bin/caddy
+	bin/caddy run --config Caddyfile.example
+
+build: bin/caddy
+
+bin/caddy: $(SOURCES)
+	go tool xcaddy build $(CADDY_VERSION) --with $(MODULE)@v0.0.0=. --output $@
+
+test:
+	$(call in_each_module,go test $(RACE) -timeout 30m $(ARGS) ./...)
+
+# Every end-to-end test, and those that need outside programs, against the binary that users run.
+test-interop: bin/caddy
+	IOLOOP_CADDY=$(CURDIR)/bin/caddy go test -tags interop -count 1 -timeout 30m $(ARGS) ./...
+
+lint: $(LINT)
+	$(call in_each_module,$(LINT) run --allow-serial-runners ./...)
+
+$(LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+# The plugin runs on Linux alone, but a build that includes it must not break elsewhere.
+cross:
+	GOOS=darwin go build $$(go list ./... | grep -v /tests)
+	GOOS=windows go build $$(go list ./... | grep -v /tests)
+
+bench: bin/caddy
+	cd tests/bench && go run . $(ARGS)
+
+clean:
+	rm -rf bin
