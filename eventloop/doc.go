@@ -33,4 +33,18 @@
 //     until it returns, and [Stream.Write] keeps nothing of its argument.
 //
 // Whatever is pending has an [Owner], and is cancelled when that owner ends.
+//
+// Data flows through a [Receiver], with no allocation per message. What happens
+// once is a [Future], which takes callbacks or is awaited by a coroutine:
+//
+//	greeting, err := eventloop.RunSync(loop, func(co *eventloop.Coroutine) ([]byte, error) {
+//		s, err := eventloop.Dialer{}.Dial(co, "tcp", "127.0.0.1:25").Await(co)
+//		if err != nil {
+//			return nil, err
+//		}
+//		return eventloop.WithTimeout(co, time.Second, s.ReadUntil(co, "\r\n", 512)).Await(co)
+//	})
+//
+// [All], [First] and [Shield] combine Futures, a [Queue] or a [Semaphore] paces
+// coroutines, and [RunInExecutor] takes what would block the loop.
 package eventloop

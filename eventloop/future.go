@@ -3,8 +3,6 @@ package eventloop
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime"
 )
 
 // ErrCanceled is the error of a Future that was cancelled, or whose owner ended.
@@ -28,8 +26,8 @@ type Future[T any] struct {
 	err   error
 
 	callback func(T, error) // most Futures have one waiter, and it costs no allocation
-	others   []task
-	unseen   *unseenError
+	waiters  waitList
+	unseen   unseen
 }
 
 // NewFuture returns a pending Future, for the caller to complete.
@@ -60,26 +58,31 @@ func (f *Future[T]) Result() (T, error) {
 
 // AddDoneCallback has the loop call callback, exactly once, when the Future is
 // done, even if it was cancelled or is done already. Callbacks run in order.
+// To wait for a Future that may outlive you, add the callback to a [Shield].
 func (f *Future[T]) AddDoneCallback(callback func(T, error)) {
 	if !f.Done() && !f.awaited() {
 		f.callback = callback
 		return
 	}
-	f.addWaiter(&doneCallback[T]{f, callback})
+	c := &doneCallback[T]{future: f, callback: callback}
+	c.waiter.task = c
+	f.addWaiter(&c.waiter)
 }
 
-func (f *Future[T]) addWaiter(waiter task) {
-	if f.Done() {
-		f.markSeen()
-		f.loop.ready.push(waiter)
+func (f *Future[T]) addWaiter(w *waiter) {
+	if !f.Done() {
+		f.waiters.add(w)
 		return
 	}
-	f.others = append(f.others, waiter)
+	if f.err != nil {
+		f.markSeen()
+	}
+	f.loop.ready.push(w.task)
 }
 
-func (f *Future[T]) awaited() bool { return f.callback != nil || len(f.others) > 0 }
+func (f *Future[T]) awaited() bool { return f.callback != nil || f.waiters.first != nil }
 
-// SetResult completes the Future. Like SetError and Cancel, it does nothing to one that is done.
+// SetResult completes the Future. Like SetError, it does nothing to one that is done.
 func (f *Future[T]) SetResult(value T) { f.complete(value, nil) }
 
 // SetError fails the Future.
@@ -89,31 +92,54 @@ func (f *Future[T]) SetError(err error) {
 }
 
 // Cancel fails the Future with [ErrCanceled], which stops the work behind it.
-func (f *Future[T]) Cancel() { f.SetError(ErrCanceled) }
+//
+// It does nothing to a Future that is done, with one exception. An item of a
+// [Queue], a permit of a [Semaphore] or the bytes of a read go back where they
+// came from, if neither Result, Await nor a callback has been given them yet.
+func (f *Future[T]) Cancel() {
+	if borrowed := f.takeLoan(); borrowed != nil {
+		var zero T
+		f.value, f.err = zero, ErrCanceled
+		borrowed.giveBack()
+	}
+	f.SetError(ErrCanceled)
+}
 
 func (f *Future[T]) complete(value T, err error) {
 	if f.Done() {
 		return
 	}
 	f.value, f.err = value, err
-	f.link.remove()
+	if f.unseen == nil { // a loan stays with the owner, whose end gives it back
+		f.link.remove()
+	}
 	f.scope.end(err == nil)
-	if err != nil && !f.awaited() && !errors.Is(err, ErrCanceled) {
-		f.unseen = newUnseenError(f.owner, err)
-		runtime.AddCleanup(f, (*unseenError).collected, f.unseen)
+	if err != nil && !f.awaited() {
+		f.reportUnlessSeen()
 	}
 	if f.callback != nil {
 		f.loop.ready.push(f)
 	}
-	for _, waiter := range f.others {
-		f.loop.ready.push(waiter)
+	for w := f.waiters.first; w != nil; w = f.waiters.first {
+		w.leave()
+		f.loop.ready.push(w.task)
 	}
-	f.others = nil
 }
 
-func (f *Future[T]) markSeen() {
-	if f.unseen != nil {
-		f.unseen.link.remove()
+// settle is complete for an outcome that comes from other work, and so may be a panic.
+func (f *Future[T]) settle(value T, err error) {
+	if err != nil && isPanic(err) {
+		f.fail(err)
+		return
+	}
+	f.complete(value, err)
+}
+
+func (f *Future[T]) fail(err error) {
+	unheard := f.Done() || !f.awaited()
+	f.SetError(err)
+	if unheard {
+		f.owner.fail(err)
 	}
 }
 
@@ -121,49 +147,47 @@ func (f *Future[T]) markSeen() {
 func (f *Future[T]) Loop() *Loop         { return f.loop }
 func (f *Future[T]) owned() *scope       { return &f.scope }
 func (f *Future[T]) ownerEnded(bool)     { f.Cancel() }
-func (f *Future[T]) run()                { f.callback(f.value, f.err) }
+func (f *Future[T]) run()                { f.callback(f.Result()) }
 func (f *Future[T]) blame() (Owner, any) { return f.owner, f.callback }
 
-func (f *Future[T]) fail(err error) {
-	if f.Done() || !f.awaited() {
-		f.owner.fail(err) // nobody else would hear of it
-	}
-	f.SetError(err)
-	f.markSeen() // the panic has been reported
-}
-
 type doneCallback[T any] struct {
+	waiter   waiter
 	future   *Future[T]
 	callback func(T, error)
 }
 
-func (c *doneCallback[T]) run()                { c.callback(c.future.value, c.future.err) }
+func (c *doneCallback[T]) run()                { c.callback(c.future.Result()) }
 func (c *doneCallback[T]) blame() (Owner, any) { return c.future.owner, c.callback }
 
-// An unseenError stays in its owner's scope until somebody looks at it, or it is reported.
-type unseenError struct {
-	link link
-	loop *Loop
-	err  error
+// A waitList is a ring of the tasks that wait for a Future, oldest first.
+type waitList struct{ first *waiter }
+
+// A waiter is a task's place in a waitList. It can leave at any time, at no cost.
+type waiter struct {
+	task       task
+	list       *waitList // nil when it is in none
+	next, prev *waiter
 }
 
-func newUnseenError(owner Owner, err error) *unseenError {
-	u := &unseenError{loop: owner.Loop(), err: err}
-	owner.owned().add(&u.link, u)
-	return u
+func (l *waitList) add(w *waiter) {
+	w.list = l
+	if l.first == nil {
+		l.first, w.next, w.prev = w, w, w
+		return
+	}
+	w.next, w.prev = l.first, l.first.prev
+	w.prev.next, w.next.prev = w, w
 }
 
-func (u *unseenError) ownerEnded(bool) { u.loop.ready.push(plainTask(u.report)) }
-
-func (u *unseenError) collected() {
-	u.loop.Post(func() {
-		if u.link.from != nil {
-			u.link.remove()
-			u.report()
-		}
-	})
-}
-
-func (u *unseenError) report() {
-	u.loop.options.Report(fmt.Errorf("nobody looked at a Future's error: %w", u.err))
+func (w *waiter) leave() {
+	switch {
+	case w.list == nil:
+		return
+	case w.next == w:
+		w.list.first = nil
+	case w.list.first == w:
+		w.list.first = w.next
+	}
+	w.prev.next, w.next.prev = w.next, w.prev
+	w.list, w.next, w.prev = nil, nil, nil
 }

@@ -36,6 +36,7 @@ type Loop struct {
 	clock     time.Duration // since epoch, as of the last wait or callback
 	lastYield time.Duration
 	busy      atomic.Int64
+	stopwatch stopwatch
 
 	watched   []watched // by descriptor
 	timers    timerHeap

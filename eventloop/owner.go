@@ -1,9 +1,10 @@
 package eventloop
 
-// An Owner is what pending work is done for: a [Loop], a [Stream], a [Future],
-// or a type that embeds one. When a loop or a stream closes, or a Future is
-// done, its timers and Futures are cancelled, and the listeners and streams
-// opened for it are closed. Work given to an owner that has ended never starts.
+// An Owner is what pending work is done for: a [Loop], a [Stream], a [Future], a
+// [Coroutine], or a type that embeds one. When a loop or a stream closes, or a
+// Future or a coroutine is done, its timers and Futures are cancelled, and the
+// listeners and streams opened for it are closed. Work given to an owner that
+// has ended never starts.
 type Owner interface {
 	// Loop returns the loop that the owner is on.
 	Loop() *Loop
@@ -83,3 +84,18 @@ func (s *scope) clear(well bool) {
 		d.ownerEnded(well)
 	}
 }
+
+// whenEnded calls undo as owner ends, or at once if it has. It must not run users' code.
+func whenEnded(owner Owner, undo func()) {
+	c := &cleanup{undo: undo}
+	if !owner.owned().add(&c.link, c) {
+		undo()
+	}
+}
+
+type cleanup struct {
+	link link
+	undo func()
+}
+
+func (c *cleanup) ownerEnded(bool) { c.undo() }

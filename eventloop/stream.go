@@ -71,6 +71,7 @@ const (
 type rareFields struct {
 	local      netip.AddrPort
 	inputLimit int
+	lastRead   *read // until its result is taken
 	drains     []*Future[struct{}]
 	fault      error // what broke the socket or its TLS
 	err        error // the detail of the close's cause

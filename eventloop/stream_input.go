@@ -90,6 +90,7 @@ func (s *Stream) receive() {
 	}
 	if s.input == ended && !s.toldEOF && !s.hasUnseen() && s.listening() {
 		s.toldEOF = true
+		s.loop.timeReceiver(s.receiver, onEOF)
 		s.receiver.OnEOF(s, s.in.bytes())
 	}
 	switch {
@@ -125,6 +126,7 @@ func (s *Stream) offer(arrived []byte) {
 
 func (s *Stream) callReceiver(in []byte) int {
 	s.unseen = false
+	s.loop.timeReceiver(s.receiver, onData)
 	consumed := s.receiver.OnData(s, in[:len(in):len(in)])
 	if consumed < 0 || consumed > len(in) {
 		panic(fmt.Sprintf("OnData consumed %d of %d bytes", consumed, len(in)))

@@ -1,9 +1,6 @@
 package eventloop
 
-import (
-	"runtime/debug"
-	"time"
-)
+import "time"
 
 // slowCallback is how long a callback may hold the loop before it is reported.
 const slowCallback = 100 * time.Millisecond
@@ -17,21 +14,51 @@ type task interface {
 
 // call is the one place where users' code runs.
 func (l *Loop) call(t task) {
-	began := l.clock
+	l.stopwatch.began, l.stopwatch.running = l.clock, true
 	defer func() {
 		if value := recover(); value != nil {
-			err := &PanicError{Value: value, Stack: debug.Stack()}
+			err := newPanicError(value)
 			l.options.Report(err)
 			if owner, _ := t.blame(); owner != nil {
 				owner.fail(err)
 			}
 		}
-		if took := l.tick() - began; took > slowCallback {
-			_, origin := t.blame()
-			l.options.Report(&SlowCallbackError{Origin: describe(origin), Duration: took})
-		}
+		l.stopwatch.running = false
+		l.lap(t)
 	}()
 	t.run()
+}
+
+// A stopwatch times the callback that is running.
+type stopwatch struct {
+	began   time.Duration
+	running bool
+	// A stream's task may call several Receivers, and may end with yet another.
+	receiver Receiver
+	method   receiverMethod
+}
+
+// timeReceiver puts the time from now on down to a Receiver's method.
+func (l *Loop) timeReceiver(r Receiver, method receiverMethod) {
+	if l.stopwatch.receiver != nil {
+		l.lap(nil)
+	}
+	l.stopwatch.receiver, l.stopwatch.method = r, method
+}
+
+// lap reports the Receiver that is being timed, or else t, if it was slow.
+func (l *Loop) lap(t task) {
+	w := &l.stopwatch
+	if took := l.tick() - w.began; took > slowCallback {
+		var origin any
+		if w.receiver != nil {
+			origin = w.method.of(w.receiver)
+		} else {
+			_, origin = t.blame()
+		}
+		l.options.Report(&SlowCallbackError{Origin: describe(origin), Duration: took})
+	}
+	w.began, w.receiver = l.clock, nil
 }
 
 // A plainTask is a function that has no owner.

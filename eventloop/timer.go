@@ -25,14 +25,26 @@ func CallSoon(owner Owner, f func()) *Timer {
 
 // CallLater calls f after delay.
 func CallLater(owner Owner, delay time.Duration, f func()) *Timer {
-	now := time.Since(owner.Loop().epoch)
-	return callAt(owner, now+min(delay, math.MaxInt64-now), f)
+	return callAt(owner, later(owner.Loop().elapsed(), delay), f)
 }
 
 // CallAt calls f at the given time.
 func CallAt(owner Owner, when time.Time, f func()) *Timer {
 	return callAt(owner, when.Sub(owner.Loop().epoch), f)
 }
+
+// Sleep returns a Future that is done after delay.
+func Sleep(owner Owner, delay time.Duration) *Future[struct{}] {
+	slept := NewFuture[struct{}](owner)
+	CallLater(slept, delay, func() { slept.SetResult(struct{}{}) })
+	return slept
+}
+
+// elapsed reads the clock afresh: the loop's own reading is as old as the running callback.
+func (l *Loop) elapsed() time.Duration { return time.Since(l.epoch) }
+
+// later adds without overflowing.
+func later(now, delay time.Duration) time.Duration { return now + min(delay, math.MaxInt64-now) }
 
 func callAt(owner Owner, when time.Duration, f func()) *Timer {
 	t := new(Timer)

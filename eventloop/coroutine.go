@@ -1,0 +1,156 @@
+package eventloop
+
+import "iter"
+
+// A Coroutine is a function that runs on the loop and can wait, with
+// [Future.Await]. It is the [Owner] of what it starts: when it returns, its
+// timers and Futures are cancelled and the streams that it dialled are closed.
+type Coroutine struct {
+	loop   *Loop
+	future interface {
+		Owner
+		Cancel()
+	}
+	scope  *scope // the Future's
+	hook   link   // in that scope, to hear of a cancellation
+	waiter waiter
+
+	resume  func() (struct{}, bool)
+	suspend func(struct{}) bool
+
+	state    coroutineState
+	orphaned bool // its owner ended while it was running
+}
+
+type coroutineState uint8
+
+const (
+	unstarted coroutineState = iota
+	executing
+	suspended
+	returned
+)
+
+// unwind is the panic that takes a cancelled coroutine through its deferred calls.
+type unwind struct{}
+
+func (unwind) String() string { return "the coroutine was cancelled" }
+
+// Go starts body as a coroutine, after the callbacks that are queued now, and
+// returns the Future of what it returns.
+//
+// If that Future is cancelled, or owner ends, the Await that body is in does not
+// return: body's deferred calls run, as in a panic. A panic becomes the Future's
+// error, and if nothing is waiting for the Future, it ends owner too.
+func Go[T any](owner Owner, body func(co *Coroutine) (T, error)) *Future[T] {
+	return &start(owner, body).Future
+}
+
+// RunSync runs the loop, which must not be running, until the coroutine body has
+// returned. If [Loop.Stop] is called first, body is cancelled.
+func RunSync[T any](l *Loop, body func(co *Coroutine) (T, error)) (T, error) {
+	if l.stopwatch.running {
+		panic("RunSync was called on a running loop; use Go and Await there")
+	}
+	r := start(l, body)
+	for r.co.state != returned {
+		if l.stopping.Load() {
+			r.Cancel()
+		}
+		l.turn()
+	}
+	l.stopping.Store(false)
+	return r.Result()
+}
+
+// Await suspends co, which must be the coroutine that calls it, until the Future
+// is done, and returns the outcome. The loop runs other work meanwhile. If the
+// Future is done already, Await returns at once.
+func (f *Future[T]) Await(co *Coroutine) (T, error) {
+	if co.state != executing || co.loop != f.loop {
+		panic("Await must be given the coroutine that calls it, on the Future's own loop")
+	}
+	if co.orphaned {
+		co.future.Cancel()
+	}
+	if !f.Done() && !co.scope.ended {
+		f.waiters.add(&co.waiter)
+		co.state = suspended
+		co.suspend(struct{}{})
+	}
+	if co.scope.ended {
+		panic(unwind{})
+	}
+	return f.Result()
+}
+
+// Loop returns the loop that the coroutine is on.
+func (co *Coroutine) Loop() *Loop    { return co.loop }
+func (co *Coroutine) owned() *scope  { return co.scope }
+func (co *Coroutine) fail(err error) { co.future.fail(err) }
+
+// ownerEnded wakes a coroutine whose Future is done, so that it unwinds.
+func (co *Coroutine) ownerEnded(bool) {
+	if co.waiter.list != nil {
+		co.waiter.leave()
+		co.loop.ready.push(co.waiter.task)
+	}
+}
+
+// A routine is the part of a coroutine that knows the type of its result. It is the task that resumes it.
+type routine[T any] struct {
+	Future[T]
+	co   Coroutine
+	body func(*Coroutine) (T, error)
+}
+
+func start[T any](owner Owner, body func(*Coroutine) (T, error)) *routine[T] {
+	r := &routine[T]{body: body}
+	r.attach(owner)
+	if r.Done() {
+		r.co.state = returned
+		return r
+	}
+	r.link.dependent = r
+	r.co = Coroutine{loop: r.loop, future: &r.Future, scope: &r.scope, waiter: waiter{task: r}}
+	r.scope.add(&r.co.hook, &r.co)
+	r.loop.ready.push(r)
+	return r
+}
+
+// ownerEnded lets a coroutine that closes its own stream still return its outcome.
+func (r *routine[T]) ownerEnded(bool) {
+	if r.co.state == executing {
+		r.co.orphaned = true
+	} else {
+		r.Cancel()
+	}
+}
+
+func (r *routine[T]) blame() (Owner, any) { return &r.Future, r.body }
+
+func (r *routine[T]) run() {
+	if r.co.state == unstarted {
+		if r.Done() {
+			r.co.state = returned
+			return
+		}
+		r.co.resume, _ = iter.Pull(r.main) // main always runs to its end, so there is nothing to stop
+	}
+	r.co.state = executing
+	r.co.resume()
+}
+
+// main runs on the coroutine's own stack, which is where a panic's trace is.
+func (r *routine[T]) main(suspend func(struct{}) bool) {
+	r.co.suspend = suspend
+	defer func() {
+		r.co.state = returned
+		if value := recover(); value != nil && value != (unwind{}) {
+			err := newPanicError(value)
+			r.loop.options.Report(err)
+			r.fail(err)
+		}
+	}()
+	r.settle(r.body(&r.co))
+}
