@@ -83,7 +83,14 @@ func duplicate(socket syscall.Conn) (int, error) {
 func (ln *Listener) Addr() netip.AddrPort { return sys.LocalAddr(ln.fd) }
 
 // Spread deals new streams out to the given loops in turn. The accept callback runs on each stream's loop.
-func (ln *Listener) Spread(loops ...*Loop) { ln.loops = loops }
+// While there are none, clients wait in the backlog.
+func (ln *Listener) Spread(loops ...*Loop) {
+	ln.loops = loops
+	if ln.fd >= 0 {
+		ln.retry.Cancel()
+		ln.retry = CallSoon(ln.loop, ln.run)
+	}
+}
 
 // Close stops accepting.
 func (ln *Listener) Close() {
@@ -106,6 +113,9 @@ func (ln *Listener) blame() (Owner, any) { return nil, ln.accept }
 
 func (ln *Listener) run() {
 	ln.retry.Cancel()
+	if len(ln.loops) == 0 {
+		return
+	}
 	for range acceptShare {
 		fd, remote, err := sys.Accept(ln.fd)
 		switch {

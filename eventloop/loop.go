@@ -187,9 +187,13 @@ func (l *Loop) Close() {
 	if l.root.ended {
 		return
 	}
-	l.abortStreams(func(s *Stream) bool { return s.state == open })
+	for s := range l.eachStream {
+		if s.state == open {
+			s.Abort(CauseShutdown, nil)
+		}
+	}
 	l.root.end(false)
-	CallLater(&l.chores, cutGrace, func() { l.abortStreams(func(*Stream) bool { return true }) })
+	CallLater(&l.chores, cutGrace, func() { l.AbortStreams(CauseShutdown) })
 	for l.streams > 0 {
 		l.turn()
 	}
@@ -207,10 +211,27 @@ func (l *Loop) Close() {
 	l.logging.Wait()
 }
 
-func (l *Loop) abortStreams(chosen func(*Stream) bool) {
+// AbortStreams calls Abort on every stream of the loop.
+func (l *Loop) AbortStreams(cause Cause) {
+	for s := range l.eachStream {
+		s.Abort(cause, nil)
+	}
+}
+
+// ClosingStreams returns how many streams have been closed and are still delivering their output.
+func (l *Loop) ClosingStreams() (n int) {
+	for s := range l.eachStream {
+		if s.state != open {
+			n++
+		}
+	}
+	return n
+}
+
+func (l *Loop) eachStream(yield func(*Stream) bool) {
 	for _, entry := range l.watched {
-		if s, ok := entry.watcher.(*Stream); ok && chosen(s) {
-			s.Abort(CauseShutdown, nil)
+		if s, ok := entry.watcher.(*Stream); ok && !yield(s) {
+			return
 		}
 	}
 }

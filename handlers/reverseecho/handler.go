@@ -1,0 +1,107 @@
+package reverseecho
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// Handle implements layer4.Handler.
+func (h *Handler) Handle(c *layer4.Conn) {
+	if h.Mode != modeLines {
+		c.SetReceiver(pieceEcho{h})
+		return
+	}
+	c.SetInputLimit(h.MaxBytes + len("\r"))
+	c.SetReceiver(&lineEcho{Handler: h, lines: layer4.Lines{Max: h.MaxBytes}})
+}
+
+// Terminal implements layer4.Terminal.
+func (*Handler) Terminal() bool { return true }
+
+// isExit reports whether text is the exit word, with or without a line ending.
+func (h *Handler) isExit(text []byte) bool {
+	if len(text) > len(h.Exit)+len("\r\n") || h.Exit == noExit {
+		return false
+	}
+	ending, found := bytes.CutPrefix(text, []byte(h.Exit))
+	return found && (len(ending) == 0 || string(ending) == "\n" || string(ending) == "\r\n")
+}
+
+// pieceEcho has no state of its own, so an idle connection costs only its stream.
+type pieceEcho struct{ *Handler }
+
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
+func (e pieceEcho) OnData(s *eventloop.Stream, in []byte) (consumed int) {
+	var withReprs *[]byte
+	if e.Mode == modeTornado {
+		withReprs = scratch.Get().(*[]byte)
+		*withReprs = (*withReprs)[:0]
+		defer scratch.Put(withReprs)
+	}
+
+	exit := false
+	for consumed < len(in) && !exit {
+		piece := in[consumed:min(consumed+e.MaxBytes, len(in))]
+		consumed += len(piece)
+		exit = e.isExit(piece)
+		if withReprs != nil {
+			*withReprs = appendRepr(*withReprs, piece)
+		}
+		reverseBytes(piece)
+		if withReprs != nil {
+			*withReprs = append(*withReprs, piece...)
+		}
+	}
+
+	if withReprs != nil {
+		s.Write(*withReprs)
+	} else {
+		s.Write(in[:consumed])
+	}
+	if exit {
+		s.Close()
+	}
+	return consumed
+}
+
+func (pieceEcho) OnEOF(s *eventloop.Stream, _ []byte) { s.Close() }
+
+type lineEcho struct {
+	*Handler
+	lines layer4.Lines
+}
+
+func (e *lineEcho) OnData(s *eventloop.Stream, in []byte) int { return e.answer(s, in, false) }
+
+func (e *lineEcho) OnEOF(s *eventloop.Stream, rest []byte) {
+	e.answer(s, slices.Clone(rest), true)
+	s.Close()
+}
+
+// answer reverses each whole line where it lies, and writes them together.
+func (e *lineEcho) answer(s *eventloop.Stream, in []byte, atEOF bool) (consumed int) {
+	for {
+		line, n, ok := e.lines.Cut(in[consumed:], atEOF)
+		if !ok || line.TooLong {
+			s.Write(in[:consumed])
+			if line.TooLong {
+				s.CloseWith(eventloop.CauseTooLarge, fmt.Errorf("a line is over max_bytes, which is %d", e.MaxBytes))
+			}
+			return consumed
+		}
+		consumed += n
+		exit := e.isExit(line.Text)
+		reverseText(line.Text)
+		if exit {
+			s.Write(in[:consumed])
+			s.Close()
+			return consumed
+		}
+	}
+}

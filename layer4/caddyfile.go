@@ -1,0 +1,92 @@
+package layer4
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+func init() { httpcaddyfile.RegisterGlobalOption(appID, parseGlobalOption) }
+
+// parseGlobalOption adds one ioloop block to those before it.
+func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
+	app := new(App)
+	if earlier, ok := earlier.(httpcaddyfile.App); ok {
+		if err := json.Unmarshal(earlier.Value, app); err != nil {
+			return nil, err
+		}
+	}
+	if err := app.UnmarshalCaddyfile(d); err != nil {
+		return nil, err
+	}
+	return httpcaddyfile.App{Name: appID, Value: mustMarshal(app)}, nil
+}
+
+// UnmarshalCaddyfile reads the global option:
+//
+//	ioloop {
+//		loops <n>
+//		grace_period <duration>
+//		<address>... {
+//			idle_timeout <duration>
+//			<routes, as Router.ParseBlock reads them>
+//		}
+//	}
+func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	app := directive.Read(d)
+	if len(app.Args) > 0 {
+		return app.Errorf("takes no arguments; put %s inside its block", app.Args[0])
+	}
+	options := directive.Options{
+		"loops": directive.Count(&a.Loops),
+		"grace_period": directive.Value(&a.GracePeriod, "a duration", "8s", func(text string) (*caddy.Duration, bool) {
+			period, err := caddy.ParseDuration(text)
+			return new(caddy.Duration(period)), err == nil && period >= 0
+		}),
+	}
+	for _, line := range app.Block() {
+		parse, isOption := options[line.Name]
+		if !isOption && !strings.ContainsAny(line.Name, ":/.{0123456789") && len(line.Block()) == 0 {
+			return line.Errorf("not an address or an option of ioloop; %s", directive.Suggest(line.Name, slices.Collect(maps.Keys(options))))
+		}
+		if !isOption {
+			parse = a.parseServer
+		}
+		if err := parse(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *App) parseServer(line directive.Line) error {
+	server := new(Server)
+	for _, address := range append([]string{line.Name}, line.Args...) {
+		address = strings.TrimSuffix(address, ",") // as between the addresses of a site
+		if _, err := ParseAddress(address); err != nil && !strings.Contains(address, "{") {
+			return line.Errorf("%w", err)
+		}
+		server.Listen = append(server.Listen, address)
+	}
+	if a.Servers == nil {
+		a.Servers = map[string]*Server{}
+	}
+	a.Servers["srv"+strconv.Itoa(len(a.Servers))] = server
+	return server.parseBlock(line)
+}
+
+func (s *Server) parseBlock(line directive.Line) error {
+	return s.ParseBlock(line, directive.Options{
+		"idle_timeout": directive.OrOff(directive.Duration(&s.IdleTimeout)),
+	})
+}
+
+var _ caddyfile.Unmarshaler = (*App)(nil)

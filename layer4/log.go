@@ -1,0 +1,106 @@
+package layer4
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+)
+
+const (
+	logQueueSize = 8192
+	// A message is written at most floodLimit times in floodWindow.
+	floodLimit  = 10
+	floodWindow = 10 * time.Second
+	flushLimit  = time.Second
+)
+
+var (
+	logs   logQueue
+	logger = zap.New(zapcore.NewSamplerWithOptions(queueCore{}, floodWindow, floodLimit, 0)).Named(appID)
+)
+
+// Log returns the logger for code on a loop, where a config's own would block.
+// Entries go to the current config's logger from another goroutine, so their
+// fields must not change afterwards. A message that repeats is thinned out: put
+// in the message what makes an entry worth having, and in fields the rest.
+func Log() *zap.Logger { return logger }
+
+// LogField says which connection a log entry is about.
+func (c *Conn) LogField() zap.Field {
+	return zap.Inline(zap.DictObject(
+		zap.Uint64("id", c.id), zap.String("server", c.server.name), zap.String("remote_ip", c.remoteIP()),
+	))
+}
+
+// A logQueue takes entries off the loops. While the log is stalled, it drops them and counts.
+type logQueue struct {
+	start   sync.Once
+	entries chan func()
+	target  atomic.Pointer[zap.Logger]
+	dropped atomic.Uint64
+}
+
+// sendTo chooses the logger. With nil it is Caddy's default one.
+func (q *logQueue) sendTo(target *zap.Logger) { q.target.Store(target) }
+
+func (q *logQueue) core() zapcore.Core {
+	if target := q.target.Load(); target != nil {
+		return target.Core()
+	}
+	return caddy.Log().Core()
+}
+
+func (q *logQueue) queue() chan<- func() {
+	q.start.Do(func() {
+		q.entries = make(chan func(), logQueueSize)
+		go func() {
+			for write := range q.entries {
+				write()
+			}
+		}()
+	})
+	return q.entries
+}
+
+// flush waits for what is queued, but not for a stalled log.
+func (q *logQueue) flush() {
+	done, limit := make(chan struct{}), time.After(flushLimit)
+	select {
+	case q.queue() <- func() { close(done) }:
+	case <-limit:
+		return
+	}
+	select {
+	case <-done:
+	case <-limit:
+	}
+}
+
+// queueCore is the queue as zap wants it.
+type queueCore struct{ fields []zap.Field }
+
+func (queueCore) Enabled(level zapcore.Level) bool { return logs.core().Enabled(level) }
+func (queueCore) Sync() error                      { return nil }
+
+func (c queueCore) With(fields []zap.Field) zapcore.Core {
+	return queueCore{slices.Concat(c.fields, fields)}
+}
+
+func (c queueCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	return checked.AddCore(entry, c)
+}
+
+func (c queueCore) Write(entry zapcore.Entry, fields []zap.Field) error {
+	fields = slices.Concat(c.fields, fields)
+	select {
+	case logs.queue() <- func() { logs.core().Check(entry, nil).Write(fields...) }:
+	default:
+		logs.dropped.Add(1)
+	}
+	return nil
+}

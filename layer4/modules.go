@@ -1,0 +1,94 @@
+package layer4
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+// A namespace is a kind of module that routes are made of.
+type namespace struct {
+	id, noun string
+	// onlyInCaddyL4 are the names that someone who comes from caddy-l4 may try.
+	onlyInCaddyL4 []string
+}
+
+var (
+	handlerModules = namespace{"ioloop.handlers", "handler", []string{"socks5", "tee", "throttle", "vars"}}
+	matcherModules = namespace{"ioloop.matchers", "matcher", []string{
+		"clock", "dns", "openvpn", "quic", "rdp", "remote_ip_list", "socks4", "socks5", "vars_regexp", "winbox", "wireguard", "xmpp",
+	}}
+)
+
+// AdviceForCaddyL4 ends the error for a feature that only caddy-l4 has.
+const AdviceForCaddyL4 = "leave this server under layer4, since one binary can hold both plugins"
+
+// find returns the module with the given name. If there is none, the error suggests one, or one of the alternatives.
+func (n namespace) find(name string, alternatives ...string) (caddy.ModuleInfo, error) {
+	info, err := caddy.GetModule(n.id + "." + name)
+	switch {
+	case err == nil:
+		return info, nil
+	case slices.Contains(n.onlyInCaddyL4, name):
+		return info, fmt.Errorf("ioloop does not have this %s of caddy-l4; %s", n.noun, AdviceForCaddyL4)
+	}
+	for _, module := range caddy.GetModules(n.id) {
+		alternatives = append(alternatives, module.ID.Name())
+	}
+	return info, fmt.Errorf("unknown %s; %s", n.noun, directive.Suggest(name, alternatives))
+}
+
+func loadModule[T any](ctx caddy.Context, n namespace, name string, config json.RawMessage) (loaded T, err error) {
+	info, err := n.find(name)
+	if err != nil {
+		return loaded, fmt.Errorf("%s: %w", name, err)
+	}
+	module, err := ctx.LoadModuleByID(string(info.ID), config)
+	if err != nil {
+		// Caddy's own words for the module would only repeat its name.
+		problem := strings.TrimPrefix(err.Error(), "provision "+string(info.ID)+": ")
+		return loaded, fmt.Errorf("%s: %s", name, problem)
+	}
+	loaded, ok := module.(T)
+	if !ok {
+		return loaded, fmt.Errorf("%s: the module %s is not a %s", name, info.ID, n.noun)
+	}
+	return loaded, nil
+}
+
+// loadHandlers loads a chain of handlers, and reports whether it ends in a terminal one.
+func loadHandlers(ctx caddy.Context, raw []json.RawMessage) (handlers []Handler, terminal bool, err error) {
+	var previous string
+	for _, config := range raw {
+		name, config, err := splitHandlerName(config)
+		if err != nil {
+			return nil, false, err
+		}
+		if terminal {
+			return nil, false, fmt.Errorf("%s comes after %s, which never passes a connection on; move it before %[2]s or remove it", name, previous)
+		}
+		handler, err := loadModule[Handler](ctx, handlerModules, name, config)
+		if err != nil {
+			return nil, false, err
+		}
+		last, ok := handler.(Terminal)
+		handlers, terminal, previous = append(handlers, handler), ok && last.Terminal(), name
+	}
+	return handlers, terminal, nil
+}
+
+func splitHandlerName(config json.RawMessage) (name string, rest json.RawMessage, err error) {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(config, &fields) != nil || json.Unmarshal(fields["handler"], &name) != nil {
+		return "", nil, errors.New(`a handler has no name; write it as {"handler": "proxy", ...}`)
+	}
+	delete(fields, "handler")
+	rest, err = json.Marshal(fields)
+	return name, rest, err
+}

@@ -1,0 +1,86 @@
+package layer4
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+// A Placeholder looks up a value of a connection, and reports whether it has one.
+type Placeholder func(*Conn) (value string, ok bool)
+
+var (
+	placeholders = map[string]Placeholder{
+		"l4.conn.id":          always(func(c *Conn) string { return strconv.FormatUint(c.id, 10) }),
+		"l4.conn.remote_addr": always(func(c *Conn) string { return eventloop.NetAddr(c.RemoteAddr()).String() }),
+		"l4.conn.remote_ip":   nonEmpty((*Conn).remoteIP),
+		"l4.conn.local_addr":  always(func(c *Conn) string { return eventloop.NetAddr(c.LocalAddr()).String() }),
+		"l4.conn.local_port":  nonEmpty((*Conn).localPort),
+		"l4.tls.server_name":  nonEmpty((*Conn).ServerName),
+	}
+	placeholderFamilies = map[string]func(rest string) Placeholder{}
+)
+
+// RegisterPlaceholder, called from init, adds a placeholder. Its name has at least one dot, and no braces.
+func RegisterPlaceholder(name string, p Placeholder) { placeholders[name] = p }
+
+// RegisterPlaceholders, called from init, adds all placeholders whose names start
+// with prefix. The function is given the rest of a name, and returns nil if that cannot exist.
+func RegisterPlaceholders(prefix string, compile func(rest string) Placeholder) {
+	placeholderFamilies[prefix] = compile
+}
+
+func findPlaceholder(name string) Placeholder {
+	if p := placeholders[name]; p != nil {
+		return p
+	}
+	for prefix, compile := range placeholderFamilies {
+		if rest, ok := strings.CutPrefix(name, prefix); ok && rest != "" {
+			return compile(rest)
+		}
+	}
+	return nil
+}
+
+func unknownPlaceholder(name string, own []string) error {
+	var known []string
+	for _, name := range own {
+		known = append(known, "{"+name+"}")
+	}
+	for name := range placeholders {
+		known = append(known, "{"+name+"}")
+	}
+	for prefix := range placeholderFamilies {
+		known = append(known, "{"+prefix+"*}")
+	}
+	return fmt.Errorf("there is no placeholder {%s} here; %s", name, directive.Suggest("{"+name+"}", known))
+}
+
+func always(value func(*Conn) string) Placeholder {
+	return func(c *Conn) (string, bool) { return value(c), true }
+}
+
+func nonEmpty(value func(*Conn) string) Placeholder {
+	return func(c *Conn) (string, bool) {
+		text := value(c)
+		return text, text != ""
+	}
+}
+
+// remoteIP is empty for a Unix socket.
+func (c *Conn) remoteIP() string {
+	if ip := c.RemoteAddr().Addr(); ip.IsValid() {
+		return ip.String()
+	}
+	return ""
+}
+
+func (c *Conn) localPort() string {
+	if address := c.LocalAddr(); address.IsValid() {
+		return strconv.Itoa(int(address.Port()))
+	}
+	return ""
+}

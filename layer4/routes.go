@@ -1,0 +1,124 @@
+package layer4
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+)
+
+const (
+	defaultMatchingTimeout = caddy.Duration(3 * time.Second)
+	defaultSilence         = caddy.Duration(time.Second)
+)
+
+// A Router chooses a connection's handlers. Servers and subroutes each have one.
+type Router struct {
+	// Routes are tried strictly in order, and one that needs more input is waited for.
+	Routes []*Route `json:"routes,omitempty"`
+
+	// MatchingTimeout is how long a matcher may wait for input before the
+	// connection is closed. Default: 3s.
+	MatchingTimeout caddy.Duration `json:"matching_timeout,omitempty"`
+
+	// OnSilence serves a client that sends nothing while a matcher waits.
+	OnSilence *Silence `json:"on_silence,omitempty"`
+}
+
+// A Route is a chain of handlers, and the connections that it is for.
+type Route struct {
+	// MatchersRaw are sets of matchers. The route is taken if all the matchers of
+	// any one set match, or if there are no sets.
+	MatchersRaw []caddy.ModuleMap `json:"match,omitempty" caddy:"namespace=ioloop.matchers"`
+
+	// HandlersRaw run in order. If the last passes the connection on, matching goes on with the next route.
+	HandlersRaw []json.RawMessage `json:"handle,omitempty" caddy:"namespace=ioloop.handlers inline_key=handler"`
+
+	matchers MatcherSets
+	handlers []Handler
+	terminal bool
+}
+
+// Silence takes the place of the route with no matcher, for protocols in which the server speaks first.
+type Silence struct {
+	// After is how long the client must have been silent. It must be under the matching timeout. Default: 1s.
+	After caddy.Duration `json:"after,omitempty"`
+
+	// HandlersRaw run in order.
+	HandlersRaw []json.RawMessage `json:"handle,omitempty" caddy:"namespace=ioloop.handlers inline_key=handler"`
+
+	handlers []Handler
+	terminal bool
+}
+
+// Provision loads the routes and checks them.
+func (r *Router) Provision(ctx caddy.Context) error {
+	if r.MatchingTimeout < 0 {
+		return errors.New("matching_timeout is negative; write for example 3s")
+	}
+	r.MatchingTimeout = cmp.Or(r.MatchingTimeout, defaultMatchingTimeout)
+
+	takenBy := map[string]int{} // matchers whose every connection an earlier route keeps
+	for i, route := range r.Routes {
+		if route == nil {
+			return fmt.Errorf("route %d is null; remove it", i+1)
+		}
+		matchers := string(mustMarshal(append([]caddy.ModuleMap{}, route.MatchersRaw...)))
+		if earlier := cmp.Or(takenBy["[]"], takenBy[matchers]); earlier > 0 {
+			return fmt.Errorf("route %d cannot be reached, because route %d takes all its connections; put it first or remove it", i+1, earlier)
+		}
+		if err := route.provision(ctx); err != nil {
+			return fmt.Errorf("route %d: %w", i+1, err)
+		}
+		if route.terminal {
+			takenBy[matchers] = i + 1
+		} else if len(route.handlers) > 0 {
+			clear(takenBy) // its handlers may change what later matchers see
+		}
+	}
+	if r.OnSilence != nil {
+		if err := r.OnSilence.provision(ctx, r.MatchingTimeout); err != nil {
+			return fmt.Errorf("on_silence: %w", err)
+		}
+	}
+	return nil
+}
+
+// Terminal reports whether every connection ends in one of the routes.
+func (r *Router) Terminal() bool {
+	if len(r.Routes) == 0 || r.OnSilence != nil && !r.OnSilence.terminal {
+		return false
+	}
+	last := r.Routes[len(r.Routes)-1]
+	return len(last.matchers) == 0 && last.terminal
+}
+
+func (route *Route) provision(ctx caddy.Context) (err error) {
+	if route.matchers, err = LoadMatcherSets(ctx, route.MatchersRaw); err != nil {
+		return err
+	}
+	route.handlers, route.terminal, err = loadHandlers(ctx, route.HandlersRaw)
+	route.MatchersRaw, route.HandlersRaw = nil, nil
+	return err
+}
+
+func (s *Silence) provision(ctx caddy.Context, matchingTimeout caddy.Duration) (err error) {
+	s.After = cmp.Or(s.After, defaultSilence)
+	if s.After < 0 || s.After >= matchingTimeout {
+		return fmt.Errorf("its %v must be above 0 and under matching_timeout, which is %v; change one of them",
+			time.Duration(s.After), time.Duration(matchingTimeout))
+	}
+	s.handlers, s.terminal, err = loadHandlers(ctx, s.HandlersRaw)
+	return err
+}
+
+func mustMarshal(value any) json.RawMessage {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		panic(err) // it was decoded from JSON, or made to be encoded
+	}
+	return encoded
+}

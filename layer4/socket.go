@@ -1,0 +1,70 @@
+package layer4
+
+import (
+	"errors"
+	"net"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+// A socket is a listening socket that configs share. Opening it anew on each
+// reload, as Caddy would, loses the connections in its accept queue.
+type socket struct {
+	endpoint endpoint
+	users    int // configs
+	caddys   net.Listener
+	acceptor *worker
+	listener *eventloop.Listener
+	server   atomic.Pointer[Server]
+}
+
+// openSocket binds an address. Clients wait in its backlog until giveTo.
+func openSocket(ctx caddy.Context, address listenAddress) (*socket, error) {
+	// Caddy's TCP listener hides its descriptor, but Control has seen it.
+	var controlled rawSocket
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		controlled.RawConn = raw
+		return nil
+	}}
+	config.SetMultipathTCP(false)
+	opened, err := address.Listen(ctx, 0, config)
+	if err != nil {
+		return nil, err
+	}
+	source, ok := opened.(syscall.Conn)
+	if !ok {
+		source = controlled
+	}
+
+	s := &socket{endpoint: address.endpoint, caddys: opened.(net.Listener), acceptor: allWorkers()[0]}
+	s.acceptor.do(func() {
+		s.listener, err = eventloop.Serve(s.acceptor.loop, source, func(stream *eventloop.Stream) {
+			s.server.Load().serve(stream)
+		})
+		if err == nil {
+			s.listener.Spread()
+		}
+	})
+	if err != nil {
+		return nil, errors.Join(err, s.caddys.Close())
+	}
+	return s, nil
+}
+
+type rawSocket struct{ syscall.RawConn }
+
+func (r rawSocket) SyscallConn() (syscall.RawConn, error) { return r.RawConn, nil }
+
+func (s *socket) giveTo(server *Server) {
+	s.server.Store(server)
+	s.acceptor.do(func() { s.listener.Spread(Loops()...) })
+}
+
+func (s *socket) close() {
+	s.acceptor.do(s.listener.Close)
+	_ = s.caddys.Close()
+}

@@ -1,0 +1,8 @@
+// Package ioloop adds the ioloop app, with all its handlers and matchers, to a build of Caddy.
+package ioloop
+
+import (
+	// Each of these registers its modules with Caddy.
+	_ "github.com/caddy-ioloop/ioloop/handlers/reverseecho"
+	_ "github.com/caddy-ioloop/ioloop/layer4"
+)
