@@ -22,12 +22,14 @@ func drawChart(title string, results []result) []byte {
 	for side := range slices.Chunk(results, chartColumns) {
 		tallest := 0
 		for column, r := range side {
-			panels = fmt.Appendf(panels, "<g transform=\"translate(%d %d)\">\n%s</g>\n", chartMargin+column*panelWidth, top, drawPanel(r))
+			left := chartMargin + column*panelWidth
+			panels = fmt.Appendf(panels, "<g transform=\"translate(%d %d)\">\n%s</g>\n", left, top, drawPanel(r))
 			tallest = max(tallest, len(r.entrants))
 		}
 		top += (tallest + 2) * lineHeight
 	}
-	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="12" fill="#1f2328">
+	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d"
+ font-family="sans-serif" font-size="12" fill="#1f2328">
 <rect width="100%%" height="100%%" fill="#fff"/>
 <text x="%d" y="%d" font-size="16" font-weight="bold">%s (shorter is better)</text>
 %s</svg>
