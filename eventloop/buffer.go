@@ -9,6 +9,8 @@ import (
 const (
 	smallestClass = 8  // 256 B
 	largestClass  = 20 // 1 MiB
+
+	keptSize = 4 << 10 // storage that is not worth trading for less
 )
 
 var storagePools [largestClass + 1]sync.Pool
@@ -42,10 +44,7 @@ func (b *buffer) append(p []byte) {
 	}
 	if b.storage == nil || len(p) > len(b.data)-b.end {
 		// Room for twice what is kept makes the copying linear, however reads and writes alternate.
-		moved := newStorage(max(b.len()+len(p), 2*b.len()))
-		moved.end = copy(moved.data, b.bytes())
-		b.release()
-		b.storage = moved
+		b.moveTo(newStorage(max(b.len()+len(p), 2*b.len())))
 	}
 	b.end += copy(b.data[b.end:], p)
 }
@@ -56,6 +55,16 @@ func (b *buffer) discard(n int) {
 		return
 	}
 	b.start += n
+	// The start of a message may wait for long, and must not keep a burst's storage meanwhile.
+	if len(b.data) > keptSize && b.len() < len(b.data)/16 {
+		b.moveTo(newStorage(b.len()))
+	}
+}
+
+func (b *buffer) moveTo(other *storage) {
+	other.end = copy(other.data, b.bytes())
+	b.release()
+	b.storage = other
 }
 
 func (b *buffer) release() {
