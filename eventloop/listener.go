@@ -15,6 +15,8 @@ import (
 const (
 	acceptShare = 64 // connections in one step of a turn
 	acceptRetry = 50 * time.Millisecond
+
+	acceptReportInterval = time.Minute
 )
 
 // A Listener accepts connections on a loop.
@@ -28,8 +30,8 @@ type Listener struct {
 	loops []*Loop
 	next  int
 	retry *Timer
-	// failing is set from a failed accept until one succeeds, so that it is reported once.
-	failing bool
+	// nextReport keeps a listener that lives from one freed descriptor to the next from flooding the log.
+	nextReport time.Duration
 }
 
 // Listen listens on a "tcp", "tcp4", "tcp6" or "unix" address, as [net.Listen]
@@ -120,15 +122,14 @@ func (ln *Listener) run() {
 		fd, remote, err := sys.Accept(ln.fd)
 		switch {
 		case err == nil:
-			ln.failing = false
 			ln.deal(fd, remote)
 		case wouldBlock(err):
 			return
 		case !errors.Is(err, syscall.ECONNABORTED):
 			// The backlog that this leaves behind brings no further event.
 			ln.retry = CallLater(ln.loop, acceptRetry, ln.run)
-			if !ln.failing {
-				ln.failing = true
+			if now := ln.loop.clock; now >= ln.nextReport {
+				ln.nextReport = now + acceptReportInterval
 				ln.loop.options.Report(fmt.Errorf("cannot accept connections, and will keep trying: %w", err))
 			}
 			return
@@ -153,6 +154,7 @@ func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream)) error {
 	if err != nil {
 		return err
 	}
+	sys.InlineUrgentData(fd)
 	if !l.Post(func() { l.adopt(fd, sys.RemoteAddr(fd), accept, true) }) {
 		sys.Close(fd)
 		return ErrCanceled

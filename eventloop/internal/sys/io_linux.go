@@ -83,5 +83,5 @@ func TakeError(fd int) error {
 
 // InlineUrgentData keeps TCP's urgent byte in the stream, from which the kernel would drop it.
 func InlineUrgentData(fd int) {
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_OOBINLINE, 1)
+	setOption(fd, unix.SOL_SOCKET, unix.SO_OOBINLINE, 1)
 }

@@ -62,9 +62,10 @@ func ConnectUnix(path string) (int, error) {
 	return fd, nil
 }
 
-// Tune turns Nagle's algorithm off and keepalive on. Accepted sockets inherit
-// both from their listener. A Unix socket has neither, so errors mean nothing.
+// Tune turns Nagle's algorithm off and keepalive on, and keeps urgent data in line. Accepted
+// TCP sockets inherit all that from their listener. A Unix socket refuses some, which does no harm.
 func Tune(fd int) {
+	InlineUrgentData(fd)
 	setOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds)
 	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveSeconds)
