@@ -113,7 +113,8 @@ func (l *Loop) runQueued() {
 }
 
 func (l *Loop) flush() {
-	for i, s := range l.unflushed {
+	for i := 0; i < len(l.unflushed); i++ { // a Drain that ends may close a stream, which adds it
+		s := l.unflushed[i]
 		l.unflushed[i] = nil
 		s.listed = false
 		s.flush()

@@ -1,6 +1,11 @@
 package eventloop
 
-import "github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+import (
+	"errors"
+	"syscall"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
 
 // spliceSize is the read from which splicing is cheaper than copying.
 const spliceSize = 32 << 10
@@ -36,10 +41,18 @@ func (relay) OnEOF(s *Stream, _ []byte) {
 	}
 }
 
+// partner returns the stream that s is relayed to, if any.
+func (s *Stream) partner() *Stream {
+	if s.sink == s {
+		return nil
+	}
+	return s.sink
+}
+
 // endRelay ends the stream that s, which has just ended, is relayed to.
 func (s *Stream) endRelay() {
-	other := s.sink
-	if other == nil || other == s || other.state != open {
+	other := s.partner()
+	if other == nil || other.state != open {
 		return
 	}
 	if s.rare != nil && s.rare.idle.timeout > 0 {
@@ -90,6 +103,10 @@ func (s *Stream) flushPipe() {
 	for s.pipe != nil && !s.full {
 		p := s.pipe
 		n, err := sys.Splice(p.r, int(s.fd), p.held)
+		// A splice that meets a reset midway drops the error, and the next would make it seem to follow a FIN.
+		if err != nil && !s.peerClosed && errors.Is(err, syscall.EPIPE) {
+			err = syscall.ECONNRESET
+		}
 		if p.held -= n; p.held == 0 {
 			s.loop.pipes.put(s.loop, p)
 			s.pipe = nil

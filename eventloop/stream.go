@@ -110,7 +110,7 @@ func (s *Stream) notice(flags sys.Flags) {
 	}
 	if flags&sys.Urgent != 0 && !s.urgent {
 		s.urgent = true
-		sys.InlineUrgentData(int(s.fd))
+		sys.InlineUrgentData(int(s.fd)) // TCP sockets have it already, and Unix ones do not
 	}
 	if flags&sys.Failed != 0 {
 		if err := sys.TakeError(int(s.fd)); err != nil {
@@ -199,7 +199,7 @@ func (s *Stream) moved() {
 type idleWatch struct {
 	timeout    time.Duration
 	lastActive time.Duration
-	queued     int // the kernel's send queue at the last check
+	delivered  int64 // at the last check
 	timer      *Timer
 }
 
@@ -218,12 +218,17 @@ func (s *Stream) checkIdle() {
 	idle, now := &s.rare.idle, s.loop.clock
 	if now-idle.lastActive >= idle.timeout {
 		// A slow reader takes bytes from the kernel's queue for long before we get to write again.
-		queued := sys.Unacknowledged(int(s.fd))
-		if queued == 0 || queued == idle.queued {
+		// If it is the partner's reader, our own input waits for it meanwhile.
+		delivered, queued := s.delivery()
+		if other := s.partner(); other != nil && other.state != closed {
+			alsoDelivered, alsoQueued := other.delivery()
+			delivered, queued = delivered+alsoDelivered, queued+alsoQueued
+		}
+		if queued == 0 || delivered == idle.delivered {
 			s.Abort(CauseIdleTimeout, nil)
 			return
 		}
-		idle.lastActive, idle.queued = now, queued
+		idle.lastActive, idle.delivered = now, delivered
 	}
 	idle.timer = CallLater(&s.loop.chores, idle.timeout-(now-idle.lastActive), s.checkIdle)
 }

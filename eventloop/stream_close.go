@@ -176,7 +176,7 @@ func (s *Stream) linger() {
 	fd := int(s.fd)
 	switch {
 	case s.broken():
-		if s.cause == CauseDone || s.state == detaching {
+		if s.cause == CauseDone && !s.missedOnlyCloseNotify() || s.state == detaching {
 			s.setCause(faultCause(s.rare.fault), s.rare.fault)
 		}
 		s.state = cutting
@@ -185,8 +185,10 @@ func (s *Stream) linger() {
 		s.release()
 	case s.hasOutput():
 		s.waitForReader()
-	case s.state == detaching, s.state == closing && s.sawFIN && sys.Unsent(fd) == 0:
+	case s.state == detaching:
 		s.release()
+	case s.state == closing && s.sawFIN && !s.duplicated && sys.Unsent(fd) == 0:
+		s.release() // which sends the FIN
 	default:
 		s.sendFIN()
 		if sys.Unacknowledged(fd) == 0 {
@@ -201,8 +203,7 @@ func (s *Stream) waitForReader() {
 	w, now := &s.extra().linger, s.loop.clock
 	// Output that was ended in order is whole, and is waited for even if the other direction was cut.
 	if s.state == cutting && s.output == writable {
-		delivered := s.bytesOut - int64(sys.Unacknowledged(int(s.fd)))
-		if delivered != w.delivered || w.lastProgress == 0 {
+		if delivered, _ := s.delivery(); delivered != w.delivered || w.lastProgress == 0 {
 			w.delivered, w.lastProgress = delivered, now
 		} else if now-w.lastProgress >= cutGrace {
 			s.release()

@@ -155,6 +155,15 @@ func (s *Stream) sendFIN() {
 	}
 }
 
+// delivery returns how much of the output the peer has received, and how much is in the kernel's queue.
+func (s *Stream) delivery() (delivered, queued int64) {
+	queued = int64(sys.Unacknowledged(int(s.fd)))
+	if s.output == finSent && queued > 0 {
+		queued-- // the FIN counts as a byte
+	}
+	return s.bytesOut - queued, queued
+}
+
 func (s *Stream) dropOutput() {
 	s.out.release()
 	if s.pipe != nil {

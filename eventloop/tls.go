@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 )
+
+const maxAnswers = 16 << 10 // some six hundred key updates
 
 // TLS returns the state of the stream's TLS, or nil if no handshake has been completed.
 func (s *Stream) TLS() *tls.ConnectionState {
@@ -40,6 +43,9 @@ type tlsLayer struct {
 	recordLeft int    // how much of the first it has yet to read
 	partial    buffer // input that has not been decrypted: as a rule, less than a record
 	bareFIN    bool
+
+	answers  int   // bytes written in answer to input since the output was last empty
+	notifyAt int64 // where in the output our close_notify begins, once it does
 }
 
 func (t *tlsLayer) pending() bool {
@@ -86,7 +92,7 @@ func (t *tlsLayer) read() []byte {
 // decrypt needs into to be as large as records.
 func (t *tlsLayer) decrypt(records, into []byte) (plain, rest []byte, err error) {
 	t.records = records
-	n := 0
+	n, unsent := 0, t.stream.out.len()
 	for err == nil && tlswire.RecordSize(t.records) > 0 {
 		var more int
 		more, err = t.conn.Read(into[n:])
@@ -96,10 +102,23 @@ func (t *tlsLayer) decrypt(records, into []byte) (plain, rest []byte, err error)
 		err = nil
 	}
 	rest, t.records = t.records, nil
-	if t.stream.hasOutput() {
-		t.stream.flushLater() // reading may have answered a key update
+	if t.stream.out.len() > unsent {
+		err = cmp.Or(err, t.answered(unsent))
 	}
 	return into[:n], rest, err
+}
+
+// answered sends what reading has added to the unsent output: an alert, or the answer to a key update.
+// Nothing holds a relayed stream's input back for its own output, so these need a limit.
+func (t *tlsLayer) answered(unsent int) error {
+	if unsent == 0 {
+		t.answers = 0
+	}
+	if t.answers += t.stream.out.len() - unsent; unsent > 0 && t.answers > maxAnswers {
+		return errors.New("tls: the peer asks for key updates and does not read the answers")
+	}
+	t.stream.flushLater()
+	return nil
 }
 
 func (t *tlsLayer) breakOff(err error) {
@@ -115,20 +134,33 @@ func (t *tlsLayer) write(p []byte) {
 }
 
 func (t *tlsLayer) sendCloseNotify() {
+	t.notifyAt = t.stream.bytesOut + int64(t.stream.out.len())
 	_ = t.conn.CloseWrite() // it only writes to t, which takes everything
+}
+
+// missedOnlyCloseNotify excuses a reset: a peer need not wait for close_notify, and its kernel resets if that is unread.
+func (s *Stream) missedOnlyCloseNotify() bool {
+	if s.tls == nil || s.tls.notifyAt == 0 {
+		return false
+	}
+	delivered, _ := s.delivery()
+	return delivered >= s.tls.notifyAt
 }
 
 // Read fails with EAGAIN between records, which tls.Conn survives because it is a temporary net.Error.
 func (t *tlsLayer) Read(p []byte) (int, error) {
 	for t.recordLeft == 0 {
-		if t.recordLeft = tlswire.RecordSize(t.records); t.recordLeft > 0 {
-			break
-		}
-		if t.handshake == nil {
+		switch size := tlswire.RecordSize(t.records); {
+		case size == tlswire.HeaderSize && t.handshake == nil: // tls.Conn might wait for its body
+			return 0, errors.New("tls: the peer sent what is not a record")
+		case size > 0:
+			t.recordLeft = size
+		case t.handshake == nil:
 			return 0, syscall.EAGAIN
-		}
-		if err := t.handshake.awaitRecords(); err != nil {
-			return 0, err
+		default:
+			if err := t.handshake.awaitRecords(); err != nil {
+				return 0, err
+			}
 		}
 	}
 	n := copy(p, t.records[:t.recordLeft])

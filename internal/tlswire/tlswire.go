@@ -4,12 +4,13 @@ package tlswire
 import "encoding/binary"
 
 const (
+	// HeaderSize is the size of a record's header.
+	HeaderSize = 5
 	// MaxHello is the most that a ClientHello may take, with its records' headers.
 	MaxHello = 64 << 10
 	// MaxRecord is the most that one record may take.
-	MaxRecord = headerSize + 16384 + 2048
+	MaxRecord = HeaderSize + 16384 + 2048
 
-	headerSize      = 5
 	firstRecordType = 20
 	handshakeRecord = 22
 	lastRecordType  = 23
@@ -19,13 +20,13 @@ const (
 // RecordSize returns the size of the record at the start of in, or 0 if it has not all come.
 // What cannot be a record counts as one as soon as that shows, so that crypto/tls can refuse it.
 func RecordSize(in []byte) int {
-	if len(in) < headerSize {
+	if len(in) < HeaderSize {
 		return 0
 	}
-	size := headerSize + int(binary.BigEndian.Uint16(in[3:]))
+	size := HeaderSize + int(binary.BigEndian.Uint16(in[3:]))
 	switch {
 	case in[0] < firstRecordType || in[0] > lastRecordType || size > MaxRecord:
-		return headerSize
+		return HeaderSize
 	case size > len(in):
 		return 0
 	}
@@ -53,21 +54,21 @@ type HelloScanner struct {
 func (h *HelloScanner) Scan(in []byte) Progress {
 	for !h.whole() {
 		rest := in[h.scanned:]
-		if !startsHandshakeRecord(rest) || h.payload == 0 && len(rest) > headerSize && rest[headerSize] != clientHelloType {
+		if !startsHandshakeRecord(rest) || h.payload == 0 && len(rest) > HeaderSize && rest[HeaderSize] != clientHelloType {
 			return NotHello
 		}
 		size := RecordSize(rest)
 		switch size {
 		case 0:
 			return Partial
-		case headerSize: // empty or oversized
+		case HeaderSize: // empty or oversized
 			return NotHello
 		}
 		if h.payload < len(h.header) {
-			copy(h.header[h.payload:], rest[headerSize:size])
+			copy(h.header[h.payload:], rest[HeaderSize:size])
 		}
 		h.scanned += size
-		h.payload += size - headerSize
+		h.payload += size - HeaderSize
 	}
 	return Whole
 }
