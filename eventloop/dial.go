@@ -52,7 +52,7 @@ func (dialer Dialer) Dial(owner Owner, network, address string) *Future[*Stream]
 		return &d.Future
 	}
 	timeout := cmp.Or(d.Timeout, defaultDialTimeout)
-	d.deadline = d.loop.clock + timeout
+	d.deadline = d.loop.tick() + timeout
 	CallLater(d, timeout, func() { d.giveUp(os.ErrDeadlineExceeded) })
 
 	switch network {
@@ -212,6 +212,10 @@ func (a *attempt) run() {
 	if a.flags&sys.Failed != 0 {
 		fault = sys.TakeError(a.fd)
 	}
+	if fault == nil && a.reachedItself() {
+		fault = syscall.ECONNREFUSED
+		sys.ResetOnClose(a.fd) // or the port stays taken, in TIME_WAIT
+	}
 	// These two mean that the peer accepted, and may have spoken, before it reset.
 	if fault != nil && !errors.Is(fault, syscall.ECONNRESET) && !errors.Is(fault, syscall.EPIPE) {
 		a.ownerEnded(false)
@@ -227,6 +231,13 @@ func (a *attempt) run() {
 	if fault != nil {
 		s.breakWith(fault)
 	}
+}
+
+// reachedItself detects a socket that was given the very port that it dialled, where nothing listens.
+// That takes a system call, so it looks only where Linux hands out ports by default.
+func (a *attempt) reachedItself() bool {
+	const firstEphemeralPort = 32768
+	return a.remote.Port() >= firstEphemeralPort && sys.LocalAddr(a.fd) == a.remote
 }
 
 func (d *dial) connected(s *Stream) {

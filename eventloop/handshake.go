@@ -79,7 +79,7 @@ func (s *Stream) newHandshake(ctx context.Context, timeout time.Duration) *hands
 
 	timeout = cmp.Or(timeout, defaultHandshakeTimeout)
 	CallLater(h, timeout, func() {
-		h.abandon(CauseHandshakeTimeout, fmt.Errorf("TLS handshake not finished after %v: %w", timeout, os.ErrDeadlineExceeded))
+		h.evict(CauseHandshakeTimeout, handshakeTimeout(timeout))
 	})
 	if s.tls != nil {
 		h.abandon(CauseTLSError, errors.New("TLS inside TLS is not supported"))
@@ -92,9 +92,25 @@ func (h *handshake) ownerEnded(bool) {
 	h.SetError(cmp.Or(err, ErrCanceled))
 }
 
+// abandon closes in order, so that the peer gets the alert.
 func (h *handshake) abandon(cause Cause, err error) {
 	h.SetError(err)
 	h.stream.CloseWith(cause, err)
+}
+
+// evict is for a peer that has stalled, and that an orderly close might wait for without end.
+func (h *handshake) evict(cause Cause, err error) {
+	h.SetError(err)
+	h.stream.Abort(cause, err)
+}
+
+type handshakeTimeout time.Duration
+
+func (handshakeTimeout) Timeout() bool { return true }
+func (handshakeTimeout) Unwrap() error { return os.ErrDeadlineExceeded }
+
+func (t handshakeTimeout) Error() string {
+	return fmt.Sprintf("TLS handshake not finished after %v", time.Duration(t).Round(time.Millisecond))
 }
 
 func (h *handshake) cleanUp(_ *Stream, err error) {
@@ -138,7 +154,7 @@ func (h *handshake) OnData(s *Stream, in []byte) int {
 	if running.Len() >= running.limit {
 		oldest := running.Front().Value.(*handshake)
 		oldest.leaveList()
-		oldest.abandon(CauseOverLimit, fmt.Errorf("the oldest of %d unfinished TLS handshakes", running.limit))
+		oldest.evict(CauseOverLimit, fmt.Errorf("the oldest of %d unfinished TLS handshakes", running.limit))
 	}
 	h.place = running.PushBack(h)
 	go h.shake()
