@@ -1,0 +1,63 @@
+package eventloop
+
+import (
+	"flag"
+	"math"
+	"testing"
+)
+
+// What tests outside the package may see and set.
+
+const (
+	ReadSize  = readSize
+	HighWater = highWater
+)
+
+// Held returns the size of the buffers that the stream holds.
+func (s *Stream) Held() int {
+	held := s.in.capacity() + s.out.capacity()
+	if s.tls != nil {
+		held += s.tls.partial.capacity()
+	}
+	return held
+}
+
+func (b buffer) capacity() int {
+	if b.storage == nil {
+		return 0
+	}
+	return len(b.data)
+}
+
+func (s *Stream) HoldsPipe() bool  { return s.pipe != nil }
+func (s *Stream) Broken() bool     { return s.broken() }
+func (s *Stream) PeerClosed() bool { return s.peerClosed }
+func (s *Stream) Descriptor() int  { return int(s.fd) }
+
+func (l *Loop) OpenStreams() int          { return l.streams }
+func (l *Loop) PendingLookups() int       { return len(l.names.pending) }
+func (l *Loop) RunningHandshakes() int    { return l.handshakes.Len() }
+func (l *Loop) LimitHandshakes(limit int) { l.handshakes.limit = limit }
+func (l *Loop) RefusePipes()              { l.pipes.retryAt = math.MaxInt64 }
+
+// HasNothingQueued reports whether the loop will sleep after this callback.
+func (l *Loop) HasNothingQueued() bool { return l.ready.len() == 0 }
+
+func (s *Stream) OutputEnded() bool { return s.output != writable }
+
+func (s *Stream) FlushAsIfWritable() {
+	s.full = false
+	s.flush()
+}
+
+// SeedChecks makes rapid run a fixed, short series, unless the command line says otherwise.
+func SeedChecks(t *testing.T, checks string) {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": checks, "rapid.nofailfile": "true"} {
+		if option := flag.Lookup(name); option.Value.String() == option.DefValue {
+			if err := option.Value.Set(value); err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(func() { _ = option.Value.Set(option.DefValue) })
+		}
+	}
+}

@@ -1,0 +1,360 @@
+//go:build linux
+
+package eventloop_test
+
+import (
+	"errors"
+	"io"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/looptest"
+)
+
+// stuck is more than a peer that does not read will take, and less than the kernel takes from a stream.
+const stuck = 512 << 10
+
+func eachTCPTransport(t *testing.T, test func(*testing.T, transport)) {
+	for _, over := range []transport{overTCP, overTLS} {
+		t.Run(over.name, func(t *testing.T) { test(t, over) })
+	}
+}
+
+func TestCloseLosesNothingToASlowReaderThatKeepsSending(t *testing.T) {
+	eachStream(t, func(t *testing.T, w *wire) {
+		w.send([]byte("unread"))
+		w.do(func(s *eventloop.Stream) {
+			s.Write(noise()[:stuck])
+			s.Close()
+		})
+		expectRest(t, w.loop)
+		w.send([]byte("late"))
+		w.expect(noise()[:stuck])
+		w.expectEnd()
+		w.expectCause(eventloop.CauseDone)
+	})
+}
+
+func TestCloseDoesNotDeadlockWithAPeerThatWritesBeforeItReads(t *testing.T) {
+	eachTransport(t, func(t *testing.T, over transport) {
+		w := over.accepted(t, looptest.Start(t))
+		w.do(func(s *eventloop.Stream) {
+			s.Write(noise())
+			s.Close()
+		})
+		w.send(noise())
+		w.expect(noise())
+		w.expectEnd()
+		w.expectCause(eventloop.CauseDone)
+	})
+}
+
+func TestCloseWaitsLongerThanACutDoes(t *testing.T) {
+	t.Parallel()
+	loop := looptest.Start(t)
+	var closed, cut []*wire
+	for _, over := range transports {
+		closed, cut = append(closed, over.accepted(t, loop)), append(cut, over.accepted(t, loop))
+	}
+	for i := range transports {
+		closed[i].do(func(s *eventloop.Stream) { s.Write(noise()[:stuck]); s.Close() })
+	}
+	for i := range transports {
+		cut[i].do(func(s *eventloop.Stream) { s.Write(noise()[:stuck]); s.Abort(eventloop.CauseBadInput, nil) })
+	}
+	for _, w := range cut {
+		w.expectCause(eventloop.CauseBadInput)
+	}
+	for _, w := range closed {
+		w.expect(noise()[:stuck])
+		w.expectEnd()
+	}
+}
+
+func TestCloseReportsOutputThatThePeerDidNotTake(t *testing.T) {
+	eachStream(t, func(t *testing.T, w *wire) {
+		input := w.collect()
+		succeed(t, w.endOutput())
+		looptest.Receive(t, input.ended)
+		w.do(func(s *eventloop.Stream) {
+			s.Write(noise()[:stuck])
+			s.Close()
+		})
+		w.resetNow()
+		w.expectCause(eventloop.CauseReset)
+	})
+}
+
+func TestAbortDeliversItsOutputAndThenLooksCut(t *testing.T) {
+	eachStream(t, func(t *testing.T, w *wire) {
+		detail := errors.New("the detail")
+		w.do(func(s *eventloop.Stream) {
+			s.Write(noise()[:stuck])
+			s.Abort(eventloop.CauseBadInput, detail)
+			s.Close() // changes nothing
+		})
+		w.expect(noise()[:stuck])
+		w.expectCut()
+		w.expectCause(eventloop.CauseBadInput)
+		if _, err := w.stream.Cause(); !errors.Is(err, detail) {
+			t.Errorf("the detail is %v", err)
+		}
+	})
+}
+
+func TestKillingAStreamWaitsForNobody(t *testing.T) {
+	eachStream(t, func(_ *testing.T, w *wire) {
+		w.do(func(s *eventloop.Stream) {
+			s.Write(noise()[:stuck])
+			s.Close()
+		})
+		w.do(func(s *eventloop.Stream) { s.Abort(eventloop.CauseKilled, nil) })
+		w.expectCause(eventloop.CauseKilled)
+	})
+}
+
+func TestBytesBeforeAResetAreDeliveredWithoutAnEOF(t *testing.T) {
+	eachTCPTransport(t, func(t *testing.T, over transport) {
+		loop := looptest.Start(t)
+		for _, w := range []*wire{over.accepted(t, loop), over.dialled(t, loop)} {
+			w.send(noise()[:30<<10])
+			w.reset()
+			w.until("the reset has come", (*eventloop.Stream).Broken)
+			input := w.collect()
+			w.expectCause(eventloop.CauseReset)
+			sameBytes(t, input.data, noise()[:30<<10])
+			if input.sawEOF() {
+				t.Error("the reset looked like an end in order")
+			}
+		}
+	})
+}
+
+func TestAResetAfterTheFINLeavesTheInputWhole(t *testing.T) {
+	eachTCPTransport(t, func(t *testing.T, over transport) {
+		w := over.dialled(t, looptest.Start(t))
+		w.send([]byte("whole"))
+		succeed(t, w.peer.Close())
+		w.until("a write has drawn a reset", func(s *eventloop.Stream) bool {
+			s.WriteString("anyone there?")
+			return s.Broken()
+		})
+		input := w.collect()
+		looptest.Receive(t, input.ended)
+		sameBytes(t, input.data, []byte("whole"))
+	})
+}
+
+func TestAResetIsNoticedWhileNothingIsBeingRead(t *testing.T) {
+	eachTCPTransport(t, func(t *testing.T, over transport) {
+		w, pending := over.accepted(t, looptest.Start(t)).echo(), make(chan error, 1)
+		w.do(func(s *eventloop.Stream) {
+			s.Pause()
+			eventloop.NewFuture[int](s).AddDoneCallback(func(_ int, err error) { pending <- err })
+		})
+		w.send([]byte("unread"))
+		w.reset()
+		w.expectCause(eventloop.CauseReset)
+		if err := looptest.Receive(t, pending); !errors.Is(err, eventloop.ErrCanceled) {
+			t.Errorf("the stream's work ended with %v", err)
+		}
+	})
+}
+
+func TestAResetStreamThatNobodyTakesIsReleased(t *testing.T) {
+	t.Parallel()
+	w := overTCP.accepted(t, looptest.Start(t))
+	w.send([]byte("unread"))
+	w.reset()
+	w.expectCause(eventloop.CauseReset)
+}
+
+func TestCloseCallbacksRunInOrderEvenWhenAddedLate(t *testing.T) {
+	w, order := overTCP.accepted(t, looptest.Start(t)), make(chan int, 3)
+	note := func(s *eventloop.Stream, n int) { s.OnClose(func(eventloop.Cause, error) { order <- n }) }
+	w.do(func(s *eventloop.Stream) {
+		note(s, 0)
+		note(s, 1)
+		s.Close()
+	})
+	w.expectCause(eventloop.CauseDone)
+	w.do(func(s *eventloop.Stream) { note(s, 2) })
+	for want := range 3 {
+		if got := looptest.Receive(t, order); got != want {
+			t.Fatalf("callback %d ran in place %d", got, want)
+		}
+	}
+}
+
+func TestAClosedStreamCannotReachTheNextUserOfItsDescriptor(t *testing.T) {
+	loop := looptest.Start(t)
+	old := overUnix.accepted(t, loop)
+	ln := netListen(t, "unix", overUnix.freeAddress())
+	old.do(func(s *eventloop.Stream) { s.Abort(eventloop.CauseKilled, nil) })
+	old.expectCause(eventloop.CauseKilled)
+
+	var next *wire
+	for next == nil || next.stream.Descriptor() < old.stream.Descriptor() {
+		s, err := dialFrom(t, loop, eventloop.Dialer{}, "unix", ln.Addr().String())
+		succeed(t, err)
+		next = &wire{t: t, loop: loop, stream: s}
+	}
+	if next.stream.Descriptor() != old.stream.Descriptor() {
+		t.Fatal("the descriptor was not reused")
+	}
+	old.do(func(s *eventloop.Stream) {
+		s.Write(noise()[:64<<10])
+		s.SetReceiver(echoing)
+		s.SetIdleTimeout(time.Nanosecond)
+		s.CloseWrite()
+		s.Close()
+		s.Abort(eventloop.CauseKilled, nil)
+	})
+	peer := netAccept(t, ln)
+	next.do(func(s *eventloop.Stream) { s.WriteString("mine"); s.Close() })
+	got, err := io.ReadAll(peer)
+	succeed(t, err)
+	sameBytes(t, got, []byte("mine"))
+}
+
+func TestIdleTimeoutCutsAStreamOnWhichNothingMoves(t *testing.T) {
+	eachTransport(t, func(t *testing.T, over transport) {
+		loop := looptest.Start(t)
+		silent, deaf, spared := over.accepted(t, loop), over.accepted(t, loop), over.accepted(t, loop).echo()
+		spared.do(func(s *eventloop.Stream) {
+			s.SetIdleTimeout(time.Millisecond)
+			s.SetIdleTimeout(0)
+		})
+		silent.do(func(s *eventloop.Stream) { s.SetIdleTimeout(20 * time.Millisecond) })
+		deaf.do(func(s *eventloop.Stream) {
+			s.SetIdleTimeout(20 * time.Millisecond)
+			s.Write(noise()[:stuck])
+			s.Close()
+		})
+		silent.expectCut()
+		silent.expectCause(eventloop.CauseIdleTimeout)
+		deaf.expectCause(eventloop.CauseIdleTimeout)
+		spared.roundTrip()
+	})
+}
+
+const patientIdleTimeout = time.Second
+
+// expectSlowly takes over two idle timeouts to read what is wanted.
+func (w *wire) expectSlowly(want []byte) {
+	w.t.Helper()
+	const pieces = 32
+	for size := len(want) / pieces; len(want) > 0; want = want[size:] {
+		time.Sleep(5 * patientIdleTimeout / 2 / pieces)
+		w.expect(want[:size])
+	}
+}
+
+func TestIdleTimeoutSparesAStreamThatMovesSlowly(t *testing.T) {
+	t.Parallel()
+	t.Run("small messages", func(t *testing.T) {
+		t.Parallel()
+		w := overTCP.accepted(t, looptest.Start(t)).echo()
+		w.do(func(s *eventloop.Stream) { s.SetIdleTimeout(patientIdleTimeout) })
+		for range 15 {
+			time.Sleep(patientIdleTimeout / 10)
+			w.roundTrip()
+		}
+	})
+	t.Run("output in the kernel", func(t *testing.T) {
+		t.Parallel()
+		w := overTCP.accepted(t, looptest.Start(t))
+		w.do(func(s *eventloop.Stream) {
+			s.SetIdleTimeout(patientIdleTimeout)
+			s.Write(noise()[:2<<20])
+		})
+		w.expectSlowly(noise()[:2<<20])
+	})
+	t.Run("input on its way to a slow upstream", func(t *testing.T) {
+		t.Parallel()
+		client, upstream := relayed(t, overTCP, overTCP, false)
+		client.do(func(s *eventloop.Stream) { s.SetIdleTimeout(patientIdleTimeout) })
+		client.sendAndEnd(noise()[:2<<20])
+		upstream.expectSlowly(noise()[:2<<20])
+	})
+}
+
+func TestDetachHandsBackTheConnectionWithItsUnreadInput(t *testing.T) {
+	for _, over := range []transport{overTCP, overUnix} {
+		w, original := over.lent(t, looptest.Start(t))
+		unread := make(chan []byte, 1)
+		w.do(func(s *eventloop.Stream) {
+			s.SetReceiver(onData(func(s *eventloop.Stream, _ []byte) int {
+				s.Write(noise()[:stuck])
+				s.Detach(func(rest []byte) { unread <- rest })
+				return 1
+			}))
+		})
+		w.send([]byte("#peeked"))
+		w.expect(noise()[:stuck])
+		sameBytes(t, looptest.Receive(t, unread), []byte("peeked"))
+		w.expectCause(eventloop.CauseHandedBack)
+
+		w.sendAndEnd([]byte("more"))
+		_, err := io.Copy(original, io.LimitReader(original, 100))
+		succeed(t, err)
+		w.expect([]byte("more"))
+	}
+}
+
+func TestCloseEndsAConnectionWhoseOriginalIsStillOpen(t *testing.T) {
+	for _, over := range []transport{overTCP, overUnix} {
+		w, _ := over.lent(t, looptest.Start(t))
+		w.echo().sendAndEnd([]byte("ping"))
+		w.expect([]byte("ping"))
+		w.expectEnd()
+	}
+}
+
+func TestClosingTheLoopCutsOpenStreamsAndFinishesClosingOnes(t *testing.T) {
+	eachTransport(t, func(t *testing.T, over transport) {
+		loop, stop := looptest.StartStoppable(t, eventloop.Options{})
+		open, closing := over.accepted(t, loop), over.dialled(t, loop)
+		address := over.listen(t, loop, nil)
+		closing.do(func(s *eventloop.Stream) {
+			s.Write(noise()[:stuck])
+			s.Close()
+		})
+		loop.Stop()
+		open.expectCut()
+		open.expectCause(eventloop.CauseShutdown)
+		closing.expect(noise()[:stuck])
+		closing.expectEnd()
+		closing.expectCause(eventloop.CauseDone)
+		stop()
+		if _, err := dialFrom(t, looptest.Start(t), eventloop.Dialer{}, over.network, address); !errors.Is(err, syscall.ECONNREFUSED) {
+			t.Errorf("dialling the closed loop's listener: %v", err)
+		}
+	})
+}
+
+func TestClosingTheLoopGivesUpOnAPeerThatNeverReads(t *testing.T) {
+	t.Parallel()
+	loop, stop := looptest.StartStoppable(t, eventloop.Options{})
+	w := overTCP.accepted(t, loop)
+	w.do(func(s *eventloop.Stream) {
+		s.Write(noise()[:stuck])
+		s.Close()
+	})
+	stop()
+	w.expectCause(eventloop.CauseShutdown)
+}
+
+func TestAClosedLoopLeavesNoDescriptor(t *testing.T) {
+	before := looptest.Descriptors(t, "")
+	eachPairing(t, func(_ *testing.T, client, upstream *wire) {
+		client.keepSending()
+		upstream.until("its output is congested", (*eventloop.Stream).Congested)
+		client.do(func(s *eventloop.Stream) { s.Abort(eventloop.CauseKilled, nil) })
+	})
+	if after := looptest.Descriptors(t, ""); after > before {
+		t.Errorf("%d descriptors before, %d after", before, after)
+	}
+}
