@@ -1,21 +1,42 @@
 package layer4
 
 import (
+	"cmp"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
 
+// abstractPrefix begins the name of a Unix socket that has no file.
+const abstractPrefix = "@"
+
 // A listenAddress is one socket's worth of a server's addresses.
 type listenAddress struct {
 	caddy.NetworkAddress
 	endpoint endpoint
+}
+
+// applyPermissions sets the mode of a Unix socket's file, as Caddy does when it opens one.
+func (a listenAddress) applyPermissions() error {
+	if !a.IsUnixNetwork() || strings.HasPrefix(a.Host, abstractPrefix) {
+		return nil
+	}
+	const caddysDefault = "0200"
+	_, bits, _ := strings.Cut(a.Host, "|")
+	mode, err := strconv.ParseUint(cmp.Or(bits, caddysDefault), 8, 32)
+	if err != nil {
+		return err
+	}
+	return os.Chmod(a.endpoint.path, fs.FileMode(mode))
 }
 
 // An endpoint is what an address binds, however it was spelled.
@@ -32,6 +53,12 @@ func (e endpoint) overlaps(other endpoint) bool {
 	}
 	sameFamily := e.v4 && other.v4 || e.v6 && other.v6
 	return e.port == other.port && sameFamily && (e.ip == other.ip || !e.ip.IsValid() || !other.ip.IsValid())
+}
+
+// covers reports whether every client of other is also one of e's.
+func (e endpoint) covers(other endpoint) bool {
+	return e.path == other.path && e.port == other.port && (e.v4 || !other.v4) && (e.v6 || !other.v6) &&
+		(e.ip == other.ip || !e.ip.IsValid())
 }
 
 // ParseAddress reads a TCP or Unix address in Caddy's notation. A TCP address must have a port.
@@ -88,7 +115,11 @@ func parseListenAddress(text string) ([]listenAddress, error) {
 func resolveEndpoint(address caddy.NetworkAddress) (endpoint, error) {
 	if address.IsUnixNetwork() {
 		path, _, _ := strings.Cut(address.Host, "|") // the permissions follow
-		return endpoint{path: filepath.Clean(path)}, nil
+		if strings.HasPrefix(path, abstractPrefix) {
+			return endpoint{path: path}, nil
+		}
+		path, err := filepath.Abs(path)
+		return endpoint{path: path}, err
 	}
 	resolved, err := net.ResolveTCPAddr(address.Network, address.JoinHostPort(0)) // as net.Listen chooses
 	if err != nil {

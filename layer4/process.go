@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
@@ -40,22 +41,53 @@ func (p *lifecycle) start(a *App) error {
 
 	p.started = append(p.started, a)
 	a.sockets = map[*socket]*Server{}
+	p.share(a)
+	defer p.share(p.active)
 	for _, server := range a.Servers {
 		for _, address := range server.addresses {
-			s := p.sockets[address.endpoint]
-			if s == nil {
-				var err error
-				if s, err = openSocket(a.ctx, address); err != nil {
-					return fmt.Errorf("server %s: %w", server.name, err)
-				}
-				p.sockets[address.endpoint] = s
+			if p.sockets[address.endpoint] != nil {
+				continue
 			}
-			s.users++
-			a.sockets[s] = server
+			s, err := openSocket(a.ctx, address)
+			if err != nil {
+				return fmt.Errorf("server %s: %w", server.name, err)
+			}
+			p.sockets[address.endpoint] = s
+			p.use(a, s, server)
 		}
 	}
 	go p.awaitActivation(a)
 	return nil
+}
+
+// share makes a config a user of every open socket that one of its addresses
+// covers. The kernel gives the clients of 127.0.0.1:80 to that socket even while
+// :80 is open, so whichever config opened it, closing it would lose some.
+func (p *lifecycle) share(a *App) {
+	if a == nil {
+		return
+	}
+	byPort := map[uint][]*socket{}
+	for _, s := range p.sockets {
+		byPort[s.endpoint.port] = append(byPort[s.endpoint.port], s)
+	}
+	for _, server := range a.Servers {
+		for _, address := range server.addresses {
+			for _, s := range byPort[address.endpoint.port] {
+				if a.sockets[s] == nil && address.endpoint.covers(s.endpoint) {
+					p.use(a, s, server)
+				}
+			}
+		}
+	}
+}
+
+func (p *lifecycle) use(a *App, s *socket, server *Server) {
+	s.users++
+	a.sockets[s] = server
+	if a == p.active {
+		s.giveTo(server)
+	}
 }
 
 // awaitActivation is for a config that has no predecessor whose Stop would activate it.
@@ -91,6 +123,13 @@ func (p *lifecycle) activate() {
 	for s, server := range a.sockets {
 		s.giveTo(server)
 	}
+	for _, server := range a.Servers {
+		for _, address := range server.addresses {
+			if err := address.applyPermissions(); err != nil {
+				a.logger.Error("cannot set a socket's permissions", zap.Error(err))
+			}
+		}
+	}
 }
 
 // release may be called more than once, and for a config that never started.
@@ -123,6 +162,10 @@ func (p *lifecycle) drain() {
 	defer p.Unlock()
 	if p.exitAt.IsZero() {
 		p.exitAt = time.Now().Add(p.gracePeriod)
+	}
+	// A connection that has just been dealt to a loop is counted from that loop's next turn.
+	for _, w := range allWorkers() {
+		w.do(func() {})
 	}
 	for openStreams() > 0 {
 		if time.Now().After(p.exitAt) {
