@@ -52,19 +52,32 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			return new(caddy.Duration(period)), err == nil && period >= 0
 		}),
 	}
+	inEarlierBlock := map[string]bool{"loops": a.Loops != 0, "grace_period": a.GracePeriod != nil}
 	for _, line := range app.Block() {
-		parse, isOption := options[line.Name]
-		if !isOption && !strings.ContainsAny(line.Name, ":/.{0123456789") && len(line.Block()) == 0 {
-			return line.Errorf("not an address or an option of ioloop; %s", directive.Suggest(line.Name, slices.Collect(maps.Keys(options))))
+		var err error
+		switch parse, isOption := options[line.Name]; {
+		case inEarlierBlock[line.Name]:
+			err = line.Errorf("is given twice, here and in another ioloop block; keep one")
+		case isOption:
+			err = parse(line)
+		case belongsInServer(line.Name):
+			err = line.Errorf("belongs in a server's block; write for example :9000 { %s ... }", line.Name)
+		case !strings.ContainsAny(line.Name, ":/.{0123456789") && len(line.Block()) == 0:
+			err = line.Errorf("not an address or an option of ioloop; %s",
+				directive.Suggest(line.Name, slices.Collect(maps.Keys(options))))
+		default:
+			err = a.parseServer(line)
 		}
-		if !isOption {
-			parse = a.parseServer
-		}
-		if err := parse(line); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func belongsInServer(name string) bool {
+	_, err := caddy.GetModule(handlerModules.id + "." + name)
+	return err == nil || name == "route" || strings.HasPrefix(name, "@")
 }
 
 func (a *App) parseServer(line directive.Line) error {

@@ -50,7 +50,10 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 
 // Provision implements caddy.Provisioner.
 func (h *Handler) Provision(caddy.Context) error {
-	h.Mode, h.Exit = cmp.Or(h.Mode, modeBytes), cmp.Or(h.Exit, "exit")
+	h.Mode = cmp.Or(h.Mode, modeBytes)
+	if strings.EqualFold(h.Exit, noExit) {
+		h.Exit = noExit
+	}
 	if h.Mode == modeLines {
 		h.MaxBytes = cmp.Or(h.MaxBytes, defaultLine)
 	}
@@ -61,7 +64,10 @@ func (h *Handler) Provision(caddy.Context) error {
 		return fmt.Errorf("%q is not a mode; %s", h.Mode, directive.Suggest(h.Mode, modes))
 	case h.MaxBytes < 0 || h.MaxBytes > maxMaxBytes:
 		return fmt.Errorf("max_bytes is %d; write a size from 1 to 1GiB", h.MaxBytes)
+	case h.Exit != noExit && len(h.Exit) > h.MaxBytes:
+		return fmt.Errorf("the exit word %q is longer than max_bytes, which is %d; change one of them", h.Exit, h.MaxBytes)
 	}
+	h.Exit = cmp.Or(h.Exit, "exit")
 	return nil
 }
 
