@@ -3,10 +3,12 @@
 package harness
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -57,6 +59,21 @@ func UnixAddr(t testing.TB) string {
 // Port returns the port of a TCP address.
 func Port(address string) string {
 	return address[strings.LastIndex(address, ":")+1:]
+}
+
+// ListeningSockets returns the inode of each IPv4 socket that listens on an address's port.
+func ListeningSockets(t testing.TB, address string) (inodes []string) {
+	t.Helper()
+	port, err := strconv.Atoi(Port(address))
+	Must(t, err)
+	const local, state, inode, listening = 1, 3, 9, "0A"
+	for line := range strings.Lines(ReadFile(t, "/proc/net/tcp")) {
+		fields := strings.Fields(line)
+		if fields[state] == listening && strings.HasSuffix(fields[local], fmt.Sprintf(":%04X", port)) {
+			inodes = append(inodes, fields[inode])
+		}
+	}
+	return slices.Compact(inodes) // A socket is listed twice if others open while the file is read.
 }
 
 // claim reserves a port. Caddy listens with SO_REUSEPORT, so two tests on one port would share their clients without

@@ -89,14 +89,14 @@ func output(t testing.TB, cmd *exec.Cmd) (string, error) {
 	return stdout.String(), err
 }
 
-// readable reduces JSON log lines to their messages, so that an error's text appears without escapes.
+// readable reduces JSON log lines to their errors, without escapes.
 func readable(stderr string) string {
 	var text strings.Builder
 	for line := range strings.Lines(stderr) {
 		switch entry := parseEntry(line); {
 		case entry == nil:
 			text.WriteString(line)
-		case entry.Text("level") != "info":
+		case entry.Text("level") != "info" && entry.Text("level") != "warn":
 			fmt.Fprintln(&text, entry.Text("msg"), entry.Text("error"))
 		}
 	}

@@ -24,6 +24,14 @@ func WriteFile(t testing.TB, name, content string) string {
 	return path
 }
 
+// ReadFile returns a file's content.
+func ReadFile(t testing.TB, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	Must(t, err)
+	return string(content)
+}
+
 func isJSON(config string) bool {
 	return json.Valid([]byte(config))
 }

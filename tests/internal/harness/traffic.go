@@ -4,6 +4,7 @@ package harness
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -24,6 +25,16 @@ func Exchange(conn net.Conn, request, want string) error {
 		return errors.Join(fmt.Errorf("got %.200q, want %.200q", got[:n], want), err)
 	}
 	return nil
+}
+
+// Visit connects, with TLS unless config is nil, makes one [Exchange] and closes.
+func Visit(address string, config *tls.Config, request, want string) error {
+	conn, err := Connect(address, config)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return Exchange(conn, request, want)
 }
 
 // Transfer sends size random bytes and a FIN while it reads, and checks that exactly the same bytes come back, then

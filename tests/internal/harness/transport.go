@@ -102,10 +102,5 @@ func (s *Server) Connect() (net.Conn, error) {
 
 // Visit connects, makes one [Exchange] and closes. It suits a [Storm].
 func (s *Server) Visit(request, want string) error {
-	conn, err := s.Connect()
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return Exchange(conn, request, want)
+	return Visit(s.Addr, s.client, request, want)
 }

@@ -1,0 +1,58 @@
+//go:build linux
+
+package harness
+
+import (
+	"bytes"
+	"os"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// InOwnNetwork runs the body of a top-level test in a process whose network has loopback alone, so that it may listen
+// on a wildcard address without being exposed.
+func InOwnNetwork(t *testing.T, body func()) {
+	t.Helper()
+	const inside = "IOLOOP_OWN_NETWORK"
+	if os.Getenv(inside) != "" {
+		raiseLoopback(t)
+		body()
+		return
+	}
+
+	self, err := os.Executable()
+	Must(t, err)
+	cmd := Command(t, self, "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), inside+"=1", "IOLOOP_CADDY="+Binary(t))
+	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET
+	cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
+	cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
+	var output bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &output, &output
+	if err := cmd.Start(); err != nil {
+		t.Skipf("this system gives the test no network namespace: %v", err)
+	}
+	if err := cmd.Wait(); err != nil {
+		t.Fatalf("%v\n%s", err, &output)
+	}
+	if bytes.Contains(output.Bytes(), []byte(noLoopback)) {
+		t.Skip(noLoopback)
+	}
+}
+
+const noLoopback = "this system does not let the test configure its network namespace"
+
+func raiseLoopback(t *testing.T) {
+	t.Helper()
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	Must(t, err)
+	defer unix.Close(fd)
+	request, err := unix.NewIfreq("lo")
+	Must(t, err)
+	request.SetUint16(unix.IFF_UP)
+	if err := unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request); err != nil {
+		t.Skipf("%s: %v", noLoopback, err)
+	}
+}
