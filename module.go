@@ -3,6 +3,8 @@ package ioloop
 
 import (
 	// Each of these registers its modules with Caddy.
+	_ "github.com/caddy-ioloop/ioloop/handlers/fetch"
+	_ "github.com/caddy-ioloop/ioloop/handlers/lookup"
 	_ "github.com/caddy-ioloop/ioloop/handlers/reverseecho"
 	_ "github.com/caddy-ioloop/ioloop/layer4"
 )

@@ -1,0 +1,137 @@
+package fetch
+
+import (
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/handlers/httpservice"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// Handle implements layer4.Handler.
+func (h *Handler) Handle(c *layer4.Conn) {
+	s := &session{handler: h, conn: c, caller: h.service.On(c.Loop()), lines: layer4.Lines{Max: h.MaxLine}}
+	if h.service.UsesLine() {
+		c.SetInputLimit(h.MaxLine + len("\r"))
+		c.SetReceiver(s)
+		return
+	}
+	c.Pause()
+	s.input = ended
+	s.ask(layer4.Line{})
+}
+
+// Terminal implements layer4.Terminal.
+func (*Handler) Terminal() bool { return true }
+
+// A session turns one client's lines into requests, and writes their replies in order.
+type session struct {
+	handler *Handler
+	conn    *layer4.Conn
+	caller  *httpservice.Caller
+	lines   layer4.Lines
+	input   inputState
+
+	oldest, newest *reply // those not yet written in full
+	pending        int
+	draining       bool // advance will run when the client has caught up
+	spooled        bool // a reply has had a spool, so the close is being watched
+}
+
+type inputState uint8
+
+const (
+	reading inputState = iota
+	paused
+	ended
+)
+
+// OnData takes lines for as long as the pipeline has room and the client keeps up.
+func (s *session) OnData(_ *eventloop.Stream, in []byte) (consumed int) {
+	for s.hasRoom() {
+		line, n, ok := s.lines.Cut(in[consumed:], false)
+		if consumed += n; !ok {
+			return consumed
+		}
+		s.take(line)
+	}
+	s.input = paused
+	s.conn.Pause()
+	s.advance()
+	return consumed
+}
+
+func (s *session) OnEOF(_ *eventloop.Stream, rest []byte) {
+	if line, _, ok := s.lines.Cut(rest, true); ok {
+		s.take(line)
+	}
+	s.input = ended
+	s.advance()
+}
+
+func (s *session) hasRoom() bool { return s.pending < s.handler.Pipeline && !s.conn.Congested() }
+
+func (s *session) take(line layer4.Line) {
+	if len(line.Text) > 0 || line.TooLong {
+		s.ask(line)
+	}
+}
+
+func (s *session) ask(line layer4.Line) {
+	r := newReply(s)
+	if s.pending++; s.oldest == nil {
+		s.oldest = r
+	} else {
+		s.newest.next = r
+	}
+	s.newest = r
+
+	if err := r.start(line); err != nil {
+		r.fail(err)
+		s.advance()
+	}
+}
+
+// advance writes what is ready, as fast as the client takes it, and then reads on or closes.
+func (s *session) advance() {
+	for s.oldest != nil && !s.conn.Congested() && s.oldest.write() {
+		written := s.oldest
+		if s.oldest = written.next; s.oldest == nil {
+			s.newest = nil
+		}
+		s.pending--
+		written.recycle()
+	}
+
+	switch {
+	case s.input == ended && s.oldest == nil:
+		s.conn.Close()
+	case s.conn.Congested():
+		s.advanceWhenDrained()
+	case s.input == paused && s.hasRoom():
+		s.input = reading
+		s.conn.Resume()
+	}
+}
+
+func (s *session) advanceWhenDrained() {
+	if s.draining || s.conn.Closed() {
+		return
+	}
+	s.draining = true
+	s.conn.Drain().AddDoneCallback(func(struct{}, error) {
+		s.draining = false
+		s.advance()
+	})
+}
+
+// releaseSpoolsOnClose gives back the memory of replies that the client never gets.
+func (s *session) releaseSpoolsOnClose() {
+	if s.spooled {
+		return
+	}
+	s.spooled = true
+	s.conn.OnClose(func(eventloop.Cause, error) {
+		for r := s.oldest; r != nil; r = r.next {
+			r.spool.release()
+		}
+	})
+}

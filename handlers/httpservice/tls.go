@@ -1,0 +1,56 @@
+package httpservice
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/url"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/handlers/upstreamtls"
+)
+
+// provisionTLS sets how the service's clients connect. No redirect leaves the URL's origin, so one config does.
+func (s *Service) provisionTLS(ctx caddy.Context, options *upstreamtls.Config, address *url.URL) error {
+	if address.Scheme != "https" {
+		if options != nil {
+			return errors.New("the tls options need a URL that starts with https://; write that, or remove them")
+		}
+		return nil
+	}
+	options = cmp.Or(options, new(upstreamtls.Config))
+	if err := options.Provision(ctx); err != nil {
+		return err
+	}
+	name, fixed := options.FixedName(address.Hostname())
+	if !fixed {
+		return errors.New("tls_server_name cannot depend on the client, because clients share connections to the service; write a fixed name")
+	}
+
+	config := options.Client(name, "http/1.1")
+	dialer := eventloop.Dialer{Timeout: s.request.Timeout}
+	timeout := cmp.Or(time.Duration(options.HandshakeTimeout), s.request.Timeout)
+	s.options.Dial = func(owner eventloop.Owner, origin httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
+		secured := eventloop.NewFuture[*eventloop.Stream](owner)
+		settle := func(stream *eventloop.Stream, err error) {
+			if err != nil {
+				secured.SetError(err)
+			} else {
+				secured.SetResult(stream)
+			}
+		}
+		dialer.Dial(owner, "tcp", origin.Address).AddDoneCallback(func(stream *eventloop.Stream, err error) {
+			if err != nil {
+				secured.SetError(err)
+				return
+			}
+			stream.ConnectTLS(context.Background(), config, timeout).AddDoneCallback(settle)
+		})
+		return secured
+	}
+	return nil
+}

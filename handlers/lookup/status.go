@@ -1,0 +1,86 @@
+package lookup
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Figures describe the lookups at one service. The counts are of connections, since the process started.
+type Figures struct {
+	// Service is the host and port of the URL.
+	Service string `json:"service"`
+	// Entries is how many answers are cached.
+	Entries int64 `json:"entries"`
+	// Hits were answered from the cache.
+	Hits uint64 `json:"hits"`
+	// Misses caused a request.
+	Misses uint64 `json:"misses"`
+	// Shared waited for another connection's request.
+	Shared uint64 `json:"shared"`
+	// Stale are those misses and shared ones that got an expired answer, because the request failed.
+	Stale uint64 `json:"stale"`
+}
+
+// Status returns the figures of each service in use, by name. Any goroutine may call it.
+func Status() []Figures {
+	byService := map[string]Figures{}
+	for _, shared := range caches.Range {
+		c := shared.(*cache)
+		byService[c.service] = Figures{
+			Service: c.service, Entries: byService[c.service].Entries + c.size.Load(),
+			Hits: c.counts.hits.Load(), Misses: c.counts.misses.Load(), Shared: c.counts.shared.Load(), Stale: c.counts.stale.Load(),
+		}
+	}
+	return slices.SortedFunc(maps.Values(byService), func(a, b Figures) int { return strings.Compare(a.Service, b.Service) })
+}
+
+// Purge empties every cache, and returns how many answers that dropped. Any goroutine may call it.
+func Purge() (dropped int) {
+	for _, shared := range caches.Range {
+		dropped += shared.(*cache).purge()
+	}
+	return dropped
+}
+
+// counts are by service, so that they outlast a change to a directive.
+type counts struct{ hits, misses, shared, stale atomic.Uint64 }
+
+var countsByService sync.Map
+
+func countsOf(service string) *counts {
+	found, _ := countsByService.LoadOrStore(service, new(counts))
+	return found.(*counts)
+}
+
+var (
+	lookupsMetric = prometheus.NewDesc("caddy_ioloop_lookups_total",
+		"Connections that were looked up, by where their answer came from.", []string{"service", "result"}, nil)
+	staleMetric = prometheus.NewDesc("caddy_ioloop_lookup_stale_total",
+		"Connections that got an expired answer, because the service failed.", []string{"service"}, nil)
+	entriesMetric = prometheus.NewDesc("caddy_ioloop_lookup_cache_entries",
+		"Answers in the lookup caches.", []string{"service"}, nil)
+)
+
+// collector is Status as Prometheus wants it.
+type collector struct{}
+
+func (collector) Describe(to chan<- *prometheus.Desc) {
+	to <- lookupsMetric
+	to <- staleMetric
+	to <- entriesMetric
+}
+
+func (collector) Collect(to chan<- prometheus.Metric) {
+	for _, f := range Status() {
+		for result, count := range map[string]uint64{"hit": f.Hits, "miss": f.Misses, "shared": f.Shared} {
+			to <- prometheus.MustNewConstMetric(lookupsMetric, prometheus.CounterValue, float64(count), f.Service, result)
+		}
+		to <- prometheus.MustNewConstMetric(staleMetric, prometheus.CounterValue, float64(f.Stale), f.Service)
+		to <- prometheus.MustNewConstMetric(entriesMetric, prometheus.GaugeValue, float64(f.Entries), f.Service)
+	}
+}
