@@ -13,6 +13,9 @@ import (
 // yieldInterval is how long a busy loop runs before it lets other goroutines have its processor.
 const yieldInterval = time.Millisecond
 
+// pollInterval is how long a loop that has work queued may go without asking for I/O, which costs as much as several callbacks.
+const pollInterval = 20 * time.Microsecond
+
 // Options configure a Loop. The zero value is ready to use.
 type Options struct {
 	// Report is told of trouble that has no caller to return to: a [*PanicError],
@@ -35,6 +38,7 @@ type Loop struct {
 	epoch     time.Time
 	clock     time.Duration // since epoch, as of the last wait or callback
 	lastYield time.Duration
+	lastPoll  time.Duration
 	busy      atomic.Int64
 	stopwatch stopwatch
 
@@ -96,7 +100,9 @@ func (l *Loop) wait() (events []sys.Event) {
 	next, timed := l.timers.next()
 	switch {
 	case l.ready.len() > 0 || len(l.unflushed) > 0 || timed && next <= l.clock:
-		events = l.poller.Poll()
+		if l.clock-l.lastPoll >= pollInterval {
+			events, l.lastPoll = l.poller.Poll(), l.clock
+		}
 	case timed:
 		events = l.poller.Sleep(l.epoch.Add(next))
 	default:
@@ -188,6 +194,7 @@ func (l *Loop) Close() {
 	if l.root.ended {
 		return
 	}
+	l.tick() // or the time since Run returned would count against the first callback
 	for s := range l.eachStream {
 		if s.state == open {
 			s.Abort(CauseShutdown, nil)

@@ -8,18 +8,27 @@ import (
 // A Timer is a call that the loop will make. Timers never run early, and those
 // due at the same time run in the order in which they were set.
 type Timer struct {
-	link     link // in the owner's scope until the call is made or cancelled
 	owner    Owner
 	callback func()
-	position int // in the heap, counted from 1; 0 when not in it
+	position int // in the heap, counted from 1, or one of the constants below
+}
+
+const (
+	timerQueued   = 0
+	timerCanceled = -1
+)
+
+// An alarm is a Timer that waits in the heap. Only there does it need a place in
+// its owner's scope: once it is queued, it looks at the owner when its turn comes.
+type alarm struct {
+	Timer
+	link link
 }
 
 // CallSoon calls f after the callbacks that are queued now.
 func CallSoon(owner Owner, f func()) *Timer {
-	t := new(Timer)
-	if t.attach(owner, f) {
-		owner.Loop().ready.push(t)
-	}
+	t := &Timer{owner: owner, callback: f}
+	owner.Loop().ready.push(t)
 	return t
 }
 
@@ -47,19 +56,11 @@ func (l *Loop) elapsed() time.Duration { return time.Since(l.epoch) }
 func later(now, delay time.Duration) time.Duration { return now + min(delay, math.MaxInt64-now) }
 
 func callAt(owner Owner, when time.Duration, f func()) *Timer {
-	t := new(Timer)
-	if t.attach(owner, f) {
-		owner.Loop().timers.push(t, when)
+	a := &alarm{Timer: Timer{owner: owner, callback: f}}
+	if owner.owned().add(&a.link, &a.Timer) {
+		owner.Loop().timers.push(a, when)
 	}
-	return t
-}
-
-func (t *Timer) attach(owner Owner, f func()) bool {
-	if !owner.owned().add(&t.link, t) {
-		return false
-	}
-	t.owner, t.callback = owner, f
-	return true
+	return &a.Timer
 }
 
 // Cancel prevents the call, if it has not been made yet. It may be called on a nil Timer.
@@ -67,17 +68,16 @@ func (t *Timer) Cancel() {
 	if t == nil {
 		return
 	}
-	t.link.remove()
 	if t.position > 0 {
-		t.owner.Loop().timers.remove(t.position - 1)
+		t.owner.Loop().timers.remove(t.position - 1).link.remove()
 	}
+	t.position = timerCanceled
 }
 
 func (t *Timer) ownerEnded(bool) { t.Cancel() }
 
 func (t *Timer) run() {
-	if t.link.from != nil {
-		t.link.remove()
+	if t.position == timerQueued && !t.owner.owned().ended {
 		t.callback()
 	}
 }
@@ -86,6 +86,8 @@ func (t *Timer) blame() (Owner, any) { return t.owner, t.callback }
 
 func (l *Loop) queueDueTimers() {
 	for next, ok := l.timers.next(); ok && next <= l.clock; next, ok = l.timers.next() {
-		l.ready.push(l.timers.remove(0))
+		due := l.timers.remove(0)
+		due.link.remove()
+		l.ready.push(&due.Timer)
 	}
 }

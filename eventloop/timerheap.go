@@ -14,7 +14,7 @@ type timerHeap struct {
 type timerEntry struct {
 	when  time.Duration
 	order uint64
-	timer *Timer
+	timer *alarm
 }
 
 func (e timerEntry) before(other timerEntry) bool {
@@ -28,13 +28,13 @@ func (h *timerHeap) next() (when time.Duration, ok bool) {
 	return h.entries[0].when, true
 }
 
-func (h *timerHeap) push(t *Timer, when time.Duration) {
+func (h *timerHeap) push(t *alarm, when time.Duration) {
 	h.pushed++
 	h.entries = append(h.entries, timerEntry{})
 	h.settle(len(h.entries)-1, timerEntry{when, h.pushed, t})
 }
 
-func (h *timerHeap) remove(i int) *Timer {
+func (h *timerHeap) remove(i int) *alarm {
 	removed, end := h.entries[i].timer, len(h.entries)-1
 	last := h.entries[end]
 	h.entries[end] = timerEntry{}
@@ -42,7 +42,7 @@ func (h *timerHeap) remove(i int) *Timer {
 	if i < end {
 		h.settle(i, last)
 	}
-	removed.position = 0
+	removed.position = timerQueued
 	return removed
 }
 
