@@ -59,6 +59,9 @@ func RunSync[T any](l *Loop, body func(co *Coroutine) (T, error)) (T, error) {
 		}
 		l.turn()
 	}
+	if l.ready.len() > 0 && !l.root.ended {
+		l.turn() // what body owned has been cancelled: its coroutines unwind, and its streams begin to close
+	}
 	l.stopping.Store(false)
 	return r.Result()
 }
