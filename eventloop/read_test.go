@@ -46,8 +46,8 @@ func (w *wire) wantRead(read readFunc, want string, wantErr error) {
 	sameBytes(w.t, got, []byte(want))
 }
 
-// sendInPieces pauses between pieces, so that they are likely to arrive apart.
-func (w *wire) sendInPieces(data []byte, random *rand.Rand) <-chan error {
+// dribble pauses between pieces, so that they are likely to arrive apart.
+func (w *wire) dribble(data []byte, random *rand.Rand) <-chan error {
 	longest := 1 << random.IntN(9)
 	pieces := rand.New(rand.NewPCG(random.Uint64(), 0))
 	return inBackground(func() error {
@@ -71,7 +71,7 @@ func TestReadsGiveTheSameHoweverTheInputIsCut(t *testing.T) {
 				input[i] = "aab"[random.IntN(3)] // so that delimiters overlap themselves and often nearly match
 			}
 			w := over.accepted(t, looptest.Start(t))
-			sent, rest := w.sendInPieces(input, random), string(input)
+			sent, rest := w.dribble(input, random), string(input)
 			for len(rest) > 40 {
 				size, delimiter := 1+random.IntN(20), []string{"b", "ab", "aab", "abab"}[random.IntN(4)]
 				switch at := strings.Index(rest[:size], delimiter); random.IntN(5) {
