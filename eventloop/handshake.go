@@ -79,7 +79,7 @@ func (s *Stream) newHandshake(ctx context.Context, timeout time.Duration) *hands
 
 	timeout = cmp.Or(timeout, defaultHandshakeTimeout)
 	CallLater(h, timeout, func() {
-		h.evict(CauseHandshakeTimeout, handshakeTimeout(timeout))
+		h.evict(CauseHandshakeTimeout, handshakeTimeoutError(timeout))
 	})
 	if s.tls != nil {
 		h.abandon(CauseTLSError, errors.New("TLS inside TLS is not supported"))
@@ -104,12 +104,12 @@ func (h *handshake) evict(cause Cause, err error) {
 	h.stream.Abort(cause, err)
 }
 
-type handshakeTimeout time.Duration
+type handshakeTimeoutError time.Duration
 
-func (handshakeTimeout) Timeout() bool { return true }
-func (handshakeTimeout) Unwrap() error { return os.ErrDeadlineExceeded }
+func (handshakeTimeoutError) Timeout() bool { return true }
+func (handshakeTimeoutError) Unwrap() error { return os.ErrDeadlineExceeded }
 
-func (t handshakeTimeout) Error() string {
+func (t handshakeTimeoutError) Error() string {
 	return fmt.Sprintf("TLS handshake not finished after %v", time.Duration(t).Round(time.Millisecond))
 }
 

@@ -3,6 +3,7 @@ package eventloop
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
@@ -127,7 +128,7 @@ func (s *Stream) offer(arrived []byte) {
 func (s *Stream) callReceiver(in []byte) int {
 	s.unseen = false
 	s.loop.timeReceiver(s.receiver, onData)
-	consumed := s.receiver.OnData(s, in[:len(in):len(in)])
+	consumed := s.receiver.OnData(s, slices.Clip(in))
 	if consumed < 0 || consumed > len(in) {
 		panic(fmt.Sprintf("OnData consumed %d of %d bytes", consumed, len(in)))
 	}

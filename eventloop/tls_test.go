@@ -89,7 +89,7 @@ func TestSessionsAreResumedInBothRoles(t *testing.T) {
 		loop, server, client := looptest.Start(t), looptest.ServerTLS(), looptest.ClientTLS()
 		client.MaxVersion, client.ClientSessionCache = version, tls.NewLRUClientSessionCache(1)
 		address := overTCP.listen(t, loop, func(s *eventloop.Stream) {
-			s.AcceptTLS(context.Background(), server, 0).AddDoneCallback(func(_ *eventloop.Stream, err error) {
+			s.AcceptTLS(context.Background(), server, 0).AddDoneCallback(func(*eventloop.Stream, error) {
 				s.WriteString("hello")
 				s.Close()
 			})

@@ -34,7 +34,7 @@ func TestAHelloIsWholeAtItsLastByteInRecordsOfAnySize(t *testing.T) {
 	for size := 1; size <= len(hello); size++ {
 		var scanner HelloScanner
 		in := handshakeRecords(size, hello)
-		for n := range len(in) {
+		for n := range in {
 			if got := scanner.Scan(in[:n]); got != Partial {
 				t.Fatalf("records of %d: %v after %d of %d bytes", size, got, n, len(in))
 			}
