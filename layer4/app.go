@@ -40,6 +40,7 @@ type App struct {
 	onStart  []func() error
 	onActive []func()
 	sockets  map[*socket]*Server
+	wrappers []*ListenerWrapper
 }
 
 // CaddyModule implements caddy.Module.
@@ -88,7 +89,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 			return fmt.Errorf("server %s: %w", cmp.Or(server.name, key), err)
 		}
 	}
-	return nil
+	return ExposeMetrics(ctx)
 }
 
 func provisionServer(ctx caddy.Context, server *Server, taken claims) error {
@@ -127,7 +128,7 @@ func (a *App) Start() error {
 // Stop implements caddy.App. Open connections go on, unless Caddy is exiting.
 func (a *App) Stop() error {
 	process.release(a)
-	if caddy.Exiting() {
+	if caddy.Exiting() && a.stopWrappers() {
 		process.drain()
 	}
 	return nil

@@ -37,6 +37,9 @@ func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
 //		grace_period <duration>
 //		<address>... {
 //			idle_timeout <duration>
+//			max_connections <n>
+//			max_connections_per_ip <n>
+//			log
 //			<routes, as Router.ParseBlock reads them>
 //		}
 //	}
@@ -98,7 +101,15 @@ func (a *App) parseServer(line directive.Line) error {
 
 func (s *Server) parseBlock(line directive.Line) error {
 	return s.ParseBlock(line, directive.Options{
-		"idle_timeout": directive.OrOff(directive.Duration(&s.IdleTimeout)),
+		"idle_timeout":           directive.OrOff(directive.Duration(&s.IdleTimeout)),
+		"max_connections":        directive.OrOff(directive.Count(&s.MaxConnections)),
+		"max_connections_per_ip": directive.OrOff(directive.Count(&s.MaxConnectionsPerIP)),
+		"log": func(line directive.Line) error {
+			if s.Log = true; line.Bare() != nil {
+				return line.Errorf("takes no arguments or block here; choose the output with a global log option that has include %s", accessLoggerName)
+			}
+			return nil
+		},
 	})
 }
 

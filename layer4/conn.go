@@ -38,6 +38,9 @@ type Conn struct {
 	slot   int32 // in worker.conns
 	sawEOF bool  // while being matched
 
+	admission admission
+	forwarded bool // its addresses are another proxy's word
+
 	position position
 	upstream *string
 	values   *connValue

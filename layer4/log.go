@@ -20,8 +20,10 @@ const (
 )
 
 var (
-	logs   logQueue
-	logger = zap.New(zapcore.NewSamplerWithOptions(queueCore{}, floodWindow, floodLimit, 0)).Named(appID)
+	logs        logQueue
+	logTarget   atomic.Pointer[zap.Logger] // nil for Caddy's default one
+	droppedLogs atomic.Uint64
+	logger      = zap.New(zapcore.NewSamplerWithOptions(queueCore{}, floodWindow, floodLimit, 0)).Named(appID)
 )
 
 // Log returns the logger for code on a loop, where a config's own would block.
@@ -37,22 +39,36 @@ func (c *Conn) LogField() zap.Field {
 	))
 }
 
-// A logQueue takes entries off the loops. While the log is stalled, it drops them and counts.
-type logQueue struct {
-	start   sync.Once
-	entries chan func()
-	target  atomic.Pointer[zap.Logger]
-	dropped atomic.Uint64
-}
-
-// sendTo chooses the logger. With nil it is Caddy's default one.
-func (q *logQueue) sendTo(target *zap.Logger) { q.target.Store(target) }
-
-func (q *logQueue) core() zapcore.Core {
-	if target := q.target.Load(); target != nil {
+func currentLog() zapcore.Core {
+	if target := logTarget.Load(); target != nil {
 		return target.Core()
 	}
 	return caddy.Log().Core()
+}
+
+// flushLogs is for the exit.
+func flushLogs() {
+	for _, w := range allWorkers() {
+		w.do(w.sendAccessBatch)
+	}
+	accessLogs.flush()
+	logs.flush()
+}
+
+// A logQueue takes writing off the loops.
+type logQueue struct {
+	start   sync.Once
+	entries chan func()
+}
+
+// offer reports false if the queue is full, as it is while the log is stalled.
+func (q *logQueue) offer(write func()) bool {
+	select {
+	case q.queue() <- write:
+		return true
+	default:
+		return false
+	}
 }
 
 func (q *logQueue) queue() chan<- func() {
@@ -84,7 +100,7 @@ func (q *logQueue) flush() {
 // queueCore is the queue as zap wants it.
 type queueCore struct{ fields []zap.Field }
 
-func (queueCore) Enabled(level zapcore.Level) bool { return logs.core().Enabled(level) }
+func (queueCore) Enabled(level zapcore.Level) bool { return currentLog().Enabled(level) }
 func (queueCore) Sync() error                      { return nil }
 
 func (c queueCore) With(fields []zap.Field) zapcore.Core {
@@ -97,10 +113,8 @@ func (c queueCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *za
 
 func (c queueCore) Write(entry zapcore.Entry, fields []zap.Field) error {
 	fields = slices.Concat(c.fields, fields)
-	select {
-	case logs.queue() <- func() { logs.core().Check(entry, nil).Write(fields...) }:
-	default:
-		logs.dropped.Add(1)
+	if !logs.offer(func() { currentLog().Check(entry, nil).Write(fields...) }) {
+		droppedLogs.Add(1)
 	}
 	return nil
 }

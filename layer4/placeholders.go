@@ -71,12 +71,7 @@ func nonEmpty(value func(*Conn) string) Placeholder {
 }
 
 // remoteIP is empty for a Unix socket.
-func (c *Conn) remoteIP() string {
-	if ip := c.RemoteAddr().Addr(); ip.IsValid() {
-		return ip.String()
-	}
-	return ""
-}
+func (c *Conn) remoteIP() string { return ipText(c.RemoteAddr().Addr()) }
 
 func (c *Conn) localPort() string {
 	if address := c.LocalAddr(); address.IsValid() {

@@ -115,7 +115,7 @@ func (p *lifecycle) activate() {
 	}
 	a := p.started[i]
 	p.active, p.gracePeriod = a, a.gracePeriod()
-	logs.sendTo(a.logger)
+	logTarget.Store(a.logger)
 	useWorkers(a.Loops)
 	for _, f := range a.onActive {
 		f()
@@ -145,7 +145,7 @@ func (p *lifecycle) release(a *App) {
 	if p.active == a {
 		p.active = nil
 		if !caddy.Exiting() {
-			logs.sendTo(nil)
+			logTarget.Store(nil)
 		}
 	}
 	for s := range a.sockets {
@@ -175,6 +175,6 @@ func (p *lifecycle) drain() {
 		}
 		time.Sleep(pollInterval)
 	}
-	logs.flush()
-	logs.sendTo(nil) // the config's log writers are closed next
+	flushLogs()
+	logTarget.Store(nil) // the config's log writers are closed next
 }

@@ -51,7 +51,7 @@ func (c *Conn) advance() {
 	}
 	handler := p.handlers[0]
 	p.handlers = p.handlers[1:]
-	handler.Handle(c)
+	c.run(handler)
 }
 
 // findRoute moves to the first route that does not say No, and enters it if it says Yes.

@@ -2,6 +2,7 @@ package layer4
 
 import (
 	"errors"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,8 +16,14 @@ import (
 // A worker is a loop and the connections on it. Workers run until the process
 // exits: one that a lower `loops` leaves out serves what it has, and then sleeps.
 type worker struct {
-	loop  *eventloop.Loop
-	conns []*Conn // only the loop touches these
+	loop     *eventloop.Loop
+	surveyed atomic.Pointer[census]
+
+	// Only the loop touches these.
+	conns     []*Conn
+	originals map[*Conn]net.Conn // of the listener wrapper's connections that may go back
+	unlogged  *accessBatch
+	logTimer  *eventloop.Timer
 }
 
 var (
@@ -49,7 +56,9 @@ func startWorkers(n int) error {
 			return err
 		}
 		go loop.Run()
-		grown := append(slices.Clone(allWorkers()), &worker{loop: loop})
+		w := &worker{loop: loop, originals: map[*Conn]net.Conn{}}
+		w.surveyed.Store(new(census))
+		grown := append(slices.Clone(allWorkers()), w)
 		workers.Store(&grown)
 	}
 	return nil
@@ -71,6 +80,23 @@ func (w *worker) do(f func()) {
 		f()
 	})
 	<-done
+}
+
+// eachConn calls f, on the loop, with the connections that are there now and still
+// are at their turn. It takes a few at a time, so that traffic goes on in between.
+func (w *worker) eachConn(f func(*Conn)) {
+	const share = 256
+	var conns []*Conn
+	w.do(func() { conns = slices.Clone(w.conns) })
+	for some := range slices.Chunk(conns, share) {
+		w.do(func() {
+			for _, c := range some {
+				if int(c.slot) < len(w.conns) && w.conns[c.slot] == c {
+					f(c)
+				}
+			}
+		})
+	}
 }
 
 // openStreams counts upstream streams too: one may still be delivering what a departed client sent.
@@ -96,7 +122,14 @@ func (c *Conn) closed(cause eventloop.Cause, err error) {
 	w.conns[end] = nil
 	w.conns = w.conns[:end]
 
-	if entry := Log().Check(zap.DebugLevel, "connection closed"); entry != nil {
+	c.uncount()
+	c.server.state.closedOn(w.loop).count(c, cause)
+	if c.server.shared {
+		c.dropOriginal()
+	}
+	if c.server.Log && cause != eventloop.CauseHandedBack {
+		w.logAccess(c, cause, err)
+	} else if entry := Log().Check(zap.DebugLevel, "connection closed"); entry != nil {
 		entry.Write(c.LogField(), zap.Stringer("cause", cause), zap.Error(err))
 	}
 }

@@ -86,6 +86,14 @@ func (l Line) OnlyOptions(options Options) error {
 	return l.Options(options)
 }
 
+// Bare returns an error if l has arguments or a block.
+func (l Line) Bare() error {
+	if err := l.NoBlock(); err != nil {
+		return err
+	}
+	return l.OnlyOptions(nil)
+}
+
 // NoBlock returns an error if l has a block.
 func (l Line) NoBlock() error {
 	if block := l.Block(); len(block) > 0 {

@@ -1,0 +1,107 @@
+package layer4
+
+import (
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+const (
+	accessLoggerName = appID + ".log.access"
+
+	// Entries leave a loop in batches, because waking the writer costs more than writing one.
+	accessBatchSize  = 256
+	accessBatchDelay = 50 * time.Millisecond
+	maxAccessBacklog = 16 << 10 // entries
+)
+
+var (
+	// accessLogs is a queue of its own, so that a stalled access log holds up no warning.
+	accessLogs    logQueue
+	accessBacklog atomic.Int64
+	accessBatches = sync.Pool{New: func() any { return new(accessBatch) }}
+)
+
+// An accessEntry holds values as they are, so that the loop formats nothing.
+type accessEntry struct {
+	ConnInfo
+	closedAt time.Time
+	cause    eventloop.Cause
+	err      error
+}
+
+type accessBatch struct{ entries []accessEntry }
+
+func (w *worker) logAccess(c *Conn, cause eventloop.Cause, err error) {
+	if w.unlogged == nil {
+		w.unlogged = accessBatches.Get().(*accessBatch)
+		w.logTimer = eventloop.CallLater(w.loop, accessBatchDelay, w.sendAccessBatch)
+	}
+	now := time.Now()
+	w.unlogged.entries = append(w.unlogged.entries, accessEntry{c.info(now), now, cause, err})
+	if len(w.unlogged.entries) == accessBatchSize {
+		w.sendAccessBatch()
+	}
+}
+
+func (w *worker) sendAccessBatch() {
+	batch := w.unlogged
+	if batch == nil {
+		return
+	}
+	w.unlogged = nil
+	w.logTimer.Cancel()
+	size := int64(len(batch.entries))
+	if accessBacklog.Add(size) > maxAccessBacklog || !accessLogs.offer(batch.write) {
+		droppedLogs.Add(uint64(size))
+		batch.release()
+		Log().Warn("the access log cannot keep up, so entries are dropped; check where it is written to")
+	}
+}
+
+func (b *accessBatch) write() {
+	for i := range b.entries {
+		e := &b.entries[i]
+		head := zapcore.Entry{LoggerName: accessLoggerName, Level: zap.InfoLevel, Time: e.closedAt, Message: "handled connection"}
+		currentLog().Check(head, nil).Write(zap.Inline(e))
+	}
+	b.release()
+}
+
+func (b *accessBatch) release() {
+	accessBacklog.Add(-int64(len(b.entries)))
+	clear(b.entries)
+	b.entries = b.entries[:0]
+	accessBatches.Put(b)
+}
+
+// MarshalLogObject implements zapcore.ObjectMarshaler.
+func (e *accessEntry) MarshalLogObject(fields zapcore.ObjectEncoder) error {
+	fields.AddUint64("id", e.ID)
+	fields.AddString("remote_ip", ipText(e.Client.Addr()))
+	fields.AddUint16("remote_port", e.Client.Port())
+	fields.AddString("server", e.Server)
+	fields.AddString("server_name", e.ServerName)
+	fields.AddString("upstream", e.Upstream)
+	fields.AddInt64("bytes_in", e.BytesIn)
+	fields.AddInt64("bytes_out", e.BytesOut)
+	fields.AddDuration("duration", e.Age)
+	fields.AddString("cause", e.cause.String())
+	if e.err != nil {
+		fields.AddString("error", e.err.Error())
+	}
+	return nil
+}
+
+func ipText(ip netip.Addr) string {
+	if !ip.IsValid() {
+		return ""
+	}
+	return ip.String()
+}

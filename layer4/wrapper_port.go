@@ -1,0 +1,214 @@
+package layer4
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+const acceptRetry = 50 * time.Millisecond
+
+// A sharedPort stands between one of Caddy's listeners and its HTTP server. It
+// sends the listener's connections to the loops, and Accept yields those that come back.
+//
+// Caddy opens a new listener for each config, so during a reload an address has
+// two. Whichever of them accepts a connection, the active config's serves it.
+type sharedPort struct {
+	caddys        net.Listener
+	server        *Server
+	stopAccepting func() error
+	active        chan struct{}
+	closed        chan struct{}
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	returned []*returnedConn
+}
+
+// activePorts are those that have been activated and not closed, oldest first.
+var activePorts struct {
+	sync.RWMutex
+	list []*sharedPort
+}
+
+var nextLoop atomic.Uint32
+
+func sharePort(caddys net.Listener, server *Server) *sharedPort {
+	p := &sharedPort{
+		caddys: caddys, server: server, stopAccepting: sync.OnceValue(caddys.Close),
+		active: make(chan struct{}), closed: make(chan struct{}),
+	}
+	p.changed.L = &p.mu
+	go p.acceptClients()
+	return p
+}
+
+func (p *sharedPort) activate() {
+	activePorts.Lock()
+	defer activePorts.Unlock()
+	activePorts.list = append(activePorts.list, p)
+	close(p.active)
+}
+
+// portFor returns the newest active port on the address that a client connected to, or nil.
+func portFor(conn net.Conn) *sharedPort {
+	activePorts.RLock()
+	defer activePorts.RUnlock()
+	for _, p := range slices.Backward(activePorts.list) {
+		if listensOn(p.Addr(), conn.LocalAddr()) {
+			return p
+		}
+	}
+	return nil
+}
+
+func listensOn(bound, local net.Addr) bool {
+	b, boundToTCP := bound.(*net.TCPAddr)
+	l, cameByTCP := local.(*net.TCPAddr)
+	if !boundToTCP || !cameByTCP {
+		return bound.String() == local.String()
+	}
+	return b.Port == l.Port && (b.IP.Equal(l.IP) || b.IP.IsUnspecified() && (b.IP.To4() == nil || l.IP.To4() != nil))
+}
+
+func (p *sharedPort) acceptClients() {
+	for {
+		conn, err := p.caddys.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err == nil {
+			err = p.dispatch(conn)
+		}
+		if err != nil {
+			p.pause(err)
+		}
+	}
+}
+
+func (p *sharedPort) pause(trouble error) {
+	Log().Error("cannot accept connections, and will keep trying", zap.String("server", p.server.name), zap.Error(trouble))
+	time.Sleep(acceptRetry)
+}
+
+// dispatch sends a new connection to a loop. On a new address, it waits for the config to load or fail.
+func (p *sharedPort) dispatch(conn net.Conn) error {
+	serving := portFor(conn)
+	if serving == nil {
+		select {
+		case <-p.active:
+		case <-p.closed:
+		}
+		if serving = p; !isDone(p.active) {
+			return conn.Close()
+		}
+	}
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return errors.Join(fmt.Errorf("a %T is not a socket; use the ioloop listener wrapper on TCP or Unix addresses only", conn), conn.Close())
+	}
+	loops := Loops()
+	loop := loops[nextLoop.Add(1)%uint32(len(loops))]
+	for {
+		err := loop.Adopt(socket, func(stream *eventloop.Stream) { serving.server.serveShared(stream, conn) })
+		if err == nil {
+			return nil
+		}
+		// Out of descriptors. The client has been accepted, so it waits here as the others do in the backlog.
+		if p.pause(err); p.isClosed() {
+			return conn.Close()
+		}
+	}
+}
+
+// giveToCaddy queues a connection for the HTTP server that now has its address. If there is none, it is closed.
+func giveToCaddy(conn *returnedConn) {
+	for {
+		p := portFor(conn.Conn)
+		if p == nil {
+			_ = conn.Close()
+			return
+		}
+		if p.enqueue(conn) {
+			return
+		}
+	}
+}
+
+func (p *sharedPort) enqueue(conn *returnedConn) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.isClosed() {
+		return false
+	}
+	p.returned = append(p.returned, conn)
+	p.changed.Signal()
+	return true
+}
+
+// Accept implements net.Listener.
+func (p *sharedPort) Accept() (net.Conn, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.returned) == 0 {
+		if p.isClosed() {
+			return nil, net.ErrClosed
+		}
+		p.changed.Wait()
+	}
+	conn := p.returned[0]
+	p.returned[0], p.returned = nil, p.returned[1:]
+	return conn, nil
+}
+
+// Addr implements net.Listener.
+func (p *sharedPort) Addr() net.Addr { return p.caddys.Addr() }
+
+// Close implements net.Listener. The port's connections live on.
+func (p *sharedPort) Close() error {
+	err := p.stopAccepting()
+	if !caddy.Exiting() {
+		// The old config's apps stop in any order, and this port's successor is needed now.
+		process.Lock()
+		process.activate()
+		process.Unlock()
+	}
+	activePorts.Lock()
+	activePorts.list = slices.DeleteFunc(activePorts.list, func(other *sharedPort) bool { return other == p })
+	activePorts.Unlock()
+
+	p.mu.Lock()
+	if !p.isClosed() {
+		close(p.closed)
+	}
+	waiting := p.returned
+	p.returned = nil
+	p.changed.Broadcast()
+	p.mu.Unlock()
+
+	for _, conn := range waiting {
+		giveToCaddy(conn)
+	}
+	return err
+}
+
+func (p *sharedPort) isClosed() bool { return isDone(p.closed) }
+
+func isDone(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	default:
+		return false
+	}
+}
