@@ -3,8 +3,13 @@ package ioloop
 
 import (
 	// Each of these registers its modules with Caddy.
+	_ "github.com/caddy-ioloop/ioloop/handlers/closer"
+	_ "github.com/caddy-ioloop/ioloop/handlers/echo"
 	_ "github.com/caddy-ioloop/ioloop/handlers/fetch"
 	_ "github.com/caddy-ioloop/ioloop/handlers/lookup"
+	_ "github.com/caddy-ioloop/ioloop/handlers/postgrestls"
+	_ "github.com/caddy-ioloop/ioloop/handlers/proxyprotocol"
 	_ "github.com/caddy-ioloop/ioloop/handlers/reverseecho"
+	_ "github.com/caddy-ioloop/ioloop/handlers/subroute"
 	_ "github.com/caddy-ioloop/ioloop/layer4"
 )

@@ -1,0 +1,72 @@
+// Package postgrestls is the handler postgres_tls, which lets a PostgreSQL client begin TLS.
+package postgrestls
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddy-ioloop/ioloop/handlers/internal/preamble"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+const (
+	// A request is its length, 8, and then its code: 1234 and 5679 or 5680.
+	sslRequest    = "\x00\x00\x00\x08\x04\xd2\x16\x2f"
+	gssEncRequest = "\x00\x00\x00\x08\x04\xd2\x16\x30"
+
+	tlsHandshakeRecord = 0x16
+)
+
+var errNoTLS = errors.New("the client did not ask for TLS; have it connect with sslmode=require")
+
+func init() { caddy.RegisterModule(Handler{}) }
+
+// Handler agrees to a PostgreSQL client's SSLRequest, and passes the connection on for the handshake.
+type Handler struct{}
+
+// CaddyModule implements caddy.Module.
+func (Handler) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "ioloop.handlers.postgres_tls", New: func() caddy.Module { return new(Handler) }}
+}
+
+// UnmarshalCaddyfile reads:
+//
+//	postgres_tls
+func (Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return directive.Read(d).Bare() }
+
+// Handle implements layer4.Handler.
+func (Handler) Handle(c *layer4.Conn) {
+	n := &negotiation{conn: c}
+	preamble.Read(c, "PostgreSQL SSLRequest", preamble.DefaultTimeout, n.scan)
+}
+
+type negotiation struct {
+	conn     *layer4.Conn
+	answered int // bytes of input
+}
+
+func (n *negotiation) scan(in []byte) (size int, whole bool, err error) {
+	switch request := string(in[n.answered:min(len(in), n.answered+len(sslRequest))]); {
+	case in[0] == tlsHandshakeRecord: // sslnegotiation=direct
+		return 0, true, nil
+	case request == sslRequest:
+		n.conn.WriteString("S")
+		return n.answered + len(request), true, nil
+	case request == gssEncRequest && n.answered == 0: // a client with a Kerberos ticket asks for this first
+		n.conn.WriteString("N")
+		n.answered = len(request)
+		return n.scan(in)
+	case strings.HasPrefix(sslRequest, request):
+		return 0, false, nil
+	}
+	return 0, false, errNoTLS
+}
+
+var (
+	_ layer4.Handler        = Handler{}
+	_ caddyfile.Unmarshaler = Handler{}
+)

@@ -1,0 +1,105 @@
+// Package proxyprotocol is the handler proxy_protocol, which learns a client's
+// address from the header that a load balancer sends first.
+package proxyprotocol
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/handlers/internal/preamble"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+func init() { caddy.RegisterModule(new(Handler)) }
+
+// Handler reads a PROXY header of version 1 or 2, and passes the connection on with the header's addresses.
+type Handler struct {
+	// Allow holds the peers that may send a header: addresses, CIDR ranges or
+	// "private_ranges", which is the default. A Unix socket's peers always may.
+	// Any other peer is closed.
+	Allow []string `json:"allow,omitempty"`
+
+	// Timeout is how long the header may take. Default: 5s.
+	Timeout caddy.Duration `json:"timeout,omitempty"`
+
+	allowed layer4.Ranges
+}
+
+// CaddyModule implements caddy.Module.
+func (*Handler) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "ioloop.handlers.proxy_protocol", New: func() caddy.Module { return new(Handler) }}
+}
+
+// UnmarshalCaddyfile reads:
+//
+//	proxy_protocol {
+//		allow <range>...
+//		timeout <duration>
+//	}
+func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	onlyInCaddyL4 := func(line directive.Line) error {
+		return line.Errorf("ioloop does not have this option of caddy-l4; choose the peers with a remote_ip matcher, or %s",
+			layer4.AdviceForCaddyL4)
+	}
+	return directive.Read(d).OnlyOptions(directive.Options{
+		"allow":           directive.Strings(&h.Allow),
+		"timeout":         directive.Duration(&h.Timeout),
+		"deny":            onlyInCaddyL4,
+		"fallback_policy": onlyInCaddyL4,
+	})
+}
+
+// Provision implements caddy.Provisioner.
+func (h *Handler) Provision(ctx caddy.Context) (err error) {
+	if h.Timeout < 0 {
+		return errors.New("timeout is negative; write for example 5s")
+	}
+	h.Timeout = cmp.Or(h.Timeout, caddy.Duration(preamble.DefaultTimeout))
+	if len(h.Allow) == 0 {
+		h.Allow = []string{"private_ranges"}
+	}
+	if h.allowed, err = layer4.ParseRanges(h.Allow); err != nil {
+		return fmt.Errorf("allow: %w", err)
+	}
+	layer4.ExpectForwardedClients(ctx)
+	return nil
+}
+
+// Prelude implements layer4.Prelude.
+func (*Handler) Prelude() {}
+
+// Handle implements layer4.Handler.
+func (h *Handler) Handle(c *layer4.Conn) {
+	if peer := c.RemoteAddr().Addr(); peer.IsValid() && !h.allowed.Contains(peer) {
+		err := fmt.Errorf("this peer may not send a PROXY header; if it is your load balancer, write allow %s", peer)
+		layer4.Log().Warn("proxy_protocol refused a peer", c.LogField(), zap.Error(err))
+		c.CloseWith(eventloop.CauseRefused, err)
+		return
+	}
+	preamble.Read(c, "PROXY header", time.Duration(h.Timeout), func(in []byte) (int, bool, error) {
+		header, err := scanHeader(in)
+		if err != nil {
+			layer4.Log().Warn("proxy_protocol got no valid header; have the peer send one, or match it with @name proxy_protocol",
+				c.LogField(), zap.Error(err))
+		}
+		if header.remote.IsValid() {
+			c.SetAddrs(header.remote, header.local)
+		}
+		return header.size, header.size > 0, err
+	})
+}
+
+var (
+	_ layer4.Handler        = (*Handler)(nil)
+	_ layer4.Prelude        = (*Handler)(nil)
+	_ caddy.Provisioner     = (*Handler)(nil)
+	_ caddyfile.Unmarshaler = (*Handler)(nil)
+)

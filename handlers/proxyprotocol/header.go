@@ -1,0 +1,73 @@
+package proxyprotocol
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/pires/go-proxyproto"
+)
+
+const (
+	maxV1Size   = 107
+	v2FixedSize = 16 // its last two bytes are the length of the rest
+)
+
+var errNoHeader = errors.New("the input does not begin with one")
+
+// A header is what a load balancer says of its client. The addresses are zero if
+// it names none, as for its own health checks.
+type header struct {
+	size          int
+	remote, local netip.AddrPort
+}
+
+// scanHeader reads the header at the start of in. The size is 0 while more is needed.
+func scanHeader(in []byte) (header, error) {
+	size, err := headerSize(in)
+	if size == 0 || size > len(in) {
+		return header{}, err
+	}
+	parsed, err := proxyproto.Read(bufio.NewReaderSize(bytes.NewReader(in[:size]), size))
+	if err != nil {
+		return header{}, err
+	}
+	remote, local, ok := parsed.TCPAddrs()
+	if !ok || parsed.Command.IsLocal() {
+		return header{size: size}, nil
+	}
+	return header{size, unmapped(remote), unmapped(local)}, nil
+}
+
+// headerSize finds the header's end, or returns 0, because the parser cannot ask for more input.
+func headerSize(in []byte) (int, error) {
+	switch {
+	case mayBegin(in, proxyproto.SIGV1):
+		size := bytes.IndexByte(in[:min(len(in), maxV1Size)], '\n') + 1
+		if size == 0 && len(in) >= maxV1Size {
+			return 0, fmt.Errorf("its line is over %d bytes", maxV1Size)
+		}
+		return size, nil
+	case !mayBegin(in, proxyproto.SIGV2):
+		return 0, errNoHeader
+	case len(in) < v2FixedSize:
+		return 0, nil
+	}
+	rest := binary.BigEndian.Uint16(in[v2FixedSize-2:])
+	if rest > proxyproto.MaxV2HeaderSize {
+		return 0, fmt.Errorf("its addresses and extensions are over %d bytes", proxyproto.MaxV2HeaderSize)
+	}
+	return v2FixedSize + int(rest), nil
+}
+
+func mayBegin(in, signature []byte) bool {
+	return bytes.HasPrefix(signature, in[:min(len(in), len(signature))])
+}
+
+func unmapped(address *net.TCPAddr) netip.AddrPort {
+	return netip.AddrPortFrom(address.AddrPort().Addr().Unmap(), uint16(address.Port))
+}
