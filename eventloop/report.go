@@ -43,13 +43,14 @@ func (e *SlowCallbackError) Error() string {
 type receiverMethod uint8
 
 const (
-	onData receiverMethod = iota
+	noMethod receiverMethod = iota
+	onData
 	onEOF
 )
 
-// of returns the method as a function.
-func (m receiverMethod) of(r Receiver) any {
-	t := reflect.TypeOf(r)
+// of returns a Receiver's method as a function.
+func (m receiverMethod) of(receiver any) any {
+	t := reflect.TypeOf(receiver)
 	if t.Kind() == reflect.Pointer && t.Elem().Implements(reflect.TypeFor[Receiver]()) {
 		t = t.Elem() // the pointer's methods are the compiler's wrappers
 	}

@@ -45,6 +45,7 @@ func TestASlowCallbackIsReportedByTheUsersName(t *testing.T) {
 		"Post":      {func(s *eventloop.Stream) { s.Loop().Post(dawdle) }, `\.dawdle` + place},
 		"coroutine": {func(s *eventloop.Stream) { eventloop.Go(s, dawdleInCoroutine) }, `\.dawdleInCoroutine` + place},
 		"method":    {func(s *eventloop.Stream) { eventloop.Sleep(s, 0).AddDoneCallback(dawdler{}.done) }, `\.dawdler\.done$`},
+		"Blame":     {func(s *eventloop.Stream) { s.Loop().Blame(dawdler{}); dawdle() }, `^eventloop_test\.dawdler$`},
 		"OnData":    {func(s *eventloop.Stream) { s.SetReceiver(&dawdler{}) }, `\.dawdler\.OnData` + place},
 		"OnEOF":     {func(s *eventloop.Stream) { s.SetReceiver(&lateDawdler{}) }, `\.\(\*lateDawdler\)\.OnEOF` + place},
 	} {

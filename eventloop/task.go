@@ -33,32 +33,36 @@ func (l *Loop) call(t task) {
 type stopwatch struct {
 	began   time.Duration
 	running bool
-	// A stream's task may call several Receivers, and may end with yet another.
-	receiver Receiver
-	method   receiverMethod
+	// A task that calls several Receivers or handlers says which is running.
+	origin any
+	method receiverMethod // if origin is a Receiver
 }
 
-// timeReceiver puts the time from now on down to a Receiver's method.
-func (l *Loop) timeReceiver(r Receiver, method receiverMethod) {
-	if l.stopwatch.receiver != nil {
-		l.lap(nil)
+// Blame is for a callback that goes on to call somebody else's code. If the rest
+// of it is slow, the report names origin: a function, or else the value's type.
+func (l *Loop) Blame(origin any) { l.timeReceiver(origin, noMethod) }
+
+func (l *Loop) timeReceiver(origin any, method receiverMethod) {
+	if l.stopwatch.running {
+		if l.stopwatch.origin != nil {
+			l.lap(nil)
+		}
+		l.stopwatch.origin, l.stopwatch.method = origin, method
 	}
-	l.stopwatch.receiver, l.stopwatch.method = r, method
 }
 
-// lap reports the Receiver that is being timed, or else t, if it was slow.
+// lap reports the origin that is being timed, or else t, if it was slow.
 func (l *Loop) lap(t task) {
 	w := &l.stopwatch
 	if took := l.tick() - w.began; took > slowCallback {
-		var origin any
-		if w.receiver != nil {
-			origin = w.method.of(w.receiver)
-		} else {
-			_, origin = t.blame()
+		if w.origin == nil {
+			_, w.origin = t.blame()
+		} else if w.method != noMethod {
+			w.origin = w.method.of(w.origin)
 		}
-		l.options.Report(&SlowCallbackError{Origin: describe(origin), Duration: took})
+		l.options.Report(&SlowCallbackError{Origin: describe(w.origin), Duration: took})
 	}
-	w.began, w.receiver = l.clock, nil
+	w.began, w.origin = l.clock, nil
 }
 
 // A plainTask is a function that has no owner.

@@ -170,6 +170,7 @@ func (x *exchange) deliver(piece []byte) *eventloop.Future[struct{}] {
 	case x.size > x.request.MaxBody:
 		x.result.SetError(x.tooLarge())
 	case x.request.OnBody != nil:
+		x.result.Loop().Blame(x.request.OnBody)
 		return x.request.OnBody(x.response, piece)
 	default:
 		x.response.Body = append(x.response.Body, piece...)
