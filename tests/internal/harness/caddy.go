@@ -42,8 +42,21 @@ func Start(t testing.TB, config string, env ...string) *Caddy {
 // TryStart is [Start] for a config that may fail to load.
 func TryStart(t testing.TB, config string, env ...string) (*Caddy, error) {
 	t.Helper()
+	return tryStart(t, Binary(t), config, env)
+}
+
+// StartBinary is Start for a caddy that the test has built.
+func StartBinary(t testing.TB, binary, config string) *Caddy {
+	t.Helper()
+	c, err := tryStart(t, binary, config, nil)
+	Must(t, err)
+	return c
+}
+
+func tryStart(t testing.TB, binary, config string, env []string) (*Caddy, error) {
+	t.Helper()
 	c := &Caddy{Home: shortTempDir(t), t: t, exited: make(chan struct{})}
-	c.cmd = caddyCommand(t, c.Home, "run", "--config", writeConfig(t, withoutTrustInstall(config)))
+	c.cmd = caddyCommand(t, binary, c.Home, "run", "--config", writeConfig(t, withoutTrustInstall(config)))
 	c.cmd.Env = append(c.cmd.Env, env...)
 	c.cmd.Stdout, c.cmd.Stderr = &c.log, &c.log
 	Must(t, c.cmd.Start())
@@ -165,7 +178,7 @@ func (c *Caddy) Run(args ...string) (string, error) {
 // Command prepares what [Caddy.Run] would run, for a test that needs its input or its output as it comes.
 func (c *Caddy) Command(args ...string) *exec.Cmd {
 	c.t.Helper()
-	return caddyCommand(c.t, c.Home, args...)
+	return caddyCommand(c.t, c.cmd.Path, c.Home, args...)
 }
 
 // Signal sends the process a signal. SIGTERM begins a graceful stop.

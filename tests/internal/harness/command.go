@@ -27,7 +27,7 @@ func Command(t testing.TB, program string, args ...string) *exec.Cmd {
 // The error holds its standard error.
 func Run(t testing.TB, args ...string) (string, error) {
 	t.Helper()
-	return output(t, caddyCommand(t, shortTempDir(t), args...))
+	return output(t, caddyCommand(t, Binary(t), shortTempDir(t), args...))
 }
 
 // Validate runs caddy validate on a Caddyfile or JSON, exactly as given.
@@ -58,9 +58,9 @@ func ExpectError(t testing.TB, err error, fragments ...string) {
 
 // caddyCommand confines caddy to a home of its own. With no PATH it cannot run the programs that change a trust
 // store, whatever its config says.
-func caddyCommand(t testing.TB, home string, args ...string) *exec.Cmd {
+func caddyCommand(t testing.TB, binary, home string, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := Command(t, Binary(t), args...)
+	cmd := Command(t, binary, args...)
 	cmd.Dir = home
 	cmd.Env = []string{"HOME=" + home, "CADDY_ADMIN=" + adminAddr(home), "GORACE=atexit_sleep_ms=0"}
 	return cmd
