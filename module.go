@@ -11,5 +11,7 @@ import (
 	_ "github.com/caddy-ioloop/ioloop/handlers/proxyprotocol"
 	_ "github.com/caddy-ioloop/ioloop/handlers/reverseecho"
 	_ "github.com/caddy-ioloop/ioloop/handlers/subroute"
+	_ "github.com/caddy-ioloop/ioloop/handlers/tls"
 	_ "github.com/caddy-ioloop/ioloop/layer4"
+	_ "github.com/caddy-ioloop/ioloop/layer4/matchers"
 )

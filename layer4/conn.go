@@ -6,6 +6,7 @@
 package layer4
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -36,25 +37,38 @@ type Conn struct {
 	began  time.Duration // since the process started
 	worker *worker
 	slot   int32 // in worker.conns
-	sawEOF bool  // while being matched
 
 	admission admission
 	forwarded bool // its addresses are another proxy's word
 
-	position position
-	upstream *string
-	values   *connValue
+	position  position
+	matching  *matching // only while matchers are being asked
+	helloName *string
+	upstream  *string
+	values    *connValue
 }
 
 // ID returns the connection's number, which no other in this process has.
 func (c *Conn) ID() uint64 { return c.id }
 
 // ServerName returns the name that the client asked for by TLS, in lower case, or "".
+// Of TLS that is passed through, it is known once a tls matcher has seen the hello.
 func (c *Conn) ServerName() string {
 	if state := c.TLS(); state != nil {
 		return strings.ToLower(state.ServerName)
 	}
+	if c.helloName != nil {
+		return *c.helloName
+	}
 	return ""
+}
+
+// SetServerName is for a matcher that has read a ClientHello. It takes the name in lower case.
+func (c *Conn) SetServerName(name string) {
+	c.helloName = nil
+	if name != "" {
+		c.helloName = new(name)
+	}
 }
 
 // SetUpstream records where the connection was sent, for the access log and the
@@ -67,20 +81,32 @@ type connValue struct {
 	next       *connValue
 }
 
-// SetValue keeps a value for later handlers, matchers and placeholders. As with a
-// context, the key should be of a type of your own.
+// SetValue keeps a value for later handlers, matchers and placeholders, or with
+// nil forgets it. As with a context, the key should be of a type of your own.
 func (c *Conn) SetValue(key, value any) {
-	for v := c.values; v != nil; v = v.next {
-		if v.key == key {
-			v.value = value
-			return
-		}
+	at := &c.values
+	for *at != nil && (*at).key != key {
+		at = &(*at).next
 	}
-	c.values = &connValue{key, value, c.values}
+	switch v := *at; {
+	case v != nil && value != nil:
+		v.value = value
+	case v != nil:
+		*at = v.next
+	case value != nil:
+		*at = &connValue{key: key, value: value}
+	}
 }
 
-// Value returns what SetValue kept under key, or nil.
+// Value returns what SetValue or Capture kept under key, or nil.
 func (c *Conn) Value(key any) any {
+	if c.matching != nil {
+		for _, captured := range slices.Backward(c.matching.captures) {
+			if captured.key == key {
+				return captured.value
+			}
+		}
+	}
 	for v := c.values; v != nil; v = v.next {
 		if v.key == key {
 			return v.value

@@ -24,22 +24,56 @@ type Matcher interface {
 	Match(c *Conn, peeked []byte) Verdict
 }
 
+// A ServerNameMatcher can take part in an index, so that thousands of routes by name cost what one does.
+type ServerNameMatcher interface {
+	Matcher
+
+	// OnlyServerNames returns the names that it matches, in lower-case ASCII and
+	// perhaps with leading * labels, or nil if it has any other condition.
+	OnlyServerNames() []string
+
+	// PeekServerName is Match for a ClientHello with any name, which it returns in lower case.
+	PeekServerName(c *Conn, peeked []byte) (string, Verdict)
+}
+
 // SawEOF tells a Matcher that no more input will come. NeedMore then counts as No.
-func (c *Conn) SawEOF() bool { return c.sawEOF }
+func (c *Conn) SawEOF() bool { return c.matching != nil && c.matching.sawEOF }
+
+// Memo returns the T in which matchers keep what they have found out about the
+// peeked input, so that none of it is read twice. T should be a type of your own.
+// It starts as zero, and does so again once a handler has had the stream.
+func Memo[T any](c *Conn) *T {
+	m := c.beginMatching()
+	for _, memo := range m.memos {
+		if found, ok := memo.(*T); ok {
+			return found
+		}
+	}
+	memo := new(T)
+	m.memos = append(m.memos, memo)
+	return memo
+}
+
+// Capture is SetValue for a Matcher that is about to say Yes. The value lasts only if the route is taken for that reason.
+func (c *Conn) Capture(key, value any) {
+	m := c.beginMatching()
+	m.captures = append(m.captures, capture{key, value})
+}
 
 // A MatcherSet matches when all its matchers do.
 type MatcherSet []Matcher
 
 // Match implements Matcher.
 func (set MatcherSet) Match(c *Conn, peeked []byte) Verdict {
-	verdict := Yes
-	for _, matcher := range set {
-		switch v := matcher.Match(c, peeked); {
-		case v == No, v == NeedMore && c.sawEOF:
-			return No
-		case v == NeedMore:
-			verdict = NeedMore
+	m := c.beginMatching()
+	verdict, before := Yes, len(m.captures)
+	for i := 0; i < len(set) && verdict != No; i++ {
+		if v := m.ask(&set[i], peeked); v != Yes {
+			verdict = v
 		}
+	}
+	if verdict != Yes {
+		m.captures = m.captures[:before]
 	}
 	return verdict
 }

@@ -37,15 +37,18 @@ func findPlaceholder(name string) Placeholder {
 	if p := placeholders[name]; p != nil {
 		return p
 	}
-	for prefix, compile := range placeholderFamilies {
-		if rest, ok := strings.CutPrefix(name, prefix); ok && rest != "" {
-			return compile(rest)
+	for end := len(name) - 1; end > 0; end-- { // the longest prefix wins
+		if compile := placeholderFamilies[name[:end]]; compile != nil {
+			return compile(name[end:])
 		}
 	}
 	return nil
 }
 
 func unknownPlaceholder(name string, own []string) error {
+	if name == "l4.conn.wrap_time" || strings.HasPrefix(name, "l4.vars.") || strings.HasPrefix(name, "l4.regexp.") {
+		return fmt.Errorf("ioloop does not have the placeholder {%s} of caddy-l4; %s", name, AdviceForCaddyL4)
+	}
 	var known []string
 	for _, name := range own {
 		known = append(known, "{"+name+"}")

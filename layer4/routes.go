@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -38,8 +39,8 @@ type Route struct {
 	HandlersRaw []json.RawMessage `json:"handle,omitempty" caddy:"namespace=ioloop.handlers inline_key=handler"`
 
 	matchers MatcherSets
-	handlers []Handler
-	terminal bool
+	run      *nameRun // if it is in one
+	chain
 }
 
 // Silence takes the place of the route with no matcher, for protocols in which the server speaks first.
@@ -50,6 +51,11 @@ type Silence struct {
 	// HandlersRaw run in order.
 	HandlersRaw []json.RawMessage `json:"handle,omitempty" caddy:"namespace=ioloop.handlers inline_key=handler"`
 
+	chain
+}
+
+// A chain is the handlers of a route.
+type chain struct {
 	handlers []Handler
 	terminal bool
 }
@@ -76,13 +82,25 @@ func (r *Router) Provision(ctx caddy.Context) error {
 		if route.terminal {
 			takenBy[matchers] = i + 1
 		} else if len(route.handlers) > 0 {
-			clear(takenBy) // its handlers may change what later matchers see
+			takenBy = map[string]int{} // its handlers may change what later matchers see
 		}
 	}
 	if r.OnSilence != nil {
 		if err := r.OnSilence.provision(ctx, r.MatchingTimeout); err != nil {
 			return fmt.Errorf("on_silence: %w", err)
 		}
+		if !slices.ContainsFunc(r.Routes, func(route *Route) bool { return len(route.matchers) > 0 }) {
+			return errors.New("on_silence would never run, because no route here has a matcher to wait for; make its handlers a route")
+		}
+	}
+	indexServerNames(r.Routes)
+	if !insideHandler(ctx) {
+		if err := r.checkPlaceholders(); err != nil {
+			return err
+		}
+	}
+	for _, route := range r.Routes {
+		route.MatchersRaw, route.HandlersRaw = nil, nil
 	}
 	return nil
 }
@@ -101,7 +119,6 @@ func (route *Route) provision(ctx caddy.Context) (err error) {
 		return err
 	}
 	route.handlers, route.terminal, err = loadHandlers(ctx, route.HandlersRaw)
-	route.MatchersRaw, route.HandlersRaw = nil, nil
 	return err
 }
 

@@ -82,12 +82,15 @@ func ParseMatcherSet(line directive.Line) (caddy.ModuleMap, error) {
 	}
 	set := caddy.ModuleMap{}
 	for _, matcher := range matchers {
-		if _, taken := set[matcher.Name]; taken {
-			return nil, matcher.Errorf("is given twice in %s; put its conditions together", line.Name)
-		}
 		config, err := parseModule(matcherModules, matcher)
 		if err != nil {
 			return nil, err
+		}
+		switch earlier, taken := set[matcher.Name]; {
+		case taken && matcher.Name == "not": // its JSON is a list of what must not match
+			config = slices.Concat(earlier[:len(earlier)-1], []byte(","), config[1:])
+		case taken:
+			return nil, matcher.Errorf("is given twice in %s; put its conditions together", line.Name)
 		}
 		set[matcher.Name] = config
 	}

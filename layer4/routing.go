@@ -1,22 +1,19 @@
 package layer4
 
-import (
-	"fmt"
-	"time"
-
-	"github.com/caddy-ioloop/ioloop/eventloop"
-)
-
-// maxPeek is how much input may be needed to choose a route.
-const maxPeek = 64 << 10
+import "github.com/caddy-ioloop/ioloop/eventloop"
 
 // A position is where a connection is in its routes.
 type position struct {
-	router   *Router
-	route    int       // the next to try
-	handlers []Handler // those of the current route that have yet to run
-	outer    *position // where to go on when this router has no route left
+	router *Router
+	outer  *position // where to go on when this router has no route left
+	chain  *chain    // of the route that it is in, if any
+	step   int32     // the next handler in chain
+	route  int32     // the next to try
 }
+
+func (p *position) hasHandler() bool { return p.chain != nil && int(p.step) < len(p.chain.handlers) }
+
+func (p *position) enter(handlers *chain) { p.chain, p.step = handlers, 0 }
 
 // Next passes the connection on, with the input that has not been consumed. It
 // takes effect when the current callback returns.
@@ -27,21 +24,21 @@ func (c *Conn) Next() {
 
 // Handle sends a connection through r's routes, and passes it on if none keeps it.
 func (r *Router) Handle(c *Conn) {
-	outer := c.position
-	c.position = position{router: r, outer: &outer}
+	c.position = position{router: r, outer: new(c.position)}
 	c.advance()
 }
 
 // advance runs the next handler, or looks for the next route.
 func (c *Conn) advance() {
 	p := &c.position
-	for len(p.handlers) == 0 {
-		switch c.findRoute(nil) {
+	for !p.hasHandler() {
+		switch c.findRoute() {
 		case NeedMore:
-			c.waitForInput()
+			c.beginMatching().wait()
 			return
 		case No:
 			if p.outer == nil {
+				c.matching = nil
 				c.server.unrouted(c)
 				return
 			}
@@ -49,84 +46,40 @@ func (c *Conn) advance() {
 		case Yes:
 		}
 	}
-	handler := p.handlers[0]
-	p.handlers = p.handlers[1:]
-	c.run(handler)
+	if p.chain.terminal {
+		p.outer = nil // there is no way back to it
+	}
+	p.step++
+	c.run(p.chain.handlers[p.step-1])
+
+	// From here on the handler can consume input, which makes what matchers know of
+	// it stale. One that went straight to routes of its own has consumed none.
+	if c.matching != nil && !c.matching.waiting() {
+		c.matching = nil
+	}
 }
 
 // findRoute moves to the first route that does not say No, and enters it if it says Yes.
-func (c *Conn) findRoute(peeked []byte) Verdict {
+func (c *Conn) findRoute() Verdict {
 	p := &c.position
-	for ; p.route < len(p.router.Routes); p.route++ {
-		route := p.router.Routes[p.route]
+	for routes := p.router.Routes; int(p.route) < len(routes); {
 		verdict := Yes
-		if len(route.matchers) > 0 {
-			verdict = route.matchers.Match(c, peeked)
+		switch route := routes[p.route]; {
+		case route.run != nil:
+			verdict = route.run.seek(c.beginMatching(), p)
+		case len(route.matchers) > 0:
+			m := c.beginMatching()
+			if verdict = route.matchers.Match(c, m.peeked); verdict == Yes {
+				m.keepCaptures()
+			}
 		}
-		if verdict == Yes {
-			p.route++
-			p.handlers = route.handlers
+		if verdict == NeedMore {
+			return NeedMore
 		}
-		if verdict != No {
-			return verdict
+		if p.route++; verdict == Yes {
+			p.enter(&routes[p.route-1].chain)
+			return Yes
 		}
 	}
 	return No
-}
-
-// A peeker is the stream's Receiver while a matcher waits. It consumes nothing.
-type peeker struct {
-	conn    *Conn
-	timeout *eventloop.Timer
-	silence *eventloop.Timer
-}
-
-func (c *Conn) waitForInput() {
-	router, p := c.position.router, &peeker{conn: c}
-	p.timeout = eventloop.CallLater(c, time.Duration(router.MatchingTimeout), func() {
-		c.CloseWith(eventloop.CauseMatchingTimeout, nil)
-	})
-	if router.OnSilence != nil {
-		p.silence = eventloop.CallLater(c, time.Duration(router.OnSilence.After), p.onSilence)
-	}
-	c.SetReceiver(p)
-}
-
-func (p *peeker) OnData(_ *eventloop.Stream, in []byte) int {
-	p.silence.Cancel()
-	switch {
-	case p.conn.findRoute(in[:min(len(in), maxPeek)]) != NeedMore:
-		p.finish()
-	case len(in) >= maxPeek:
-		p.conn.CloseWith(eventloop.CauseTooLarge, fmt.Errorf("no route was chosen by the first %d bytes", maxPeek))
-	}
-	return 0
-}
-
-func (p *peeker) OnEOF(_ *eventloop.Stream, rest []byte) {
-	p.conn.sawEOF = true
-	p.conn.findRoute(rest)
-	p.conn.sawEOF = false // later routes are first asked without the input
-	p.finish()
-}
-
-// onSilence skips the routes that wait for input.
-func (p *peeker) onSilence() {
-	c := p.conn
-	at := &c.position
-	verdict := c.findRoute(nil)
-	for ; verdict == NeedMore; verdict = c.findRoute(nil) {
-		at.route++
-	}
-	if verdict == No || len(at.router.Routes[at.route-1].matchers) == 0 {
-		at.handlers = at.router.OnSilence.handlers
-	}
-	p.finish()
-}
-
-func (p *peeker) finish() {
-	p.timeout.Cancel()
-	p.silence.Cancel()
-	p.conn.SetReceiver(nil)
-	p.conn.advance()
 }

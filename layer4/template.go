@@ -44,6 +44,8 @@ func CompileTemplate(text string, own ...string) (Template, error) {
 			t = append(t, Part{Name: name})
 		} else if value := findPlaceholder(name); value != nil {
 			t = append(t, Part{Name: name, Value: value})
+		} else if strings.HasPrefix(name, "time.now") {
+			return nil, fmt.Errorf("%s would be the time when the config loaded, for every connection; remove it", found)
 		} else if value, known := caddy.NewReplacer().Get(name); !known {
 			return nil, unknownPlaceholder(name, own)
 		} else if value == nil {

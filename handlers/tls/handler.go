@@ -1,0 +1,77 @@
+package tls
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/matchers"
+)
+
+var (
+	handshakes = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "caddy_ioloop_tls_handshakes_total",
+		Help: "TLS handshakes with clients, by how they ended.",
+	}, []string{"outcome"})
+
+	completed     = handshakes.WithLabelValues("completed")
+	resumed       = handshakes.WithLabelValues("resumed")
+	challenged    = handshakes.WithLabelValues("acme_challenge")
+	noCertificate = handshakes.WithLabelValues("no_certificate")
+	refused       = handshakes.WithLabelValues("refused")
+	timedOut      = handshakes.WithLabelValues("timeout")
+	failed        = handshakes.WithLabelValues("failed")
+)
+
+func init() { layer4.RegisterMetrics(handshakes) }
+
+// routeProtocolKey carries the ALPN protocol that the route matched to the handshake's goroutine.
+type routeProtocolKey struct{}
+
+// Handle implements layer4.Handler.
+func (h *Handler) Handle(c *layer4.Conn) {
+	ctx := context.Background()
+	if protocol := matchers.TakeALPN(c); protocol != "" {
+		ctx = context.WithValue(ctx, routeProtocolKey{}, protocol)
+	}
+	c.AcceptTLS(ctx, h.config, time.Duration(h.HandshakeTimeout)).AddDoneCallback(func(_ *eventloop.Stream, err error) {
+		if err != nil {
+			reportFailure(c, err)
+			return
+		}
+		c.SetServerName("") // the stream knows it now
+		switch state := c.TLS(); {
+		case state.NegotiatedProtocol == acmeProtocol:
+			challenged.Inc()
+			c.Close() // no policy has admitted this client
+			return
+		case state.DidResume:
+			resumed.Inc()
+		default:
+			completed.Inc()
+		}
+		c.Next()
+	})
+}
+
+func reportFailure(c *layer4.Conn, err error) {
+	missing, isMissing := errors.AsType[*missingCertificateError](err)
+	switch {
+	case isMissing:
+		noCertificate.Inc()
+		layer4.Log().Warn("no certificate for a TLS client; give its name to automate or to a site, or set default_sni if it sent none",
+			c.LogField(), zap.String("server_name", missing.serverName), zap.Error(err))
+	case errors.Is(err, errRefused):
+		refused.Inc()
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		timedOut.Inc()
+	default:
+		failed.Inc()
+	}
+}

@@ -1,0 +1,57 @@
+package matchers
+
+import (
+	"errors"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+// RemoteIP matches the client's address. It waits for no input.
+type RemoteIP struct{ IPRanges }
+
+// CaddyModule implements caddy.Module.
+func (*RemoteIP) CaddyModule() caddy.ModuleInfo { return moduleInfo[RemoteIP]("remote_ip") }
+
+// Match implements layer4.Matcher.
+func (m *RemoteIP) Match(c *layer4.Conn, _ []byte) layer4.Verdict {
+	return verdictOf(m.parsed.Contains(c.RemoteAddr().Addr()))
+}
+
+// LocalIP matches the address that the client connected to. It waits for no input.
+type LocalIP struct{ IPRanges }
+
+// CaddyModule implements caddy.Module.
+func (*LocalIP) CaddyModule() caddy.ModuleInfo { return moduleInfo[LocalIP]("local_ip") }
+
+// Match implements layer4.Matcher.
+func (m *LocalIP) Match(c *layer4.Conn, _ []byte) layer4.Verdict {
+	return verdictOf(m.parsed.Contains(c.LocalAddr().Addr()))
+}
+
+// IPRanges is a set of IP addresses.
+type IPRanges struct {
+	// Ranges are addresses, CIDR ranges or "private_ranges". An IPv4-mapped address is IPv4.
+	Ranges []string `json:"ranges,omitempty"`
+
+	parsed layer4.Ranges
+}
+
+// Provision implements caddy.Provisioner.
+func (r *IPRanges) Provision(caddy.Context) (err error) {
+	if len(r.Ranges) == 0 {
+		return errors.New("there is no range; write for example 10.0.0.0/8")
+	}
+	r.parsed, err = layer4.ParseRanges(r.Ranges)
+	return err
+}
+
+// UnmarshalCaddyfile reads `<name> <range>...`.
+func (r *IPRanges) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	return directive.Strings(&r.Ranges)(directive.Read(d))
+}
+
+var _ caddy.Provisioner = (*IPRanges)(nil)

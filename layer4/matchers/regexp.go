@@ -1,0 +1,127 @@
+package matchers
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"regexp/syntax"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+const defaultRegexpCount = 4
+
+// Regexp matches a client's first bytes with a regular expression.
+type Regexp struct {
+	// Pattern is in Go's syntax.
+	Pattern string `json:"pattern,omitempty"`
+
+	// Count is how many bytes to wait for and match. Default: 4.
+	Count int `json:"count,omitempty"`
+
+	// Hex has the pattern see the bytes as upper-case hexadecimal digits.
+	Hex bool `json:"hex,omitempty"`
+
+	compiled *regexp.Regexp
+	prefix   string // with which every match starts the input
+}
+
+// CaddyModule implements caddy.Module.
+func (*Regexp) CaddyModule() caddy.ModuleInfo { return moduleInfo[Regexp]("regexp") }
+
+// Provision implements caddy.Provisioner.
+func (m *Regexp) Provision(caddy.Context) (err error) {
+	m.Count = cmp.Or(m.Count, defaultRegexpCount)
+	if m.Count < 0 || m.Count > layer4.MaxPeek {
+		return fmt.Errorf("the count is %d; write a number from 1 to %d", m.Count, layer4.MaxPeek)
+	}
+	if m.compiled, err = compilePattern("", m.Pattern); err != nil {
+		return err
+	}
+	m.prefix = anchoredPrefix(m.compiled)
+	needed := len(m.prefix)
+	if m.Hex {
+		needed = (needed + 1) / 2
+	}
+	if needed > m.Count {
+		return fmt.Errorf("%s cannot match %d bytes; give a count of at least %d after it", m.Pattern, m.Count, needed)
+	}
+	return nil
+}
+
+func compilePattern(flags, pattern string) (*regexp.Regexp, error) {
+	pattern, err := expandPattern(pattern)
+	if err != nil {
+		return nil, err
+	}
+	if pattern == "" {
+		return nil, errors.New("the pattern is empty; write for example ^PING")
+	}
+	return regexp.Compile(flags + pattern)
+}
+
+// anchoredPrefix returns the ASCII text that follows a leading ^.
+func anchoredPrefix(compiled *regexp.Regexp) string {
+	tree, err := syntax.Parse(compiled.String(), syntax.Perl)
+	if err != nil || tree.Op != syntax.OpConcat || tree.Sub[0].Op != syntax.OpBeginText {
+		return ""
+	}
+	literal := tree.Sub[1]
+	if literal.Op != syntax.OpLiteral || literal.Flags&syntax.FoldCase != 0 {
+		return ""
+	}
+	ascii := 0
+	for ascii < len(literal.Rune) && literal.Rune[ascii] < utf8.RuneSelf {
+		ascii++
+	}
+	return string(literal.Rune[:ascii])
+}
+
+// Match implements layer4.Matcher.
+func (m *Regexp) Match(c *layer4.Conn, peeked []byte) layer4.Verdict {
+	if len(peeked) >= m.Count || c.SawEOF() {
+		return verdictOf(m.compiled.Match(m.subject(peeked, m.Count)))
+	}
+	if startsWith(m.subject(peeked, len(m.prefix)), m.prefix) == layer4.No {
+		return layer4.No
+	}
+	return layer4.NeedMore
+}
+
+// subject returns up to n bytes as the pattern sees them.
+func (m *Regexp) subject(peeked []byte, n int) []byte {
+	first := peeked[:min(len(peeked), n)]
+	if m.Hex {
+		return fmt.Appendf(nil, "%X", first)
+	}
+	return first
+}
+
+// UnmarshalCaddyfile reads `regexp <pattern> [<count>] [hex]`.
+func (m *Regexp) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	line := directive.Read(d)
+	if len(line.Args) == 0 {
+		return line.Errorf("needs a pattern; write for example regexp ^PING 4")
+	}
+	m.Pattern = line.Args[0]
+	for _, arg := range line.Args[1:] {
+		switch count, err := strconv.Atoi(arg); {
+		case arg == "hex" && !m.Hex:
+			m.Hex = true
+		case err == nil && count > 0 && m.Count == 0:
+			m.Count = count
+		default:
+			return line.Errorf("does not expect %q; write the pattern, then a count above 0, then perhaps hex", arg)
+		}
+	}
+	return line.NoBlock()
+}
+
+var _ caddy.Provisioner = (*Regexp)(nil)

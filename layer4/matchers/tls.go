@@ -1,0 +1,159 @@
+package matchers
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddy-ioloop/ioloop/internal/servername"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+const serverNamePlaceholder = "l4.tls.server_name"
+
+// TLS matches a ClientHello that meets all its conditions. Its JSON is an object
+// of them: "alpn", and Caddy's tls.handshake_match modules, such as "sni".
+type TLS struct {
+	ConditionsRaw caddy.ModuleMap `json:"-" caddy:"namespace=tls.handshake_match"`
+
+	conditions []condition
+	onlyNames  []string
+}
+
+// CaddyModule implements caddy.Module.
+func (*TLS) CaddyModule() caddy.ModuleInfo { return moduleInfo[TLS]("tls") }
+
+// MarshalJSON implements json.Marshaler.
+func (m *TLS) MarshalJSON() ([]byte, error) {
+	if m.ConditionsRaw == nil {
+		return []byte("{}"), nil
+	}
+	return json.Marshal(m.ConditionsRaw)
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (m *TLS) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m.ConditionsRaw) }
+
+// Provision implements caddy.Provisioner.
+func (m *TLS) Provision(ctx caddy.Context) error {
+	for _, name := range slices.Sorted(maps.Keys(m.ConditionsRaw)) {
+		loaded, err := loadCondition(ctx, name, m.ConditionsRaw[name])
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		m.conditions = append(m.conditions, loaded)
+		if sni, ok := loaded.(*serverNames); ok && len(m.ConditionsRaw) == 1 {
+			m.onlyNames = sni.names
+		}
+	}
+	return nil
+}
+
+// Match implements layer4.Matcher.
+func (m *TLS) Match(c *layer4.Conn, peeked []byte) layer4.Verdict {
+	h, verdict := peekHello(c, peeked)
+	if verdict != layer4.Yes {
+		return verdict
+	}
+	return verdictOf(m.holds(h))
+}
+
+// MatchHandshake is Match for a hello that crypto/tls has read. Any goroutine may call it.
+func (m *TLS) MatchHandshake(info *tls.ClientHelloInfo) bool {
+	return len(m.conditions) == 0 ||
+		m.holds(&hello{serverName: servername.Clean(info.ServerName), protocols: info.SupportedProtos, info: info})
+}
+
+func (m *TLS) holds(h *hello) bool {
+	for _, condition := range m.conditions {
+		if !condition.holds(h) {
+			return false
+		}
+	}
+	return true
+}
+
+// OnlyServerNames implements layer4.ServerNameMatcher.
+func (m *TLS) OnlyServerNames() []string { return m.onlyNames }
+
+// PeekServerName implements layer4.ServerNameMatcher.
+func (*TLS) PeekServerName(c *layer4.Conn, peeked []byte) (string, layer4.Verdict) {
+	h, verdict := peekHello(c, peeked)
+	if verdict != layer4.Yes {
+		return "", verdict
+	}
+	return h.serverName, verdict
+}
+
+// UnmarshalCaddyfile reads one condition on the same line, or several in a block:
+//
+//	tls {
+//		sni <name>...
+//		sni_regexp [<name>] <pattern>
+//		alpn <protocol>...
+//		not <condition>
+//		<any other tls.handshake_match module>
+//	}
+func (m *TLS) UnmarshalCaddyfile(d *caddyfile.Dispenser) (err error) {
+	m.ConditionsRaw, err = parseConditions(directive.Read(d))
+	return err
+}
+
+func parseConditions(line directive.Line) (caddy.ModuleMap, error) {
+	lines := line.Block()
+	if len(line.Args) > 0 {
+		lines = []directive.Line{line.Rest()}
+	}
+	conditions := map[string]any{}
+	for _, line := range lines {
+		var err error
+		if conditions[line.Name], err = parseCondition(line, conditions[line.Name]); err != nil {
+			return nil, err
+		}
+	}
+	raw := caddy.ModuleMap{}
+	for name, config := range conditions {
+		var err error
+		if raw[name], err = json.Marshal(config); err != nil {
+			return nil, err
+		}
+	}
+	return raw, nil
+}
+
+// parseCondition adds a line to what earlier ones of its name have said.
+func parseCondition(line directive.Line, earlier any) (any, error) {
+	switch line.Name {
+	case "sni", "alpn":
+		values, _ := earlier.([]string)
+		err := directive.Strings(&values)(line)
+		return values, err
+	case "not":
+		sets, _ := earlier.([]caddy.ModuleMap)
+		set, err := parseConditions(line)
+		return append(sets, set), err
+	}
+	if earlier != nil {
+		return nil, line.Errorf("is given twice; put its conditions together")
+	}
+	info, err := findCondition(line.Name)
+	if err != nil {
+		return nil, line.Errorf("%w", err)
+	}
+	module, ok := info.New().(caddyfile.Unmarshaler)
+	if !ok {
+		return nil, line.Errorf("this condition has no Caddyfile form; configure it in JSON")
+	}
+	return module, module.UnmarshalCaddyfile(line.Dispenser())
+}
+
+var (
+	_ layer4.ServerNameMatcher = (*TLS)(nil)
+	_ caddy.Provisioner        = (*TLS)(nil)
+)

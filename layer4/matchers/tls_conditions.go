@@ -1,0 +1,237 @@
+package matchers
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddytls"
+
+	"github.com/caddy-ioloop/ioloop/internal/servername"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+const (
+	conditionNamespace = "tls.handshake_match"
+	capturePrefix      = "tls.regexp."
+	maxProtocolLength  = 255
+)
+
+func init() { layer4.RegisterPlaceholders(capturePrefix, capturePlaceholder) }
+
+// A condition is something that a hello must meet. Those on names are ours,
+// with the JSON of Caddy's: its sni expands placeholders on every call, and its
+// sni_regexp minds letter case and takes a {2} for a placeholder.
+type condition interface{ holds(*hello) bool }
+
+func findCondition(name string) (caddy.ModuleInfo, error) {
+	info, err := caddy.GetModule(conditionNamespace + "." + name)
+	if err != nil {
+		known := []string{"alpn"}
+		for _, module := range caddy.GetModules(conditionNamespace) {
+			known = append(known, module.ID.Name())
+		}
+		return info, fmt.Errorf("not a condition of tls; %s, and put server names after sni", directive.Suggest(name, known))
+	}
+	return info, nil
+}
+
+func loadCondition(ctx caddy.Context, name string, config json.RawMessage) (condition, error) {
+	switch name {
+	case "sni":
+		return loadServerNames(config)
+	case "sni_regexp":
+		return loadNamePattern(config)
+	case "alpn":
+		return loadProtocols(config)
+	case "not":
+		return loadNoneOf(ctx, config)
+	}
+	info, err := findCondition(name)
+	if err != nil {
+		return nil, err
+	}
+	module, err := ctx.LoadModuleByID(string(info.ID), config)
+	if err != nil {
+		return nil, err
+	}
+	matcher, ok := module.(caddytls.ConnectionMatcher)
+	if !ok {
+		return nil, fmt.Errorf("the module %s does not match handshakes", info.ID)
+	}
+	return caddysCondition{matcher, name == "remote_ip" || name == "local_ip"}, nil
+}
+
+// loadList reads a list of texts, with their global placeholders.
+func loadList(config json.RawMessage) (list []string, err error) {
+	if json.Unmarshal(config, &list) != nil || len(list) == 0 {
+		return nil, errors.New("needs a list of at least one text")
+	}
+	for i, text := range list {
+		if list[i], err = layer4.ExpandGlobals(text); err != nil {
+			return nil, err
+		}
+		if list[i] == "" && text != "" {
+			return nil, fmt.Errorf("%s is empty; set it or remove it", text)
+		}
+	}
+	return list, nil
+}
+
+type serverNames struct {
+	names []string
+	index servername.Index
+}
+
+func loadServerNames(config json.RawMessage) (condition, error) {
+	names, err := loadList(config)
+	if err != nil {
+		return nil, err
+	}
+	sni := &serverNames{names: names}
+	for i, text := range names {
+		if names[i], err = servername.Parse(text); err != nil {
+			return nil, err
+		}
+		sni.index.Add(names[i], 0)
+	}
+	return sni, nil
+}
+
+func (sni *serverNames) holds(h *hello) bool { return sni.index.Has(h.serverName) }
+
+type protocols []string
+
+type protocolKey struct{}
+
+func loadProtocols(config json.RawMessage) (condition, error) {
+	list, err := loadList(config)
+	if slices.ContainsFunc(list, func(protocol string) bool { return protocol == "" || len(protocol) > maxProtocolLength }) {
+		return nil, fmt.Errorf("a protocol must have 1 to %d bytes; write for example h2", maxProtocolLength)
+	}
+	return protocols(list), err
+}
+
+func (wanted protocols) holds(h *hello) bool {
+	i := slices.IndexFunc(wanted, func(protocol string) bool { return slices.Contains(h.protocols, protocol) })
+	if i >= 0 && h.captures() {
+		h.conn.Capture(protocolKey{}, &wanted[i])
+	}
+	return i >= 0
+}
+
+// TakeALPN returns the protocol for which a `tls alpn` matcher chose the
+// connection's route, or "". It is for the handler that ends TLS, and returns it once.
+func TakeALPN(c *layer4.Conn) string {
+	protocol, ok := c.Value(protocolKey{}).(*string)
+	if !ok {
+		return ""
+	}
+	c.SetValue(protocolKey{}, nil)
+	return *protocol
+}
+
+type namePattern struct {
+	name     string
+	compiled *regexp.Regexp
+}
+
+// captureKey is a namePattern's name. The last one to match is also kept under the empty name.
+type captureKey string
+
+// A nameMatch has its groups worked out when a placeholder asks, so that a connection keeps little.
+type nameMatch struct {
+	pattern    *regexp.Regexp
+	serverName string
+}
+
+var word = regexp.MustCompile(`^\w*$`)
+
+func loadNamePattern(config json.RawMessage) (condition, error) {
+	var spec caddytls.MatchRegexp
+	if err := caddy.StrictUnmarshalJSON(config, &spec); err != nil {
+		return nil, err
+	}
+	if !word.MatchString(spec.Name) {
+		return nil, fmt.Errorf("%q cannot name a pattern; use letters, digits and underscores", spec.Name)
+	}
+	compiled, err := compilePattern("(?i)", spec.Pattern)
+	return &namePattern{spec.Name, compiled}, err
+}
+
+func (p *namePattern) holds(h *hello) bool {
+	matched := p.compiled.MatchString(h.serverName)
+	if matched && h.captures() {
+		match := &nameMatch{p.compiled, h.serverName}
+		h.conn.Capture(captureKey(""), match)
+		if p.name != "" {
+			h.conn.Capture(captureKey(p.name), match)
+		}
+	}
+	return matched
+}
+
+// capturePlaceholder takes <group> or <name>.<group>, where a group is a number or a name.
+func capturePlaceholder(rest string) layer4.Placeholder {
+	name, group, named := strings.Cut(rest, ".")
+	if !named {
+		name, group = "", rest
+	}
+	if group == "" || !word.MatchString(name+group) {
+		return nil
+	}
+	var key any = captureKey(name)
+	number, notNumber := strconv.Atoi(group)
+	return func(c *layer4.Conn) (string, bool) {
+		match, ok := c.Value(key).(*nameMatch)
+		if !ok {
+			return "", false
+		}
+		i := number
+		if notNumber != nil {
+			i = match.pattern.SubexpIndex(group)
+		}
+		if i < 0 || i > match.pattern.NumSubexp() {
+			return "", false
+		}
+		return match.pattern.FindStringSubmatch(match.serverName)[i], true
+	}
+}
+
+type noneOf []*TLS
+
+func loadNoneOf(ctx caddy.Context, config json.RawMessage) (condition, error) {
+	var sets noneOf
+	if json.Unmarshal(config, &sets) != nil || len(sets) == 0 ||
+		slices.ContainsFunc(sets, func(set *TLS) bool { return set == nil || len(set.ConditionsRaw) == 0 }) {
+		return nil, errors.New("needs conditions to turn round; write for example not sni example.com")
+	}
+	for _, set := range sets {
+		if err := set.Provision(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return sets, nil
+}
+
+func (sets noneOf) holds(h *hello) bool {
+	h.negated++
+	defer func() { h.negated-- }()
+	return !slices.ContainsFunc(sets, func(set *TLS) bool { return set.holds(h) })
+}
+
+type caddysCondition struct {
+	matcher caddytls.ConnectionMatcher
+	needsIP bool // without which it would write to the log, on the loop
+}
+
+func (c caddysCondition) holds(h *hello) bool {
+	info := h.whole()
+	return info != nil && (!c.needsIP || info.Conn.RemoteAddr().Network() == "tcp") && c.matcher.Match(info)
+}

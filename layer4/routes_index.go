@@ -1,0 +1,60 @@
+package layer4
+
+import "github.com/caddy-ioloop/ioloop/internal/servername"
+
+// A nameRun is consecutive routes that only name servers. One lookup stands for asking each in turn.
+type nameRun struct {
+	routes servername.Index
+	last   int32
+	reader ServerNameMatcher
+}
+
+func indexServerNames(routes []*Route) {
+	var run *nameRun
+	for i, route := range routes {
+		names, reader := route.onlyServerNames()
+		if reader == nil {
+			run = nil
+			continue
+		}
+		if run == nil {
+			run = &nameRun{reader: reader}
+		}
+		route.run, run.last = run, int32(i)
+		for _, name := range names {
+			run.routes.Add(name, i)
+		}
+	}
+}
+
+// onlyServerNames returns no reader if the route depends on anything else.
+func (route *Route) onlyServerNames() (names []string, reader ServerNameMatcher) {
+	for _, set := range route.matchers {
+		if len(set) != 1 {
+			return nil, nil
+		}
+		reader, _ = set[0].(ServerNameMatcher)
+		if reader == nil || reader.OnlyServerNames() == nil {
+			return nil, nil
+		}
+		names = append(names, reader.OnlyServerNames()...)
+	}
+	return names, reader
+}
+
+// seek moves p to the run's next route that matches, or to its last if none does, and returns that route's verdict.
+func (run *nameRun) seek(m *matching, p *position) Verdict {
+	name, verdict := run.reader.PeekServerName(m.conn, m.peeked)
+	switch m.settle(verdict) {
+	case NeedMore:
+		return NeedMore
+	case Yes:
+		if route, found := run.routes.Find(name, int(p.route)); found {
+			p.route = int32(route)
+			return Yes
+		}
+	case No:
+	}
+	p.route = run.last
+	return No
+}
