@@ -120,6 +120,7 @@ func (c *Conn) run(handler Handler) {
 		}
 	}
 	if !c.Closed() {
+		c.Loop().Blame(handler)
 		handler.Handle(c)
 	}
 }
