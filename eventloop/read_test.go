@@ -191,3 +191,15 @@ func TestACoroutineThatAwaitsDrainGoesAtItsPeersPace(t *testing.T) {
 		w.expectEnd()
 	})
 }
+
+func TestReadsAndDrainsThatAreGivenUpAreForgotten(t *testing.T) {
+	w := overTCP.accepted(t, looptest.Start(t))
+	w.do(func(s *eventloop.Stream) {
+		s.Write(noise())
+		wantNoGrowth(t, func() {
+			s.Drain().Cancel()
+			s.ReadSome(s, 1).Cancel()
+		})
+	})
+	w.expect(noise())
+}

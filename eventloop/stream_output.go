@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
@@ -71,7 +72,12 @@ func (s *Stream) Congested() bool { return s.backedUp() || !s.takesOutput() }
 // been written. It is cancelled if the stream closes first.
 func (s *Stream) Drain() *Future[struct{}] {
 	drained := NewFuture[struct{}](s)
-	s.extra().drains = append(s.extra().drains, drained)
+	drains := s.extra().drains
+	if len(drains) == cap(drains) { // forget those that were cancelled, rarely enough to stay linear
+		drains = slices.DeleteFunc(drains, (*Future[struct{}]).Done)
+		drains = slices.Grow(drains, len(drains))
+	}
+	s.rare.drains = append(drains, drained)
 	s.flushLater()
 	return drained
 }
