@@ -34,6 +34,7 @@ func (m *modelFuture) complete(value int, err error) {
 func TestATreeOfFuturesFollowsItsModel(t *testing.T) {
 	eachSeed(t, 50, func(t *testing.T, random *rand.Rand) {
 		st, running := newStepper(t), false
+		run := func(loop func()) { running = true; loop(); running = false }
 		var models []*modelFuture
 		grow := func(owner eventloop.Owner) *modelFuture {
 			m := &modelFuture{real: eventloop.NewFuture[int](owner), err: eventloop.ErrPending}
@@ -61,9 +62,7 @@ func TestATreeOfFuturesFollowsItsModel(t *testing.T) {
 				m.real.Cancel()
 				m.complete(0, eventloop.ErrCanceled)
 			case 6:
-				running = true
-				st.turn()
-				running = false
+				run(st.turn)
 			case 7:
 				eventloop.Shield(st.loop, m.real).Cancel()
 			default:
@@ -78,11 +77,10 @@ func TestATreeOfFuturesFollowsItsModel(t *testing.T) {
 			wantFailure(t, m.real, m.err)
 		}
 
-		running = true
 		for _, m := range models {
 			m.complete(0, eventloop.ErrCanceled)
 		}
-		st.loop.Close()
+		run(st.loop.Close)
 		for _, m := range models {
 			wantFailure(t, m.real, m.err)
 			wantEqual(t, m.called, m.added)

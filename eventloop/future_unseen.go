@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 )
 
 // An unseen is an outcome that must not be lost if nobody looks at it: an error, or a loan.
@@ -65,8 +66,8 @@ func (all loans) seen() {
 
 // giveBack goes backwards, since each item returns to the front of its queue.
 func (all loans) giveBack() {
-	for i := len(all) - 1; i >= 0; i-- {
-		all[i].giveBack()
+	for _, borrowed := range slices.Backward(all) {
+		borrowed.giveBack()
 	}
 }
 

@@ -110,7 +110,7 @@ func TestReadsGiveTheSameHoweverTheInputIsCut(t *testing.T) {
 }
 
 func TestAReadMayBeLargerThanTheInputLimitWhichThenHoldsAgain(t *testing.T) {
-	eachStream(t, func(t *testing.T, w *wire) {
+	eachStream(t, func(_ *testing.T, w *wire) {
 		const size = 3 << 20
 		w.do(func(s *eventloop.Stream) { s.SetInputLimit(10) })
 		w.sendAndEnd(noise()[:size+11])
@@ -122,7 +122,7 @@ func TestAReadMayBeLargerThanTheInputLimitWhichThenHoldsAgain(t *testing.T) {
 }
 
 func TestWhatAReadLeavesGoesToTheNextReceiver(t *testing.T) {
-	eachStream(t, func(t *testing.T, w *wire) {
+	eachStream(t, func(_ *testing.T, w *wire) {
 		w.send([]byte("head\r\nbody"))
 		w.wantRead(readUntil("\r\n", 100), "head\r\n", nil)
 		w.echo().expect([]byte("body"))

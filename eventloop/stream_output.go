@@ -72,12 +72,12 @@ func (s *Stream) Congested() bool { return s.backedUp() || !s.takesOutput() }
 // been written. It is cancelled if the stream closes first.
 func (s *Stream) Drain() *Future[struct{}] {
 	drained := NewFuture[struct{}](s)
-	drains := s.extra().drains
-	if len(drains) == cap(drains) { // forget those that were cancelled, rarely enough to stay linear
-		drains = slices.DeleteFunc(drains, (*Future[struct{}]).Done)
-		drains = slices.Grow(drains, len(drains))
+	rare := s.extra()
+	if len(rare.drains) == cap(rare.drains) { // forget those that were cancelled, rarely enough to stay linear
+		pending := slices.DeleteFunc(rare.drains, (*Future[struct{}]).Done)
+		rare.drains = slices.Grow(pending, len(pending))
 	}
-	s.rare.drains = append(drains, drained)
+	rare.drains = append(rare.drains, drained)
 	s.flushLater()
 	return drained
 }

@@ -105,9 +105,9 @@ func TestCallEverySkipsTheTicksThatItMissed(t *testing.T) {
 	st.loop.Run()
 
 	wantEqual(t, len(ticks), 5)
-	for i, multiple := range []time.Duration{1, 12, 13, 14, 15} {
-		if ticks[i] < multiple*interval {
-			t.Errorf("the ticks came at %v; number %d is before %v", ticks, i+1, multiple*interval)
+	for i, earliest := range []time.Duration{interval, 12 * interval, 13 * interval, 14 * interval, 15 * interval} {
+		if ticks[i] < earliest {
+			t.Errorf("the ticks came at %v; number %d is before %v", ticks, i+1, earliest)
 		}
 	}
 }

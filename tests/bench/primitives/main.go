@@ -1,3 +1,5 @@
+//go:build unix
+
 // Command primitives prints what the event loop's basic operations cost, beside asyncio's.
 //
 //	cd tests/bench && go run ./primitives
