@@ -8,6 +8,7 @@ import (
 	_ "github.com/caddy-ioloop/ioloop/handlers/fetch"
 	_ "github.com/caddy-ioloop/ioloop/handlers/lookup"
 	_ "github.com/caddy-ioloop/ioloop/handlers/postgrestls"
+	_ "github.com/caddy-ioloop/ioloop/handlers/proxy"
 	_ "github.com/caddy-ioloop/ioloop/handlers/proxyprotocol"
 	_ "github.com/caddy-ioloop/ioloop/handlers/reverseecho"
 	_ "github.com/caddy-ioloop/ioloop/handlers/subroute"

@@ -117,6 +117,7 @@ func (p *lifecycle) activate() {
 	p.active, p.gracePeriod = a, a.gracePeriod()
 	logTarget.Store(a.logger)
 	useWorkers(a.Loops)
+	noteHostAddrs()
 	for _, f := range a.onActive {
 		f()
 	}

@@ -36,13 +36,7 @@ func Options(into **Config, own directive.Options) directive.Options {
 		"tls_except_ports": func(l directive.Line) error {
 			return l.Errorf("ioloop does not have this option of caddy-l4; give those ports an upstream without TLS, or %s", layer4.AdviceForCaddyL4)
 		},
-	}
-	for name, option := range all {
-		all[name] = func(l directive.Line) error {
-			*into = c
-			return option(l)
-		}
-	}
+	}.Before(func() { *into = c })
 	maps.Copy(all, own)
 	return all
 }

@@ -1,0 +1,149 @@
+package proxy
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+)
+
+const (
+	maxAnswer = 16 << 10 // in which health_expect must match
+	maxBody   = 1 << 20
+)
+
+// A check asks an upstream once whether it works. All that it opens ends with its Future.
+type check struct {
+	*eventloop.Future[struct{}]
+	*ActiveChecks
+	upstream *Upstream
+	answer   []byte
+}
+
+func startCheck(owner eventloop.Owner, u *Upstream) *eventloop.Future[struct{}] {
+	c := &check{Future: eventloop.NewFuture[struct{}](owner), ActiveChecks: u.handler.HealthChecks.Active, upstream: u}
+	timeout := time.Duration(c.Timeout)
+	eventloop.CallLater(c, timeout, func() {
+		if len(c.answer) > 0 {
+			c.mismatch(c.answer)
+		}
+		c.SetError(fmt.Errorf("no answer within %v: %w", timeout, os.ErrDeadlineExceeded))
+	})
+	if c.URI != "" {
+		client := httpclient.New(c, httpclient.Options{Dial: c.dial})
+		client.Fetch(c, c.request(u)).AddDoneCallback(c.judgeResponse)
+	} else {
+		c.dial(c, httpclient.Origin{}).AddDoneCallback(c.converse)
+	}
+	return c.Future
+}
+
+// address returns where u's checks go.
+func (a *ActiveChecks) address(u *Upstream) string {
+	if a.Port == 0 {
+		return u.target.address
+	}
+	return net.JoinHostPort(u.target.host, strconv.Itoa(a.Port))
+}
+
+// dial connects as a client's connection would, unless it is to a health_port.
+func (c *check) dial(owner eventloop.Owner, _ httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
+	u := c.upstream
+	dialer := u.dialer
+	dialer.Timeout = time.Duration(c.Timeout)
+	dialled := dialer.Dial(owner, u.target.network, c.address(u))
+	if c.Port != 0 {
+		return dialled
+	}
+
+	ready := eventloop.NewFuture[*eventloop.Stream](owner)
+	finish := func(s *eventloop.Stream, err error) {
+		if err != nil {
+			ready.SetError(err)
+		}
+		ready.SetResult(s)
+	}
+	dialled.AddDoneCallback(func(s *eventloop.Stream, err error) {
+		if err == nil && u.handler.proxyVersion != 0 {
+			s.Write(formatHeader(u.handler.proxyVersion, netip.AddrPort{}, netip.AddrPort{}, nil))
+		}
+		if err == nil && u.TLS != nil {
+			u.handshake(s, u.usualTLS).AddDoneCallback(finish)
+		} else {
+			finish(s, err)
+		}
+	})
+	return ready
+}
+
+func (c *check) converse(s *eventloop.Stream, err error) {
+	if err != nil {
+		c.SetError(err)
+		return
+	}
+	s.WriteString(c.send)
+	if c.expect == nil {
+		c.SetResult(struct{}{})
+		return
+	}
+	s.SetReceiver(c)
+	s.OnClose(func(cause eventloop.Cause, err error) {
+		c.SetError(cmp.Or(err, fmt.Errorf("the connection ended: %v", cause)))
+	})
+}
+
+// OnData implements eventloop.Receiver.
+func (c *check) OnData(_ *eventloop.Stream, in []byte) int {
+	c.answer = append(c.answer, in[:min(len(in), maxAnswer-len(c.answer))]...)
+	if c.matches(c.answer) {
+		c.SetResult(struct{}{})
+	} else if len(c.answer) == maxAnswer {
+		c.mismatch(c.answer)
+	}
+	return len(in)
+}
+
+// OnEOF implements eventloop.Receiver.
+func (c *check) OnEOF(*eventloop.Stream, []byte) { c.mismatch(c.answer) }
+
+func (c *check) matches(answer []byte) bool {
+	return c.expect == nil || c.expect.MatchString(runePerByte(answer[:min(len(answer), maxAnswer)]))
+}
+
+func (c *check) mismatch(answer []byte) {
+	c.SetError(fmt.Errorf("the answer %.100q does not match health_expect", answer))
+}
+
+// request has a URL only for the path and the Host field: where and how to connect is up to dial.
+func (a *ActiveChecks) request(u *Upstream) httpclient.Request {
+	host := a.address(u)
+	if u.target.network == "unix" {
+		host = "localhost"
+	}
+	if u.usualTLS != nil && a.Port == 0 && u.usualTLS.ServerName != u.target.host {
+		_, port, _ := net.SplitHostPort(host)
+		host = net.JoinHostPort(u.usualTLS.ServerName, cmp.Or(port, "443"))
+	}
+	return httpclient.Request{
+		URL: "http://" + host + a.path, Header: a.header, Timeout: time.Duration(a.Timeout), MaxBody: maxBody, MaxRedirects: -1,
+	}
+}
+
+func (c *check) judgeResponse(response *httpclient.Response, err error) {
+	switch {
+	case err != nil:
+		c.SetError(err)
+	case response.Status != c.Status && response.Status/100 != c.Status:
+		c.SetError(fmt.Errorf("GET %s answered with status %d", c.URI, response.Status))
+	case !c.matches(response.Body):
+		c.mismatch(response.Body)
+	default:
+		c.SetResult(struct{}{})
+	}
+}

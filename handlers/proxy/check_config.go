@@ -1,0 +1,177 @@
+package proxy
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+const (
+	defaultCheckInterval = caddy.Duration(30 * time.Second)
+	defaultCheckTimeout  = caddy.Duration(5 * time.Second)
+	successClass         = 2
+)
+
+// ActiveChecks ask each upstream at intervals whether it works. With no option set, a check only connects.
+type ActiveChecks struct {
+	// Interval is the time from one check to the next. Default: 30s.
+	Interval caddy.Duration `json:"interval,omitempty"`
+
+	// Timeout bounds a whole check. Default: 5s.
+	Timeout caddy.Duration `json:"timeout,omitempty"`
+
+	// Port is checked in place of the upstream's own, without TLS or a PROXY header.
+	Port int `json:"port,omitempty"`
+
+	// Rise is how many checks in a row must pass to bring an upstream up. Default: 1.
+	Rise int `json:"rise,omitempty"`
+
+	// Fall is how many checks in a row must fail to take an upstream down. Default: 1.
+	Fall int `json:"fall,omitempty"`
+
+	// Send is written to the upstream. It may hold \r, \n, \t, \\ and \xNN.
+	Send string `json:"send,omitempty"`
+
+	// Expect is a regular expression over bytes, which the answer, or an HTTP answer's body, must match.
+	Expect string `json:"expect,omitempty"`
+
+	// URI makes the check an HTTP GET of this path.
+	URI string `json:"uri,omitempty"`
+
+	// Headers are sent with that request.
+	Headers map[string][]string `json:"headers,omitempty"`
+
+	// Status is the HTTP status to expect, or its first digit. Default: 2.
+	Status int `json:"status,omitempty"`
+
+	// CloseIfUnhealthy resets an upstream's open connections when it goes down.
+	CloseIfUnhealthy bool `json:"close_if_unhealthy,omitempty"`
+
+	send   string
+	expect *regexp.Regexp
+	path   string
+	header []httpclient.Field
+}
+
+func (a *ActiveChecks) provision() (err error) {
+	if err := cmp.Or(
+		notNegative("health_interval", a.Interval), notNegative("health_timeout", a.Timeout),
+		notNegative("health_rise", a.Rise), notNegative("health_fall", a.Fall),
+	); err != nil {
+		return err
+	}
+	switch {
+	case a.Port < 0 || a.Port > math.MaxUint16:
+		return fmt.Errorf("health_port is %d; write a number from 1 to 65535", a.Port)
+	case a.URI == "" && (a.Status != 0 || len(a.Headers) > 0):
+		return errors.New("health_status and health_headers are for an HTTP check; add for example health_uri /health")
+	case a.URI != "" && a.Send != "":
+		return errors.New("health_send and health_uri are two kinds of check; keep one")
+	case a.Status != 0 && !isStatus(a.Status):
+		return fmt.Errorf("health_status is %d; write a code from 200 to 599, or its first digit", a.Status)
+	}
+	a.Interval, a.Timeout = cmp.Or(a.Interval, defaultCheckInterval), cmp.Or(a.Timeout, defaultCheckTimeout)
+	a.Rise, a.Fall, a.Status = cmp.Or(a.Rise, 1), cmp.Or(a.Fall, 1), cmp.Or(a.Status, successClass)
+
+	if a.send, err = decodeEscapes(a.Send); err == nil {
+		a.send, err = layer4.ExpandGlobals(a.send)
+	}
+	if err != nil {
+		return fmt.Errorf("health_send: %w", err)
+	}
+	if a.Expect != "" {
+		if a.expect, err = regexp.Compile(runePerByte([]byte(a.Expect))); err != nil {
+			return fmt.Errorf("health_expect: %w; put a backslash before a character that is meant as itself", err)
+		}
+	}
+	if a.URI != "" {
+		return a.provisionHTTP()
+	}
+	return nil
+}
+
+func isStatus(n int) bool { return 2 <= n && n <= 5 || 200 <= n && n <= 599 }
+
+func (a *ActiveChecks) provisionHTTP() (err error) {
+	if a.path, err = layer4.ExpandGlobals(a.URI); err != nil {
+		return fmt.Errorf("health_uri: %w", err)
+	}
+	if !strings.HasPrefix(a.path, "/") {
+		return fmt.Errorf("health_uri: %q is not a path; write for example /health", a.path)
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.Headers)) {
+		for _, value := range a.Headers[name] {
+			if value, err = layer4.ExpandGlobals(value); err != nil {
+				return fmt.Errorf("health_headers: %w", err)
+			}
+			a.header = append(a.header, httpclient.Field{Name: name, Value: value})
+		}
+	}
+	return nil
+}
+
+// suits returns an error if u cannot be checked in this way.
+func (a *ActiveChecks) suits(u *Upstream) error {
+	switch {
+	case a.Port != 0 && u.target.network == "unix":
+		return errors.New("a Unix socket has no health_port; remove that option")
+	case a.Port == 0 && u.TLS != nil && u.usualTLS == nil:
+		return errors.New("a health check has no client to fill in tls_server_name; write a fixed name, or add a health_port")
+	case a.URI != "":
+		request := a.request(u)
+		if err := request.Validate(); err != nil {
+			return fmt.Errorf("health_uri and health_headers: %w", err)
+		}
+	}
+	return nil
+}
+
+// question is the same for checks of one address that ask the same thing in the same way, however often.
+// Two routes may ask different things of one server: whether it is the primary, and whether it is a replica.
+func (a *ActiveChecks) question(u *Upstream) string {
+	parts := []any{a.Port, []byte(a.send), a.Expect, a.path, a.header, a.Status, u.LocalAddrs}
+	if a.Port == 0 {
+		parts = append(parts, u.handler.proxyVersion, u.TLS)
+	}
+	text, _ := json.Marshal(parts) // all of which came from JSON
+	return string(text)
+}
+
+var escape = regexp.MustCompile(`(?s)\\(x[0-9A-Fa-f]{2}|.?)`)
+
+// decodeEscapes leaves \{ and \} for the placeholders' syntax.
+func decodeEscapes(text string) (decoded string, err error) {
+	decoded = escape.ReplaceAllStringFunc(text, func(found string) string {
+		if found == `\{` || found == `\}` {
+			return found
+		}
+		value, _, _, invalid := strconv.UnquoteChar(found, '"')
+		if invalid != nil {
+			err = fmt.Errorf(`%s is not an escape; write \r, \n, \t, \\ or for example \x00`, found)
+		}
+		return string([]byte{byte(value)})
+	})
+	return decoded, err
+}
+
+// runePerByte lets package regexp, which reads UTF-8, match bytes: \xff is then the byte 255.
+func runePerByte(bytes []byte) string {
+	runes := make([]rune, len(bytes))
+	for i, b := range bytes {
+		runes[i] = rune(b)
+	}
+	return string(runes)
+}

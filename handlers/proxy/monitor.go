@@ -1,0 +1,120 @@
+package proxy
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// A monitor repeats one check of one address. Routes and configs that ask for the
+// same share it, so a reload neither adds checks nor upsets their rhythm.
+type monitor struct {
+	monitorKey
+	state    *state
+	upstream atomic.Pointer[Upstream] // the newest config's, whose certificates are the freshest
+	outage   atomic.Pointer[outage]   // nil while it is up
+	users    int                      // guarded by the registry's lock
+
+	loop *eventloop.Loop
+	// Only that loop touches these.
+	life     *eventloop.Future[struct{}]
+	checking bool
+	dissent  int // checks in a row that went against the verdict
+}
+
+type monitorKey struct {
+	question          string
+	interval, timeout caddy.Duration
+	rise, fall        int
+}
+
+// watch returns the monitor that u's config asks for. Call it with the registry's lock.
+func (s *state) watch(u *Upstream) *monitor {
+	options := u.handler.HealthChecks.Active
+	key := monitorKey{u.question, options.Interval, options.Timeout, options.Rise, options.Fall}
+	if i := slices.IndexFunc(s.monitors, func(m *monitor) bool { return m.monitorKey == key }); i >= 0 {
+		m := s.monitors[i]
+		m.users++
+		m.upstream.Store(u)
+		return m
+	}
+
+	loops := layer4.Loops()
+	m := &monitor{monitorKey: key, state: s, users: 1, loop: loops[u.seed%uint64(len(loops))]}
+	m.upstream.Store(u)
+	for _, other := range s.monitors {
+		if other.question == m.question { // only the timing differs, so the answer stands
+			m.outage.Store(other.outage.Load())
+		}
+	}
+	s.monitors = append(s.monitors, m)
+	m.loop.Post(m.start)
+	return m
+}
+
+// unwatch undoes one watch. Call it with the registry's lock.
+func (s *state) unwatch(m *monitor) {
+	if m.users--; m.users == 0 {
+		s.monitors = slices.DeleteFunc(s.monitors, func(other *monitor) bool { return other == m })
+		m.loop.Post(func() { m.life.Cancel() })
+	}
+}
+
+func (m *monitor) start() {
+	m.life = eventloop.NewFuture[struct{}](m.loop)
+	eventloop.CallEvery(m.life, time.Duration(m.interval), m.check)
+	m.check()
+}
+
+func (m *monitor) check() {
+	if !m.checking {
+		m.checking = true
+		startCheck(m.life, m.upstream.Load()).AddDoneCallback(m.checked)
+	}
+}
+
+func (m *monitor) checked(_ struct{}, err error) {
+	m.checking = false
+	s, down := m.state, m.outage.Load()
+	switch {
+	case m.life.Done():
+	case err != nil && isOurShortage(err):
+		layer4.Log().Warn("upstream "+s.name+" could not be checked", s.logField(), zap.Error(err))
+	case err == nil && down == nil:
+		m.dissent = 0
+	case err != nil && down != nil:
+		m.dissent = 0
+		m.outage.Store(&outage{down.since, err})
+	case err != nil:
+		if m.dissent++; m.dissent >= m.fall {
+			m.markDown(err)
+		}
+	default:
+		if m.dissent++; m.dissent >= m.rise {
+			m.markUp()
+		}
+	}
+}
+
+func (m *monitor) markDown(why error) {
+	s := m.state
+	m.dissent = 0
+	m.outage.Store(&outage{now(), why})
+	layer4.Log().Warn("upstream "+s.name+" is down", s.logField(), zap.Error(why))
+	s.cutTracked(m.question, fmt.Errorf("upstream %s is down: %w", s.name, why))
+}
+
+func (m *monitor) markUp() {
+	s := m.state
+	m.dissent = 0
+	m.outage.Store(nil)
+	s.upSince.Store(int64(now()))
+	layer4.Log().Info("upstream "+s.name+" is up", s.logField())
+}

@@ -1,0 +1,55 @@
+package layer4
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+)
+
+// CameInOn reports whether dialling address would reach the listening socket that
+// accepted c. It costs a system call only if c's server listens on that port.
+func (c *Conn) CameInOn(address netip.AddrPort) bool {
+	listening := c.server.addresses
+	onPort := func(a listenAddress) bool { return a.endpoint.port == uint(address.Port()) }
+	if len(listening) > 0 && !slices.ContainsFunc(listening, onPort) {
+		return false
+	}
+	own, ip := c.SocketAddr(), address.Addr().Unmap().WithZone("")
+	if own.Port() != address.Port() {
+		return false
+	}
+	switch ip { // as Linux reads these
+	case netip.IPv4Unspecified():
+		ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	case netip.IPv6Unspecified():
+		ip = netip.IPv6Loopback()
+	}
+	dialled := endpoint{ip: ip, port: uint(address.Port()), v4: ip.Is4(), v6: ip.Is6()}
+	wildcard := func(a listenAddress) bool { return !a.endpoint.ip.IsValid() && a.endpoint.overlaps(dialled) }
+	return ip == own.Addr() || slices.ContainsFunc(listening, wildcard) && isHostAddr(ip)
+}
+
+// CameInOnPath is CameInOn for a Unix socket.
+func (c *Conn) CameInOnPath(path string) bool {
+	spelled := func(a listenAddress) bool { return a.IsUnixNetwork() && (a.endpoint.path == path || a.Host == path) }
+	return slices.ContainsFunc(c.server.addresses, spelled) && !c.SocketAddr().IsValid()
+}
+
+// hostAddrs are those of the machine's interfaces. Asking for them would block a loop.
+var hostAddrs atomic.Pointer[[]netip.Addr]
+
+func noteHostAddrs() {
+	var ips []netip.Addr
+	found, _ := net.InterfaceAddrs() // without them, loopback and a connection's own address are still known
+	for _, address := range found {
+		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
+			ips = append(ips, prefix.Addr())
+		}
+	}
+	hostAddrs.Store(&ips)
+}
+
+func isHostAddr(ip netip.Addr) bool {
+	return ip.IsLoopback() || slices.Contains(*hostAddrs.Load(), ip)
+}
