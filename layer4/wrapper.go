@@ -66,6 +66,10 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 	if err := checkWrapperOrder(host); err != nil {
 		return err
 	}
+	for _, text := range host.Listen {
+		addresses, _ := parseListenAddress(text) // only for Conn.CameInOn, which can do without
+		w.addresses = append(w.addresses, addresses...)
+	}
 	// A wrapper has no Start or Stop, so it borrows the app's, even if the config does not mention the app.
 	app, err := AppOf(ctx)
 	if err != nil {
