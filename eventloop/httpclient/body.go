@@ -64,9 +64,10 @@ func (s *bodyScanner) take(in []byte, next bodyState) ([]byte, int, error) {
 
 func (s *bodyScanner) scanLine(in []byte) (used int, err error) {
 	room, tooLong := maxChunkLine, "a chunk's size line is too long"
-	if s.state == atChunkEnd {
+	switch s.state {
+	case atChunkEnd:
 		room, tooLong = len("\r\n"), "a chunk is longer than its size"
-	} else if s.state == inTrailers {
+	case inTrailers:
 		room, tooLong = int(s.left), "its trailers are too long"
 	}
 	in = in[:min(len(in), room)]

@@ -11,8 +11,11 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
-// largestReservation is how much memory a Content-Length is trusted with before the bytes come.
-const largestReservation = 1 << 20
+// A Content-Length is trusted with some memory before its bytes come, and then with a multiple of what has come.
+const (
+	firstReservation  = 1 << 20
+	reservationGrowth = 16
+)
 
 // An exchange is one Fetch, from the queue through its redirects to the end of
 // its body. Exchanges are reused, and their timers stay set from one job to the
@@ -145,7 +148,7 @@ func (x *exchange) beginResponse(h *head) error {
 		x.response.ContentLength = -1
 		x.inflater = newInflater(x)
 	case x.request.OnBody == nil && h.length > 0:
-		x.response.Body = make([]byte, 0, min(h.length, largestReservation))
+		x.response.Body = make([]byte, 0, min(h.length, firstReservation))
 	}
 	return nil
 }
@@ -172,6 +175,10 @@ func (x *exchange) deliver(piece []byte) *eventloop.Future[struct{}] {
 	case x.request.OnBody != nil:
 		x.result.Loop().Blame(x.request.OnBody)
 		return x.request.OnBody(x.response, piece)
+	case x.size > int64(cap(x.response.Body)) && x.response.ContentLength > 0:
+		// The small steps of append would copy a large body several times, on the loop.
+		room := min(x.response.ContentLength, reservationGrowth*x.size)
+		x.response.Body = append(append(make([]byte, 0, room), x.response.Body...), piece...)
 	default:
 		x.response.Body = append(x.response.Body, piece...)
 	}

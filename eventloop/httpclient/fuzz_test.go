@@ -47,11 +47,11 @@ func FuzzHead(f *testing.F) {
 }
 
 // scanChunks reads a chunked body that arrives step bytes at a time.
-func scanChunks(text []byte, step int) (body []byte, used int, done bool, err error) {
+func scanChunks(text []byte, step int) (body string, used int, done bool, err error) {
 	scanner := newBodyScanner(&head{chunked: true})
 	for arrived := 0; scanner.state != bodyDone; {
 		piece, n, err := scanner.scan(text[used:arrived])
-		if body, used = append(body, piece...), used+n; err != nil || n == 0 && arrived == len(text) {
+		if body, used = body+string(piece), used+n; err != nil || n == 0 && arrived == len(text) {
 			return body, used, false, err
 		}
 		if n == 0 {
@@ -71,7 +71,7 @@ func FuzzChunks(f *testing.F) {
 		if whole, cut := fmt.Sprint(body, used, done, err), fmt.Sprint(scanChunks(text, int(step)+1)); whole != cut {
 			t.Fatalf("whole it is %q, and cut %q", whole, cut)
 		}
-		if theirs, err := io.ReadAll(httputil.NewChunkedReader(bytes.NewReader(text))); done && err == nil && !bytes.Equal(body, theirs) {
+		if theirs, err := io.ReadAll(httputil.NewChunkedReader(bytes.NewReader(text))); done && err == nil && body != string(theirs) {
 			t.Fatalf("we read %q, and net/http %q", body, theirs)
 		}
 	})

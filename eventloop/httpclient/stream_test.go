@@ -57,6 +57,14 @@ func (r *rig) holdFirstPiece(req request) (*call, *signal) {
 	return r.start(req), looptest.Receive(r.t, held)
 }
 
+func TestLargeBodyIsGatheredWhole(t *testing.T) {
+	body := noise(20 << 20)
+	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader(body))
+	})
+	newRig(t, httpclient.Options{}).get(url).expect(200, body)
+}
+
 func TestStreamedBodyComesWholeAndNeverWhileHeld(t *testing.T) {
 	body := noise(1<<20) + strings.Repeat("a", 1<<20)
 	for _, req := range []request{{URL: serveGzip(t, body)}, {URL: serveGzip(t, compress(body)), Gzip: true}} {
