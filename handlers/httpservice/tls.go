@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/net/idna"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
@@ -26,7 +28,11 @@ func (s *Service) provisionTLS(ctx caddy.Context, options *upstreamtls.Config, a
 	if err := options.Provision(ctx); err != nil {
 		return err
 	}
-	name, fixed := options.FixedName(address.Hostname())
+	host, err := idna.ToASCII(strings.ToLower(address.Hostname()))
+	if err != nil {
+		return err
+	}
+	name, fixed := options.FixedName(host)
 	if !fixed {
 		return errors.New("tls_server_name cannot depend on the client, because clients share connections to the service; write a fixed name")
 	}
