@@ -2,11 +2,13 @@ package matchers
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"regexp"
 	"slices"
 
@@ -115,12 +117,12 @@ func (m *HTTP) Match(c *layer4.Conn, peeked []byte) layer4.Verdict {
 
 // prepare gives a request what Caddy's server would.
 func prepare(c *layer4.Conn, request *http.Request) *http.Request {
-	request.RemoteAddr, request.TLS = eventloop.NetAddr(c.RemoteAddr()).String(), c.TLS()
+	// Caddy's address matchers would log a Unix socket's lack of one, on the loop.
+	remote := cmp.Or(c.RemoteAddr(), netip.AddrPortFrom(netip.IPv6Unspecified(), 0))
+	request.RemoteAddr, request.TLS = remote.String(), c.TLS()
 	ctx := context.WithValue(context.Background(), http.LocalAddrContextKey, eventloop.NetAddr(c.LocalAddr()))
 	request = caddyhttp.PrepareRequest(request.WithContext(ctx), caddy.NewReplacer().WithoutFile(), nil, nil)
-	if ip := c.RemoteAddr().Addr(); ip.IsValid() {
-		caddyhttp.SetVar(request.Context(), caddyhttp.ClientIPVarKey, ip.String())
-	}
+	caddyhttp.SetVar(request.Context(), caddyhttp.ClientIPVarKey, remote.Addr().String())
 	return request
 }
 

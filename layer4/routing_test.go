@@ -1,0 +1,93 @@
+package layer4
+
+import (
+	"strconv"
+	"testing"
+)
+
+// countingMatcher matches a name, takes all the input for the client's, and counts how often it is asked.
+type countingMatcher struct {
+	name  string
+	asked *int
+}
+
+func (m countingMatcher) OnlyServerNames() []string { return []string{m.name} }
+
+func (m countingMatcher) PeekServerName(_ *Conn, peeked []byte) (string, Verdict) {
+	*m.asked++
+	return string(peeked), Yes
+}
+
+func (m countingMatcher) Match(_ *Conn, peeked []byte) Verdict {
+	if *m.asked++; string(peeked) == m.name {
+		return Yes
+	}
+	return No
+}
+
+type matcherFunc func(*Conn, []byte) Verdict
+
+func (f matcherFunc) Match(c *Conn, peeked []byte) Verdict { return f(c, peeked) }
+
+func connAt(routes ...*Route) *Conn {
+	indexServerNames(routes)
+	return &Conn{position: position{router: &Router{Routes: routes}}}
+}
+
+func TestThousandsOfRoutesByNameAskOneMatcher(t *testing.T) {
+	var routes []*Route
+	asked := 0
+	for i := range 5000 {
+		routes = append(routes, &Route{matchers: MatcherSets{{countingMatcher{"host" + strconv.Itoa(i%2500), &asked}}}})
+	}
+	c := connAt(routes...)
+	c.beginMatching().peeked = []byte("host2499")
+	for step, want := range []*Route{routes[2499], routes[4999]} {
+		if c.findRoute() != Yes || c.position.chain != &want.chain || asked != step+1 {
+			t.Fatalf("step %d reached route %d with %d questions", step, c.position.route, asked)
+		}
+	}
+	if c.findRoute() != No {
+		t.Error("a route was taken twice")
+	}
+}
+
+func TestMatcherThatHasDecidedIsNotAskedForEachByteThatAnotherAwaits(t *testing.T) {
+	asked := 0
+	decided := matcherFunc(func(c *Conn, _ []byte) Verdict {
+		asked++
+		c.Capture("key", "value")
+		return Yes
+	})
+	slow := matcherFunc(func(_ *Conn, peeked []byte) Verdict {
+		if len(peeked) < 1000 {
+			return NeedMore
+		}
+		return Yes
+	})
+	c, input := connAt(&Route{matchers: MatcherSets{{decided, slow}}}), make([]byte, 1000)
+	m := c.beginMatching()
+	for n := 1; n < len(input); n++ {
+		m.OnData(nil, input[:n])
+	}
+	if c.Value("key") != nil {
+		t.Error("a capture was kept before its route was taken")
+	}
+	m.peeked = input
+	verdict := c.findRoute()
+	if c.matching = nil; verdict != Yes || asked > 2 || c.Value("key") != "value" {
+		t.Errorf("got %v and the capture %v, after %d questions", verdict, c.Value("key"), asked)
+	}
+}
+
+func TestValuesAreReplacedAndForgotten(t *testing.T) {
+	c := new(Conn)
+	c.SetValue("a", 1)
+	c.SetValue("b", 2)
+	c.SetValue("b", 3)
+	c.SetValue("a", nil)
+	c.SetValue("never set", nil)
+	if c.Value("a") != nil || c.Value("b") != 3 || c.values.next != nil {
+		t.Errorf("got %v and %v in %+v", c.Value("a"), c.Value("b"), c.values)
+	}
+}
