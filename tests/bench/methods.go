@@ -129,16 +129,29 @@ func measureAllocations(r *rig, c *crowd, d time.Duration) (float64, error) {
 	if err := c.join(r.Clients, r.Size); err != nil {
 		return 0, err
 	}
-	var allocations meter = func() (float64, error) {
-		var vars struct{ Memstats struct{ Mallocs float64 } }
-		body, err := r.askAdmin("/debug/vars")
-		if err = cmp.Or(err, json.Unmarshal(body, &vars)); err == nil && vars.Memstats.Mallocs == 0 {
-			err = errors.New("/debug/vars has no count of allocations")
-		}
-		return vars.Memstats.Mallocs, err
+	allocations, exchanges := meter(r.allocations), c.exchanges()
+	if err := exchanges.warmUp(d); err != nil {
+		return 0, err
 	}
-	// Answering the question takes a few hundred allocations, which a long run makes small.
-	return allocations.perUnit(c.exchanges(), max(d, 1500*time.Millisecond))
+	// Reading the count allocates too. Two readings in a row tell how much, once a first has set things up.
+	nothing := func() (float64, error) { return 1, nil }
+	_, firstErr := allocations()
+	reading, readingErr := allocations.rise(nothing)
+	var messages float64
+	total, err := allocations.rise(func() (_ float64, err error) {
+		messages, err = exchanges.run(max(d, time.Second))
+		return 1, err
+	})
+	return max(0, total-reading) / messages, cmp.Or(firstErr, readingErr, err)
+}
+
+func (r *rig) allocations() (float64, error) {
+	var vars struct{ Memstats struct{ Mallocs float64 } }
+	body, err := r.askAdmin("/debug/vars")
+	if err = cmp.Or(err, json.Unmarshal(body, &vars)); err == nil && vars.Memstats.Mallocs == 0 {
+		err = errors.New("/debug/vars has no count of allocations")
+	}
+	return vars.Memstats.Mallocs, err
 }
 
 func (r *rig) askAdmin(path string) ([]byte, error) {
