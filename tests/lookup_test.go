@@ -197,7 +197,8 @@ func TestLookupQueueIsBounded(t *testing.T) {
 	caddy := harness.Start(t, harness.Appf("loops 1\n%s {\n%sreverse_echo\n}", address,
 		httpDirective("lookup", service.URL+"/{l4.conn.id}", "timeout 1h")))
 	for range active + queued {
-		harness.Dial(t, address)
+		client := harness.Dial(t, address)
+		t.Cleanup(func() { harness.Reset(client) }) // a close would keep its port from other tests for a minute
 	}
 	harness.Dial(t, address).ExpectClosed()
 
