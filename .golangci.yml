@@ -44,7 +44,7 @@ linters:
       require-explanation: true
       require-specific: true
 
-    # The layers: module.go, then handlers, then layer4, then eventloop. Imports point downwards only.
+    # The layers: module.go, then admin, then handlers, then layer4, then eventloop. Imports point downwards only.
     depguard:
       rules:
         eventloop:
@@ -54,14 +54,17 @@ linters:
             - { pkg: go.uber.org/zap, desc: eventloop is a library that knows nothing of Caddy }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/handlers, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
         layer4:
           files: ["**/layer4/**", "!$test"]
           deny:
             - { pkg: github.com/caddy-ioloop/ioloop/handlers, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
         handlers:
           files: ["**/handlers/**", "!$test"]
           deny:
             - { pkg: golang.org/x/sys, desc: system calls belong in eventloop/internal/sys }
+            - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
 
   exclusions:
     presets: [std-error-handling]

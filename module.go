@@ -3,6 +3,7 @@ package ioloop
 
 import (
 	// Each of these registers its modules with Caddy.
+	_ "github.com/caddy-ioloop/ioloop/admin"
 	_ "github.com/caddy-ioloop/ioloop/handlers/closer"
 	_ "github.com/caddy-ioloop/ioloop/handlers/echo"
 	_ "github.com/caddy-ioloop/ioloop/handlers/fetch"

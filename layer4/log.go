@@ -2,6 +2,8 @@ package layer4
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +33,15 @@ var (
 // fields must not change afterwards. A message that repeats is thinned out: put
 // in the message what makes an entry worth having, and in fields the rest.
 func Log() *zap.Logger { return logger }
+
+// Printable escapes, as Go would, all but printable ASCII, so that a peer's text cannot control a terminal.
+func Printable(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return text
+	}
+	quoted := strconv.QuoteToASCII(text)
+	return quoted[1 : len(quoted)-1]
+}
 
 // LogField says which connection a log entry is about.
 func (c *Conn) LogField() zap.Field {

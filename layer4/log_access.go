@@ -87,14 +87,14 @@ func (e *accessEntry) MarshalLogObject(fields zapcore.ObjectEncoder) error {
 	fields.AddString("remote_ip", ipText(e.Client.Addr()))
 	fields.AddUint16("remote_port", e.Client.Port())
 	fields.AddString("server", e.Server)
-	fields.AddString("server_name", e.ServerName)
+	fields.AddString("server_name", Printable(e.ServerName))
 	fields.AddString("upstream", e.Upstream)
 	fields.AddInt64("bytes_in", e.BytesIn)
 	fields.AddInt64("bytes_out", e.BytesOut)
 	fields.AddDuration("duration", e.Age)
 	fields.AddString("cause", e.cause.String())
 	if e.err != nil {
-		fields.AddString("error", e.err.Error())
+		fields.AddString("error", Printable(e.err.Error()))
 	}
 	return nil
 }

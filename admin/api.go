@@ -1,0 +1,141 @@
+// Package admin is what an operator uses on a running Caddy: the endpoints under
+// /ioloop/ in its admin API, and the `caddy ioloop` commands that call them.
+package admin
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strconv"
+	"unicode/utf16"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/handlers/lookup"
+	"github.com/caddy-ioloop/ioloop/handlers/proxy"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+const (
+	statusPath      = "/ioloop/status"
+	connectionsPath = "/ioloop/connections"
+	drainPath       = "/ioloop/upstreams/drain"
+	readyPath       = "/ioloop/upstreams/ready"
+	lookupsPath     = "/ioloop/lookups"
+
+	maxRequestBody = 64 << 10
+)
+
+func init() { caddy.RegisterModule(api{}) }
+
+// api is loaded with every config, even one without the app, whose open connections may still be there.
+type api struct{}
+
+// CaddyModule implements caddy.Module.
+func (api) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "admin.api.ioloop", New: func() caddy.Module { return new(api) }}
+}
+
+// Provision keeps the metrics there after a failed reload, when the endpoint serves the failed config's registry.
+func (api) Provision(ctx caddy.Context) error { return layer4.ExposeMetrics(ctx) }
+
+// Routes implements caddy.AdminRouter.
+func (api) Routes() []caddy.AdminRoute {
+	return []caddy.AdminRoute{
+		route(http.MethodGet, statusPath, getStatus),
+		route(http.MethodGet, connectionsPath, listConnections),
+		route(http.MethodDelete, connectionsPath+"/{id}", closeConnection),
+		route(http.MethodPost, drainPath, setDraining(true)),
+		route(http.MethodPost, readyPath, setDraining(false)),
+		route(http.MethodDelete, lookupsPath, purgeLookups),
+	}
+}
+
+// An endpoint returns what to answer with, as JSON.
+type endpoint func(*http.Request) (any, error)
+
+func route(method, pattern string, serve endpoint) caddy.AdminRoute {
+	return caddy.AdminRoute{Pattern: pattern, Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
+		if r.Method != method {
+			w.Header().Set("Allow", method)
+			return refusal(http.StatusMethodNotAllowed, fmt.Errorf("%s takes %s, not %s", pattern, method, r.Method))
+		}
+		answer, err := serve(r)
+		if err != nil {
+			return err
+		}
+		encoded, err := json.Marshal(answer)
+		if err != nil {
+			return err
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, err = w.Write(append(asciiJSON(encoded), '\n'))
+		return err
+	})}
+}
+
+func refusal(status int, err error) error { return caddy.APIError{HTTPStatus: status, Err: err} }
+
+var beyondASCII = regexp.MustCompile(`[^\x00-\x7e]`)
+
+// asciiJSON escapes what package json leaves, among which are characters that control a terminal.
+func asciiJSON(encoded []byte) []byte {
+	return beyondASCII.ReplaceAllFunc(encoded, func(char []byte) (escaped []byte) {
+		for _, unit := range utf16.Encode([]rune(string(char))) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+		return escaped
+	})
+}
+
+type closed struct {
+	ID uint64 `json:"id"`
+}
+
+func closeConnection(r *http.Request) (any, error) {
+	id, err := strconv.ParseUint(r.PathValue("id"), 10, 64)
+	if err != nil {
+		return nil, refusal(http.StatusBadRequest, notAnID(r.PathValue("id")))
+	}
+	if !layer4.Kill(id) {
+		return nil, refusal(http.StatusNotFound, fmt.Errorf("connection %d is not open; caddy ioloop connections lists those that are", id))
+	}
+	return closed{id}, nil
+}
+
+func notAnID(text string) error {
+	return fmt.Errorf("%q is not a connection's id; caddy ioloop connections lists them", text)
+}
+
+type upstreamName struct {
+	Address string `json:"address"`
+}
+
+func setDraining(draining bool) endpoint {
+	return func(r *http.Request) (any, error) {
+		var upstream upstreamName
+		body := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxRequestBody))
+		body.DisallowUnknownFields()
+		if body.Decode(&upstream) != nil || upstream.Address == "" {
+			return nil, refusal(http.StatusBadRequest, errors.New(`the body must name one upstream; send for example {"address": "10.0.0.1:5432"}`))
+		}
+		status, err := proxy.SetDraining(upstream.Address, draining)
+		if err != nil {
+			return nil, refusal(http.StatusNotFound, err)
+		}
+		return status, nil
+	}
+}
+
+type purged struct {
+	Answers int `json:"purged"`
+}
+
+func purgeLookups(*http.Request) (any, error) { return purged{lookup.Purge()}, nil }
+
+var (
+	_ caddy.AdminRouter = api{}
+	_ caddy.Provisioner = api{}
+)

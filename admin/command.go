@@ -1,0 +1,103 @@
+package admin
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
+	"github.com/spf13/cobra"
+
+	"github.com/caddy-ioloop/ioloop/handlers/proxy"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+func init() {
+	caddycmd.RegisterCommand(caddycmd.Command{
+		Name:  "ioloop",
+		Short: "Shows and manages ioloop's connections and upstreams",
+		CobraFunc: func(cmd *cobra.Command) {
+			cmd.Args = cobra.NoArgs // so that a mistyped command is an error
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+			cmd.AddCommand(
+				statusCommand(), connectionsCommand(), closeCommand(), purgeCommand(), dialCommand(),
+				upstreamCommand("drain", "Stops new connections to an upstream, until ready", drainPath),
+				upstreamCommand("ready", "Lets a drained upstream have connections again", readyPath),
+			)
+		},
+	})
+}
+
+// oneArg is cobra.ExactArgs(1) with an error that says what is wanted.
+func oneArg(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("this takes one argument, not %d; write %s", len(args), cmd.UseLine())
+	}
+	return nil
+}
+
+func connectionsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "connections", Short: "Lists open connections, oldest first", Args: cobra.NoArgs}
+	limit := cmd.Flags().Uint("limit", defaultLimit, "How many to list; 0 for all")
+	values := map[string]*string{}
+	for name, filter := range filters {
+		values[name] = cmd.Flags().String(strings.ReplaceAll(name, "_", "-"), "", filter.help)
+	}
+	return apiCommand(cmd, func(c *client, _ []string) error {
+		query := url.Values{"limit": {fmt.Sprint(*limit)}}
+		for name, value := range values {
+			if *value != "" {
+				query.Set(name, *value)
+			}
+		}
+		return show(c, http.MethodGet, connectionsPath+"?"+query.Encode(), nil, renderConnections)
+	})
+}
+
+func renderConnections(list connectionList) string {
+	if list.Matched == 0 {
+		return "No connections.\n"
+	}
+	t := newTable(">ID", "CLIENT", "SERVER", "SERVER NAME", "UPSTREAM", ">AGE", ">IN", ">OUT", "")
+	for _, c := range list.Connections {
+		t.add(plain, strconv.FormatUint(c.ID, 10), c.Client, c.Server, orDash(c.ServerName), orDash(c.Upstream),
+			duration(c.Age), size(c.BytesIn), size(c.BytesOut), textIf(c.Closing, "closing"))
+	}
+	lines := t.lines()
+	if len(list.Connections) < list.Matched {
+		lines = append(lines, line{text: fmt.Sprintf("%s of %s; --limit 0 lists all", count(len(list.Connections)), count(list.Matched))})
+	}
+	return screen{color: openScreen().color}.render(lines) // not clipped: each column counts
+}
+
+func closeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "close <id>", Short: "Resets one connection", Args: oneArg}
+	return apiCommand(cmd, func(c *client, args []string) error {
+		if _, err := strconv.ParseUint(args[0], 10, 64); err != nil {
+			return notAnID(args[0])
+		}
+		return show(c, http.MethodDelete, connectionsPath+"/"+args[0], nil, func(answer closed) string {
+			return fmt.Sprintf("Closed connection %d.\n", answer.ID)
+		})
+	})
+}
+
+func upstreamCommand(name, short, path string) *cobra.Command {
+	cmd := &cobra.Command{Use: name + " <upstream>", Short: short, Args: oneArg}
+	return apiCommand(cmd, func(c *client, args []string) error {
+		return show(c, http.MethodPost, path, upstreamName{args[0]}, func(u proxy.Status) string {
+			return fmt.Sprintf("%s is %s, with %s open.\n", layer4.Printable(u.Address), upstreamState(u), plural(u.Connections, "connection"))
+		})
+	})
+}
+
+func purgeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "purge", Short: "Empties the lookup caches", Args: cobra.NoArgs}
+	return apiCommand(cmd, func(c *client, _ []string) error {
+		return show(c, http.MethodDelete, lookupsPath, nil, func(answer purged) string {
+			return fmt.Sprintf("Purged %s.\n", plural(answer.Answers, "answer"))
+		})
+	})
+}

@@ -1,0 +1,79 @@
+package admin
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/handlers/lookup"
+	"github.com/caddy-ioloop/ioloop/handlers/proxy"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// busySample is how long the loops are watched for their busy share. Keeping a running one would wake an idle process.
+const busySample = 200 * time.Millisecond
+
+type status struct {
+	Time        time.Time        `json:"time"`
+	Uptime      seconds          `json:"uptime_seconds"`
+	Loops       []loopStatus     `json:"loops"`
+	Servers     []serverStatus   `json:"servers"`
+	Upstreams   []proxy.Status   `json:"upstreams"`
+	Lookups     []lookup.Figures `json:"lookups"`
+	DroppedLogs uint64           `json:"dropped_log_entries"`
+}
+
+type seconds = float64
+
+type loopStatus struct {
+	Connections int     `json:"connections"`
+	BusyShare   float64 `json:"busy_share"`
+	Lag         seconds `json:"lag_seconds"`
+	Stuck       bool    `json:"stuck"`
+}
+
+type serverStatus struct {
+	Server         string           `json:"server"`
+	Removed        bool             `json:"removed"`
+	Open           int64            `json:"open"`
+	MaxConnections int64            `json:"max_connections,omitempty"`
+	Total          int64            `json:"total"`
+	BytesIn        int64            `json:"bytes_in"`
+	BytesOut       int64            `json:"bytes_out"`
+	Closes         map[string]int64 `json:"closes"`
+}
+
+func getStatus(*http.Request) (any, error) {
+	before := layer4.Survey()
+	time.Sleep(busySample)
+	now := layer4.Survey()
+
+	s := status{
+		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,
+		Loops: []loopStatus{}, Servers: []serverStatus{},
+		Upstreams: proxy.Upstreams(), Lookups: append([]lookup.Figures{}, lookup.Status()...),
+	}
+	for i, loop := range now.Loops {
+		busy := loop.Busy
+		if i < len(before.Loops) { // a reload may have added it
+			busy -= before.Loops[i].Busy
+		}
+		share := min(float64(busy)/float64(now.Uptime-before.Uptime), 1)
+		if loop.Stuck {
+			share = 1 // a turn is counted when it ends
+		}
+		s.Loops = append(s.Loops, loopStatus{loop.Connections, share, loop.Lag.Seconds(), loop.Stuck})
+	}
+	for _, server := range now.Servers {
+		closes := map[string]int64{}
+		for cause, n := range server.Closes {
+			if n > 0 {
+				closes[cause.String()] = n
+			}
+		}
+		s.Servers = append(s.Servers, serverStatus{
+			Server: server.Name, Removed: server.Removed, Open: server.Open, MaxConnections: server.MaxConnections,
+			Total: server.Total, BytesIn: server.BytesIn, BytesOut: server.BytesOut, Closes: closes,
+		})
+	}
+	return s, nil
+}

@@ -1,0 +1,171 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/handlers/proxy"
+)
+
+const (
+	// quietRows is how many rows a table shows, unless more of them stand out.
+	quietRows = 8
+
+	busyShare           = 0.9
+	longLag     seconds = 0.1
+	shownCauses         = 3
+)
+
+// A statusView lays a status out, with what needs attention first.
+type statusView struct {
+	now    status
+	before *status // what rates are measured from; nil at first
+	rates  bool
+	all    bool
+}
+
+func (v statusView) lines() []line {
+	lines := []line{v.headline()}
+	for _, t := range []*table{v.upstreams(), v.servers(), v.lookups(), v.loops()} {
+		if len(t.rows) == 0 {
+			continue
+		}
+		hidden := 0
+		if !v.all {
+			hidden = t.keepImportant(quietRows)
+		}
+		lines = append(append(lines, line{}), t.lines()...)
+		if hidden > 0 {
+			lines = append(lines, line{text: fmt.Sprintf("and %s more; --all shows them", count(hidden))})
+		}
+	}
+	if v.now.DroppedLogs > 0 {
+		lines = append(lines, line{}, line{warning, "Log entries dropped: " + count(v.now.DroppedLogs)})
+	}
+	return lines
+}
+
+func (v statusView) headline() line {
+	if len(v.now.Loops) == 0 {
+		return line{text: "Caddy is running, and its config does not use ioloop."}
+	}
+	open, trouble := 0, map[proxy.Health]int{}
+	for _, loop := range v.now.Loops {
+		open += loop.Connections
+	}
+	for _, u := range v.now.Upstreams {
+		trouble[u.State]++
+	}
+	head := line{heading, fmt.Sprintf("ioloop: up %s, %s open", duration(v.now.Uptime), plural(open, "connection"))}
+	for _, state := range []proxy.Health{proxy.Failing, proxy.Down} {
+		if n := trouble[state]; n > 0 {
+			head = line{healthStyles[state], fmt.Sprintf("%s, %d of %s %s", head.text, n, plural(len(v.now.Upstreams), "upstream"), state)}
+		}
+	}
+	return head
+}
+
+var healthStyles = map[proxy.Health]style{proxy.Failing: warning, proxy.Down: alarm}
+
+func (v statusView) upstreams() *table {
+	t := newTable("UPSTREAM", "STATE", ">FOR", ">OPEN", "REASON")
+	for _, u := range v.now.Upstreams {
+		look := healthStyles[u.State]
+		if u.Draining {
+			look = max(look, warning)
+		}
+		t.add(look, u.Address, upstreamState(u), duration(v.now.Time.Sub(u.Since).Seconds()), count(u.Connections), u.Reason)
+	}
+	return t
+}
+
+// upstreamState has trouble in capitals, which stand out without colour too.
+func upstreamState(u proxy.Status) string {
+	state := string(u.State)
+	if u.State != proxy.Up {
+		state = strings.ToUpper(state)
+	}
+	return state + textIf(u.Draining, " and draining")
+}
+
+func (v statusView) servers() *table {
+	t := newTable("SERVER", ">OPEN", ">TOTAL", ">IN", ">OUT", "UNUSUAL CLOSES")
+	if v.rates {
+		t = newTable("SERVER", ">OPEN", ">NEW", ">IN", ">OUT", "UNUSUAL CLOSES")
+	}
+	for _, s := range v.now.Servers {
+		look, open := plain, count(s.Open)
+		if s.MaxConnections > 0 {
+			open += "/" + count(s.MaxConnections)
+			if s.Open >= s.MaxConnections {
+				look = warning
+			}
+		}
+		traffic := []string{count(s.Total), size(s.BytesIn), size(s.BytesOut)}
+		if v.rates {
+			traffic = v.ratesOf(s)
+		}
+		t.add(look, s.Server+textIf(s.Removed, " (removed)"), open, traffic[0], traffic[1], traffic[2], unusualCloses(s.Closes))
+	}
+	return t
+}
+
+// ratesOf returns connections, bytes in and bytes out, each by the second.
+func (v statusView) ratesOf(now serverStatus) []string {
+	unknown := []string{"-", "-", "-"}
+	if v.before == nil || v.before.Uptime >= v.now.Uptime { // Caddy has restarted
+		return unknown
+	}
+	i := slices.IndexFunc(v.before.Servers, func(s serverStatus) bool { return s.Server == now.Server })
+	if i < 0 || v.before.Servers[i].Total > now.Total {
+		return unknown
+	}
+	before, elapsed := v.before.Servers[i], v.now.Uptime-v.before.Uptime
+	rate := func(growth int64) int64 { return int64(max(float64(growth), 0)/elapsed + 0.5) }
+	return []string{
+		count(rate(now.Total-before.Total)) + "/s",
+		size(rate(now.BytesIn-before.BytesIn)) + "/s",
+		size(rate(now.BytesOut-before.BytesOut)) + "/s",
+	}
+}
+
+// unusualCloses names the commonest causes, apart from the two that mean all went well.
+func unusualCloses(closes map[string]int64) string {
+	causes := slices.DeleteFunc(slices.Sorted(maps.Keys(closes)), func(cause string) bool {
+		return cause == eventloop.CauseDone.String() || cause == eventloop.CauseHandedBack.String()
+	})
+	slices.SortStableFunc(causes, func(a, b string) int { return cmp.Compare(closes[b], closes[a]) })
+	var shown []string
+	for _, cause := range causes[:min(len(causes), shownCauses)] {
+		shown = append(shown, count(closes[cause])+" "+cause)
+	}
+	return strings.Join(shown, ", ") + textIf(len(causes) > shownCauses, ", ...")
+}
+
+func (v statusView) lookups() *table {
+	t := newTable("LOOKUP", ">CACHED", ">HITS", ">MISSES", ">SHARED", ">STALE")
+	for _, l := range v.now.Lookups {
+		t.add(plain, l.Service, count(l.Entries), count(l.Hits), count(l.Misses), count(l.Shared), count(l.Stale))
+	}
+	return t
+}
+
+func (v statusView) loops() *table {
+	t := newTable("LOOP", ">OPEN", ">BUSY", ">LAG", "")
+	for i, loop := range v.now.Loops {
+		look := plain
+		if loop.Stuck {
+			look = alarm
+		} else if loop.BusyShare >= busyShare || loop.Lag >= longLag {
+			look = warning
+		}
+		t.add(look, strconv.Itoa(i), count(loop.Connections), fmt.Sprintf("%.0f %%", 100*loop.BusyShare),
+			fmt.Sprintf("%.1f ms", 1000*loop.Lag), textIf(loop.Stuck, "STUCK"))
+	}
+	return t
+}

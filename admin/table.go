@@ -1,0 +1,169 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/term"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// A style is how much a line stands out.
+type style int
+
+const (
+	plain style = iota
+	heading
+	warning
+	alarm
+)
+
+// What a terminal is told.
+const (
+	resetStyle  = "\x1b[0m"
+	goHome      = "\x1b[H"
+	eraseLine   = "\x1b[K"
+	eraseScreen = "\x1b[J"
+)
+
+var setStyle = map[style]string{heading: "\x1b[1m", warning: "\x1b[33m", alarm: "\x1b[1;31m"}
+
+type line struct {
+	style style
+	text  string
+}
+
+// A table is not a tabwriter, which can neither style a row nor align only some columns to the right.
+type table struct {
+	head    row
+	rows    []row
+	numeric []bool
+}
+
+type row struct {
+	style style
+	cells []string
+}
+
+// newTable aligns a column to the right if its name begins with ">".
+func newTable(columns ...string) *table {
+	t := &table{head: row{style: heading}}
+	for _, column := range columns {
+		name, numeric := strings.CutPrefix(column, ">")
+		t.head.cells, t.numeric = append(t.head.cells, name), append(t.numeric, numeric)
+	}
+	return t
+}
+
+// add escapes the cells, since some hold a client's or an upstream's text.
+func (t *table) add(look style, cells ...string) {
+	for i := range cells {
+		cells[i] = layer4.Printable(cells[i])
+	}
+	t.rows = append(t.rows, row{look, cells})
+}
+
+// keepImportant puts the rows that stand out first, and drops plain ones beyond n rows.
+func (t *table) keepImportant(n int) (dropped int) {
+	slices.SortStableFunc(t.rows, func(a, b row) int { return cmp.Compare(b.style, a.style) })
+	for len(t.rows) > n && t.rows[len(t.rows)-1].style == plain {
+		t.rows, dropped = t.rows[:len(t.rows)-1], dropped+1
+	}
+	return dropped
+}
+
+func (t *table) lines() (lines []line) {
+	const maxPadding = 48 // one long cell must not push every row apart
+	rows := append([]row{t.head}, t.rows...)
+	widths := make([]int, len(t.numeric))
+	for _, r := range rows {
+		for i, cell := range r.cells {
+			widths[i] = max(widths[i], min(len(cell), maxPadding))
+		}
+	}
+	for _, r := range rows {
+		var text strings.Builder
+		for i, cell := range r.cells {
+			format := "%-*s  "
+			if t.numeric[i] {
+				format = "%*s  "
+			}
+			fmt.Fprintf(&text, format, widths[i], cell)
+		}
+		lines = append(lines, line{r.style, strings.TrimRight(text.String(), " ")})
+	}
+	return lines
+}
+
+// A screen is standard output. Its size is zero unless that is a terminal.
+type screen struct {
+	width, height int
+	color         bool
+}
+
+func openScreen() screen {
+	width, height, err := term.GetSize(int(os.Stdout.Fd()))
+	if err != nil || os.Getenv("TERM") == "dumb" {
+		return screen{}
+	}
+	return screen{width, height, os.Getenv("NO_COLOR") == ""}
+}
+
+func (s screen) render(lines []line) string {
+	var text strings.Builder
+	for _, l := range lines {
+		if s.width > len("...") && len(l.text) >= s.width {
+			l.text = l.text[:s.width-1-len("...")] + "..."
+		}
+		if s.color && l.style != plain {
+			l.text = setStyle[l.style] + l.text + resetStyle
+		}
+		text.WriteString(l.text + "\n")
+	}
+	return text.String()
+}
+
+// frame draws over the last frame on a terminal, and follows it anywhere else.
+func (s screen) frame(lines []line) []byte {
+	if s.height == 0 {
+		return []byte(s.render(lines) + "\n")
+	}
+	text := s.render(lines[:min(len(lines), s.height-1)])
+	return []byte(goHome + strings.ReplaceAll(text, "\n", eraseLine+"\n") + eraseScreen)
+}
+
+func count[T int | int64 | uint64](n T) string { return humanize.Comma(int64(n)) }
+
+func plural(n int, noun string) string { return count(n) + " " + noun + textIf(n != 1, "s") }
+
+func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+
+// duration gives the two largest units.
+func duration(length seconds) string {
+	const day = 24 * time.Hour
+	switch d := time.Duration(max(length, 0)) * time.Second; {
+	case d >= day:
+		return fmt.Sprintf("%dd%02dh", d/day, d%day/time.Hour)
+	case d >= time.Hour:
+		return fmt.Sprintf("%dh%02dm", d/time.Hour, d%time.Hour/time.Minute)
+	case d >= time.Minute:
+		return fmt.Sprintf("%dm%02ds", d/time.Minute, d%time.Minute/time.Second)
+	default:
+		return d.String()
+	}
+}
+
+func orDash(text string) string { return cmp.Or(text, "-") }
+
+func textIf(wanted bool, text string) string {
+	if wanted {
+		return text
+	}
+	return ""
+}
