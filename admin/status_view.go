@@ -79,9 +79,14 @@ func (v statusView) upstreams() *table {
 		if u.Draining {
 			look = max(look, warning)
 		}
-		t.add(look, u.Address, upstreamState(u), duration(v.now.Time.Sub(u.Since).Seconds()), count(u.Connections), u.Reason)
+		t.add(look, u.Address, upstreamState(u), duration(v.now.Time.Sub(u.Since).Seconds()), count(u.Connections), shortReason(u))
 	}
 	return t
+}
+
+// shortReason leaves out what the row already says, so that the rest fits on the screen.
+func shortReason(u proxy.Status) string {
+	return strings.TrimPrefix(strings.TrimPrefix(u.Reason, "dial tcp "+u.Address+": "), "connect: ")
 }
 
 // upstreamState has trouble in capitals, which stand out without colour too.

@@ -13,9 +13,6 @@ import (
 // surveyPatience is how long a survey waits for a loop. One that is stuck must not hide the others.
 const surveyPatience = 2 * time.Second
 
-// maxServerName is the longest name in DNS. A client may send one of 64 KiB.
-const maxServerName = 253
-
 // ConnInfo describes a connection at one moment.
 type ConnInfo struct {
 	ID                uint64
@@ -32,9 +29,6 @@ func (c *Conn) info(now time.Time) ConnInfo {
 	info := ConnInfo{
 		ID: c.id, Client: c.RemoteAddr(), Server: c.server.name, ServerName: c.ServerName(),
 		Age: now.Sub(processStart) - c.began, BytesIn: c.BytesIn(), BytesOut: c.BytesOut(), Closing: c.Closed(),
-	}
-	if len(info.ServerName) > maxServerName {
-		info.ServerName = info.ServerName[:maxServerName] + "..."
 	}
 	if c.upstream != nil {
 		info.Upstream = *c.upstream

@@ -18,9 +18,9 @@ var (
 )
 
 // A Prelude is a handler that only leads to others, by reading the client's
-// address or choosing among routes. A limit that has to wait until the client is
-// known, or until a listener wrapper keeps the connection, applies at the first
-// handler that is not a Prelude.
+// address, terminating TLS or choosing among routes. A limit that has to wait until
+// the client is known, or until a listener wrapper keeps the connection, applies
+// at the first handler that is not a Prelude.
 type Prelude interface {
 	Prelude()
 }

@@ -34,7 +34,7 @@ func (c *Conn) dropOriginal() {
 func (c *Conn) handBack() {
 	original := c.worker.originals[c]
 	switch {
-	case original == nil || c.TLS() != nil:
+	case original == nil, c.TLS() != nil:
 		c.CloseWith(eventloop.CauseNoRoute, errors.New("a connection whose TLS was terminated cannot go back to Caddy's sites"))
 		return
 	case portFor(original) == nil:

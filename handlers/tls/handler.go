@@ -60,13 +60,16 @@ func (h *Handler) Handle(c *layer4.Conn) {
 	})
 }
 
+// Prelude implements layer4.Prelude: a PROXY header may come inside TLS.
+func (*Handler) Prelude() {}
+
 func reportFailure(c *layer4.Conn, err error) {
 	missing, isMissing := errors.AsType[*missingCertificateError](err)
 	switch {
 	case isMissing:
 		noCertificate.Inc()
 		layer4.Log().Warn("no certificate for a TLS client; give its name to automate or to a site, or set default_sni if it sent none",
-			c.LogField(), zap.String("server_name", missing.serverName), zap.Error(err))
+			c.LogField(), zap.String("server_name", layer4.Printable(missing.serverName)), zap.String("error", layer4.Printable(err.Error())))
 	case errors.Is(err, errRefused):
 		refused.Inc()
 	case errors.Is(err, os.ErrDeadlineExceeded):
