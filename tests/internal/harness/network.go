@@ -37,12 +37,10 @@ func InOwnNetwork(t *testing.T, body func()) {
 	if err := cmd.Wait(); err != nil {
 		t.Fatalf("%v\n%s", err, &output)
 	}
-	if bytes.Contains(output.Bytes(), []byte(noLoopback)) {
-		t.Skip(noLoopback)
+	if bytes.Contains(output.Bytes(), []byte("--- SKIP: "+t.Name()+" ")) {
+		t.Skip(&output)
 	}
 }
-
-const noLoopback = "this system does not let the test configure its network namespace"
 
 func raiseLoopback(t *testing.T) {
 	t.Helper()
@@ -53,6 +51,6 @@ func raiseLoopback(t *testing.T) {
 	Must(t, err)
 	request.SetUint16(unix.IFF_UP)
 	if err := unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request); err != nil {
-		t.Skipf("%s: %v", noLoopback, err)
+		t.Skipf("this system does not let the test configure its network namespace: %v", err)
 	}
 }
