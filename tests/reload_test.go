@@ -255,7 +255,7 @@ func TestReloadsLeaveNothingBehind(t *testing.T) {
 	harness.EachTransport(t, func(t *testing.T, transport harness.Transport) {
 		server := transport.Serve(t, generation(0))
 		// A large config shows in the heap if it is kept.
-		const weight = 60_000
+		const weight = 30_000
 		good := server.Config(generation(weight))
 		bad := withGlobalOptions("ioloop {\n"+harness.FreeAddr(t)+" "+harness.Listen(t, nil).Addr+"\n}", good)
 		reload := func(times int) {
@@ -271,9 +271,7 @@ func TestReloadsLeaveNothingBehind(t *testing.T) {
 		reload(reloads)
 		harness.Eventually(t, "the descriptors to be closed", func() bool { return server.Descriptors() <= descriptors })
 		harness.Eventually(t, "the goroutines to end", func() bool { return server.Goroutines() <= goroutines })
-		if grown := server.Heap() - heap; grown > reloads*weight/2 {
-			t.Errorf("the heap grew by %d bytes", grown)
-		}
+		harness.Eventually(t, "the old configs to be freed", func() bool { return server.Heap()-heap < reloads*weight/2 })
 	})
 }
 

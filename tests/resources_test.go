@@ -91,7 +91,7 @@ func TestNothingOutlivesItsClient(t *testing.T) {
 			func(c *harness.Conn) { c.HalfClose() },
 			func(c *harness.Conn) { c.Send("half a line"); c.Close() },
 			func(c *harness.Conn) { c.Send("unread\n"); c.Reset() },
-			func(c *harness.Conn) { c.Send("exit\n") },
+			func(c *harness.Conn) { c.Send("exit\n"); c.Expect("tixe\n") },
 		} {
 			for range 10 {
 				leave(server.Dial())

@@ -147,7 +147,18 @@ func (c *Caddy) AdminAddr() string {
 	return adminAddr(c.Home)
 }
 
-func (c *Caddy) request(method, path, body string, header http.Header) (int, string, error) {
+// request tries again when it gets no answer at all. Each reload replaces Caddy's admin server, and for a moment the old
+// one still accepts connections, which it closes without acting on them.
+func (c *Caddy) request(method, path, body string, header http.Header) (status int, answer string, err error) {
+	for range 3 {
+		if status, answer, err = c.requestOnce(method, path, body, header); status != 0 || os.IsTimeout(err) {
+			break
+		}
+	}
+	return status, answer, err
+}
+
+func (c *Caddy) requestOnce(method, path, body string, header http.Header) (int, string, error) {
 	request, err := http.NewRequest(method, "http://127.0.0.1"+path, strings.NewReader(body))
 	if err != nil {
 		return 0, "", err
