@@ -36,6 +36,7 @@ func (p *lifecycle) start(a *App) error {
 	if err := startWorkers(a.Loops); err != nil {
 		return err
 	}
+	logs.queue() // starts its goroutine now, and not at the first warning, where it would look like a leak
 	// This is for connections that outlive the last config to have had this app.
 	p.exitHook.Do(func() { caddy.OnExit(func(context.Context) { p.drain() }) })
 
