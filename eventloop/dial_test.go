@@ -94,7 +94,7 @@ func TestADialNeverConnectsToItself(t *testing.T) {
 func TestTheDialTimeoutCoversEveryStep(t *testing.T) {
 	loop, _ := loopWithDNS(t)
 	for name, c := range map[string]struct{ network, address string }{
-		"resolving":    {"tcp", silentName + ":1"},
+		"resolving":    {"tcp", looptest.SilentName + ":1"},
 		"connecting":   {"tcp", jammed(t, "tcp", "127.0.0.1:0").Addr().String()},
 		"Unix backlog": {"unix", jammed(t, "unix", overUnix.freeAddress()).Addr().String()},
 		"handshake":    {"tcp", netListen(t, "tcp", "127.0.0.1:0").Addr().String()},
@@ -224,8 +224,8 @@ func TestADialUsesTheLocalAddressOfItsFamily(t *testing.T) {
 
 func TestADialChecksTheCertificateAgainstTheHost(t *testing.T) {
 	loop, dns := loopWithDNS(t)
-	dns.set("good.example.test", "127.0.0.1")
-	dns.set("other.test", "127.0.0.1")
+	dns.Set("good.example.test", "127.0.0.1")
+	dns.Set("other.test", "127.0.0.1")
 	config := looptest.ClientTLS()
 	_, port, _ := net.SplitHostPort(overTCP.listen(t, loop, func(s *eventloop.Stream) {
 		s.AcceptTLS(t.Context(), looptest.ServerTLS(), 0).AddDoneCallback(func(*eventloop.Stream, error) { s.SetReceiver(echoing) })
