@@ -114,6 +114,18 @@ func TestCloseIfUnhealthyCutsConnectionsEvenOfAnEarlierConfig(t *testing.T) {
 	})
 }
 
+func TestCloseIfUnhealthyCutsAConnectionThatWasStillBeingMade(t *testing.T) {
+	t.Parallel()
+	ca := harness.NewCA(t)
+	upstream, checks := harness.ListenOn(t, harness.FreeAddr(t), ca.Server(), nil), &healthPort{Upstream: harness.Listen(t, nil)}
+	client := harness.Serve(t, proxyWith(upstreamWith(upstream.Addr, "tls_trust_pool file "+ca.File, "tls_timeout 10m"), checks.options(), "close_if_unhealthy")).Dial()
+	beforeHandshake := upstream.Accept()
+
+	checks.answer("no")
+	beforeHandshake.ExpectClosed() // reading shakes hands
+	client.ExpectReset()
+}
+
 func TestProxyChecksAtTheStartAndSendsADownUpstreamNothing(t *testing.T) {
 	t.Parallel()
 	u, addresses := letteredUpstreams(t, 2)

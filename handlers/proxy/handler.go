@@ -171,11 +171,11 @@ func (s *search) ready(server *eventloop.Stream, err error) {
 	default:
 		u.state.noteSuccess(s.began)
 		server.OnClose(u.state.release)
-		if u.monitor != nil && s.handler.HealthChecks.Active.CloseIfUnhealthy {
-			u.state.track(c, u.question)
-		}
 		c.SetUpstream(&s.target.name)
 		eventloop.Relay(c.Stream, server)
+		if u.monitor != nil && s.handler.HealthChecks.Active.CloseIfUnhealthy {
+			u.monitor.track(c)
+		}
 		s.finish()
 	}
 }

@@ -108,7 +108,13 @@ func (m *monitor) markDown(why error) {
 	m.dissent = 0
 	m.outage.Store(&outage{now(), why})
 	layer4.Log().Warn("upstream "+s.name+" is down", s.logField(), zap.Error(why))
-	s.cutTracked(m.question, fmt.Errorf("upstream %s is down: %w", s.name, why))
+	s.tracked.Each(func(conns trackedConns) {
+		for c, question := range conns {
+			if question == m.question {
+				m.cut(c, why)
+			}
+		}
+	})
 }
 
 func (m *monitor) markUp() {
@@ -117,4 +123,21 @@ func (m *monitor) markUp() {
 	m.outage.Store(nil)
 	s.upSince.Store(int64(now()))
 	layer4.Log().Info("upstream "+s.name+" is up", s.logField())
+}
+
+// trackedConns are one loop's connections to an address under close_if_unhealthy. Each is noted
+// with its check's question, not its monitor, which a reload may replace.
+type trackedConns map[*layer4.Conn]string
+
+func (m *monitor) track(c *layer4.Conn) {
+	conns := m.state.tracked.Get(c.Loop(), func(*eventloop.Loop) trackedConns { return trackedConns{} })
+	conns[c] = m.question
+	c.OnClose(func(eventloop.Cause, error) { delete(conns, c) })
+	if down := m.outage.Load(); down != nil { // since the dial began
+		m.cut(c, down.why)
+	}
+}
+
+func (m *monitor) cut(c *layer4.Conn, why error) {
+	c.Abort(eventloop.CauseUpstreamUnavailable, fmt.Errorf("upstream %s is down: %w", m.state.name, why))
 }

@@ -148,22 +148,3 @@ func isOurShortage(err error) bool {
 		return errors.Is(err, errno) || fromResolver && strings.Contains(lookup.Err, errno.Error())
 	})
 }
-
-// trackedConns are one loop's connections under close_if_unhealthy, each with the question of the check that it depends on.
-type trackedConns map[*layer4.Conn]string
-
-func (s *state) track(c *layer4.Conn, question string) {
-	conns := s.tracked.Get(c.Loop(), func(*eventloop.Loop) trackedConns { return trackedConns{} })
-	conns[c] = question
-	c.OnClose(func(eventloop.Cause, error) { delete(conns, c) })
-}
-
-func (s *state) cutTracked(question string, why error) {
-	s.tracked.Each(func(conns trackedConns) {
-		for c, dependsOn := range conns {
-			if dependsOn == question {
-				c.Abort(eventloop.CauseUpstreamUnavailable, why)
-			}
-		}
-	})
-}
