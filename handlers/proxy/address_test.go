@@ -1,0 +1,119 @@
+package proxy
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"testing"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// templateOf compiles an address whose every placeholder has the given value.
+func templateOf(t *testing.T, address, value string) *addressTemplate {
+	t.Helper()
+	parts, err := layer4.CompileTemplate(address, "from.client", "l4.lookup.to")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i := range parts {
+		if parts[i].Name != "" {
+			parts[i].Value = func(*layer4.Conn) (string, bool) { return value, true }
+		}
+	}
+	template, err := compileAddress(parts)
+	if err != nil {
+		t.Fatalf("%s: %v", address, err)
+	}
+	return template
+}
+
+func TestAllowHostsIsNeededWhereverAClientChoosesTheHost(t *testing.T) {
+	for address, needed := range map[string]bool{
+		"{from.client}:443":                  true,
+		"{from.client}":                      true,
+		"db.{from.client}:443":               true,
+		"{from.client}.:443":                 true,
+		"{from.client}.com:443":              true,
+		"{from.client}.co.uk:443":            true,
+		"{from.client}example.com:443":       true,
+		"{from.client}.0.0.1:443":            true,
+		"{l4.lookup.to}{from.client}:443":    true,
+		"{from.client}.example.com:443":      false,
+		"tcp4/db-{from.client}.internal:443": false,
+		"{l4.lookup.to}":                     false,
+		"{l4.lookup.to}:{from.client}":       false,
+		"[::1]:{from.client}":                false,
+	} {
+		if got := templateOf(t, address, "").clientChoosesHost(); got != needed {
+			t.Errorf("%s needs allow_hosts: %v", address, got)
+		}
+	}
+}
+
+func TestAValueStaysInItsPartOfTheAddress(t *testing.T) {
+	for _, test := range [][3]string{ // the address, the value, and where that leads, if anywhere
+		{"{from.client}.internal:443", "DB", "db.internal:443"},
+		{"{from.client}.internal:443", "a.test:80#", ""},
+		{"{from.client}.internal:443", "unix//run/a", ""},
+		{"{from.client}.internal:443", "a\x00", ""},
+		{"{from.client}.internal:443", "", ""},
+		{"{from.client}:443", "::1", "[::1]:443"},
+		{"[{from.client}]:443", "::ffff:127.0.0.1", "127.0.0.1:443"},
+		{"{from.client}:443", "fe80::1%lo", ""},
+		{"tcp6/db:{from.client}", "5432", "tcp6/db:5432"},
+		{":1{from.client}", "80", "127.0.0.1:180"},
+		{"db:{from.client}", "0", ""},
+		{"db:{from.client}", "65536", ""},
+		{"db:{from.client}", "http", ""},
+		{"db:{from.client}", "1-2", ""},
+		{"{l4.lookup.to}", "[::1]:80", "[::1]:80"},
+		{"{l4.lookup.to}", "unix//run/a:1", ""},
+	} {
+		got := ""
+		if to, err := templateOf(t, test[0], test[1]).expand(nil, nil); err == nil {
+			got = to.name
+		}
+		if got != test[2] {
+			t.Errorf("%s with %q leads to %q, want %q", test[0], test[1], got, test[2])
+		}
+	}
+}
+
+func TestAllowHostsMatchesWholeLabelsAndRanges(t *testing.T) {
+	patterns, err := parseHostPatterns([]string{"*.Example.com", "db.test.", "10.0.0.0/8", "::1"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for host, allowed := range map[string]bool{
+		"a.example.com": true, "a.example.com.": true, "db.test": true, "10.1.2.3": true, "::1": true,
+		"example.com": false, "a.b.example.com": false, "a.badexample.com": false, "a.example.com.test": false,
+		"a.db.test": false, "11.0.0.1": false, "10.0.0.1.test": false,
+	} {
+		if patterns.match(host) != allowed {
+			t.Errorf("%s is allowed: %v", host, !allowed)
+		}
+	}
+}
+
+func TestAHeaderHasOneFamilyAndKeepsTheClientsAddress(t *testing.T) {
+	v4, v6 := netip.MustParseAddrPort("192.0.2.1:1"), netip.MustParseAddrPort("[2001:db8::1]:2")
+	mapped, none := netip.MustParseAddrPort("[::ffff:192.0.2.1]:1"), netip.AddrPort{}
+	for want, ends := range map[string][2]netip.AddrPort{
+		"TCP4 192.0.2.1 192.0.2.1 1 1":          {mapped, mapped},
+		"TCP4 192.0.2.1 0.0.0.0 1 2":            {v4, v6},
+		"TCP4 192.0.2.1 0.0.0.0 1 0":            {v4, none},
+		"TCP6 2001:db8::1 ::ffff:192.0.2.1 2 1": {v6, v4},
+		"TCP6 2001:db8::1 ::ffff:0.0.0.0 2 0":   {v6, none},
+		"UNKNOWN":                               {none, v4},
+	} {
+		if got := string(formatHeader(1, ends[0], ends[1], nil)); got != "PROXY "+want+"\r\n" {
+			t.Errorf("%v gives %q, want %s", ends, got, want)
+		}
+		// From the 13th byte on: the command, the family, the length and the client's address.
+		start := map[string]string{"TCP4": "2111000cc0000201", "TCP6": "2121002420010db8", "UNKN": "20000000$"}[want[:4]]
+		if got := fmt.Sprintf("%x", formatHeader(2, ends[0], ends[1], nil)[12:]); !regexp.MustCompile("^" + start).MatchString(got) {
+			t.Errorf("%v gives %s, want %s", ends, got, start)
+		}
+	}
+}
