@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/netip"
@@ -73,8 +74,9 @@ func (c *nameCache) start(l *Loop, host string) *nameLookup {
 		}
 		c.known[host] = knownName{addresses, l.clock + nameLifetime}
 	})
+	resolver := cmp.Or(l.options.Resolver, net.DefaultResolver) // a nil Resolver would ignore the program's own default
 	go func() {
-		addresses, err := lookUp(ctx, l.options.Resolver, host)
+		addresses, err := lookUp(ctx, resolver, host)
 		l.Post(func() { lookup.answer.complete(addresses, err) })
 	}()
 	return lookup
@@ -82,7 +84,7 @@ func (c *nameCache) start(l *Loop, host string) *nameLookup {
 
 // lookUp returns a host's addresses in the resolver's order of preference, but with the two families taking turns.
 func lookUp(ctx context.Context, resolver *net.Resolver, host string) ([]netip.Addr, error) {
-	found, err := resolver.LookupIPAddr(ctx, host) // a nil Resolver is the default one
+	found, err := resolver.LookupIPAddr(ctx, host)
 	if err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func (r rig) load(addresses ...string) {
 		"admin": {"disabled": true, "config": {"persist": false}},
 		"logging": {"logs": {"default": {"writer": {"output": "discard"}}}},
 		"storage": {"module": "file_system", "root": %q},
-		"apps": {"ioloop": {"servers": {"a": {"listen": ["unix/%s/proxy"], "routes": [{"handle": [{
+		"apps": {"ioloop": {"loops": 1, "servers": {"a": {"listen": ["unix/%s/proxy"], "routes": [{"handle": [{
 			"handler": "proxy", "upstreams": [{"dial": ["%s"]}],
 			"load_balancing": {"selection": {"policy": "first"}}, "health_checks": {"passive": {"fail_duration": "1h"}}
 		}]}]}}}}}`, r.dir, r.dir, strings.Join(addresses, `"]}, {"dial": ["`)), true))
