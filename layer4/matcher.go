@@ -100,7 +100,11 @@ func (sets MatcherSets) Match(c *Conn, peeked []byte) Verdict {
 func LoadMatcherSets(ctx caddy.Context, raw []caddy.ModuleMap) (MatcherSets, error) {
 	sets := make(MatcherSets, len(raw))
 	for i, modules := range raw {
-		for _, name := range slices.Sorted(maps.Keys(modules)) {
+		names := slices.Sorted(maps.Keys(modules))
+		if at := slices.Index(names, "not"); at >= 0 { // it may hold a vars, which reads what the others capture
+			names = append(slices.Delete(names, at, at+1), "not")
+		}
+		for _, name := range names {
 			matcher, err := loadModule[Matcher](ctx, matcherModules, name, modules[name])
 			if err != nil {
 				return nil, err

@@ -142,6 +142,7 @@ func TestMatchersRejectOthersAsSoonAsThatShows(t *testing.T) {
 		{"{\nnot ssh\nnot postgres\n}", firstbytes.PostgresSSL},
 		{"{\ntls\nremote_ip private_ranges\n}", ""},
 		{"vars {l4.conn.local_port} 80", ""},
+		{"{\ntls sni_regexp ^db(\\d)\nnot vars {tls.regexp.1} 7\n}", helloH2},
 		{"vars {l4.tls.server_name} {tls.regexp.1}", "X"},
 
 		{"tls", "G"},
