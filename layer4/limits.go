@@ -25,8 +25,8 @@ type Prelude interface {
 	Prelude()
 }
 
-// ExpectForwardedClients, called from the Provision of a Prelude that calls
-// [Conn.SetAddrs], keeps max_connections_per_ip from counting the load balancer.
+// ExpectForwardedClients keeps max_connections_per_ip from counting a load balancer.
+// Call it from the Provision of a Prelude that calls [Conn.SetAddrs].
 func ExpectForwardedClients(ctx caddy.Context) {
 	if s, ok := ctx.Value(serverKey{}).(*Server); ok {
 		s.forwarded = true

@@ -10,8 +10,8 @@ import (
 
 var collectors = []prometheus.Collector{surveyCollector{}}
 
-// RegisterMetrics, called from init, adds collectors to the metrics of every
-// config. They belong to the process, so a reload does not reset them.
+// RegisterMetrics adds collectors to the metrics of every config. Call it from
+// init. They belong to the process, so a reload does not reset them.
 func RegisterMetrics(more ...prometheus.Collector) { collectors = append(collectors, more...) }
 
 // ExposeMetrics adds all collectors to the registry that Caddy has made for a config, unless they are there.
