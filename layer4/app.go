@@ -57,13 +57,13 @@ func AppOf(ctx caddy.Context) (*App, error) {
 	return app.(*App), nil
 }
 
-// OnStart, called from a module's Provision, has f run when the config starts,
-// which under `caddy validate` is never. An error fails the config.
+// OnStart has f run when the config starts, which under `caddy validate` is
+// never. An error fails the config. Call it from a module's Provision.
 func (a *App) OnStart(f func() error) { a.onStart = append(a.onStart, f) }
 
-// OnActive, called from a module's Provision, has f run once all of Caddy's
-// config has loaded, just before it gets its first connection. On a reload that
-// is before the old config's Cleanup. For a config that fails, f never runs.
+// OnActive has f run once all of Caddy's config has loaded, just before it gets
+// its first connection. On a reload that is before the old config's Cleanup. For
+// a config that fails, f never runs. Call it from a module's Provision.
 func (a *App) OnActive(f func()) { a.onActive = append(a.onActive, f) }
 
 // Provision implements caddy.Provisioner. It binds nothing and starts nothing.
