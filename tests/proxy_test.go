@@ -106,7 +106,7 @@ func TestProxyLosesNoByteWithBothDirectionsBusy(t *testing.T) {
 }
 
 func TestProxyPassesEachFINOnAndKeepsTheOtherDirection(t *testing.T) {
-	eachProxyPath(t, func(t *testing.T, rig proxyRig) {
+	eachProxyPath(t, func(_ *testing.T, rig proxyRig) {
 		client, server := rig.connect()
 		client.HalfClose()
 		server.ExpectEOF()
@@ -125,7 +125,7 @@ func TestProxyPassesEachFINOnAndKeepsTheOtherDirection(t *testing.T) {
 }
 
 func TestProxyDeliversWhatCameBeforeTheUpstreamAnswered(t *testing.T) {
-	eachProxyPath(t, func(t *testing.T, rig proxyRig) {
+	eachProxyPath(t, func(_ *testing.T, rig proxyRig) {
 		client := rig.Dial()
 		client.Send("all of the request")
 		client.HalfClose()

@@ -152,8 +152,8 @@ func TestStatusSaysSinceWhenAndWhyAnUpstreamFails(t *testing.T) {
 
 func TestAHostNameIsFollowedAsItChangesAndAllItsAddressesAreTried(t *testing.T) {
 	dns, system := looptest.StartDNS(t), net.DefaultResolver
-	net.DefaultResolver = dns.Resolver()               //nolint:reassign // which the app's loops use
-	t.Cleanup(func() { net.DefaultResolver = system }) //nolint:reassign // as it was
+	net.DefaultResolver = dns.Resolver()
+	t.Cleanup(func() { net.DefaultResolver = system })
 	r := newRig(t)
 	_, port, _ := net.SplitHostPort(r.upstream("127.0.0.2:0", "a"))
 	r.upstream("127.0.0.3:"+port, "b")
