@@ -60,25 +60,48 @@ func (p *sharedPort) activate() {
 	close(p.active)
 }
 
-// portFor returns the newest active port on the address that a client connected to, or nil.
-func portFor(conn net.Conn) *sharedPort {
+// portFor returns the active port that the kernel would choose for a client, the newest if there are two, or nil.
+func portFor(conn net.Conn) (port *sharedPort) {
 	activePorts.RLock()
 	defer activePorts.RUnlock()
+	best := otherAddress
 	for _, p := range slices.Backward(activePorts.list) {
-		if listensOn(p.Addr(), conn.LocalAddr()) {
-			return p
+		if fit := fitOf(p.Addr(), conn.LocalAddr()); fit > best {
+			port, best = p, fit
 		}
 	}
-	return nil
+	return port
 }
 
-func listensOn(bound, local net.Addr) bool {
+// A fit is how closely a listener's address names the one that a client connected
+// to. Sites with and without `bind` share a port number, each on its own socket.
+type fit int
+
+const (
+	otherAddress fit = iota
+	dualStackWildcard
+	ownFamilyWildcard
+	sameAddress
+)
+
+func fitOf(bound, local net.Addr) fit {
 	b, boundToTCP := bound.(*net.TCPAddr)
 	l, cameByTCP := local.(*net.TCPAddr)
-	if !boundToTCP || !cameByTCP {
-		return bound.String() == local.String()
+	switch {
+	case !boundToTCP || !cameByTCP:
+		if bound.String() == local.String() {
+			return sameAddress
+		}
+	case b.Port != l.Port:
+	case b.IP.Equal(l.IP):
+		return sameAddress
+	case !b.IP.IsUnspecified():
+	case (b.IP.To4() == nil) == (l.IP.To4() == nil):
+		return ownFamilyWildcard
+	case b.IP.To4() == nil:
+		return dualStackWildcard
 	}
-	return b.Port == l.Port && (b.IP.Equal(l.IP) || b.IP.IsUnspecified() && (b.IP.To4() == nil || l.IP.To4() != nil))
+	return otherAddress
 }
 
 func (p *sharedPort) acceptClients() {

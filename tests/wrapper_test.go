@@ -182,6 +182,25 @@ func TestWrapperOnAWildcardAddressServesBothFamilies(t *testing.T) {
 	})
 }
 
+func TestWrappersOnOnePortKeepToTheirOwnAddresses(t *testing.T) {
+	t.Parallel()
+	harness.InOwnNetwork(t, func() {
+		config := "{\nservers {\nlistener_wrappers {\nioloop {\n" + echoForSSH + "}\n}\n}\n}\n"
+		for _, bind := range []string{"127.0.0.2", "tcp4/0.0.0.0", "tcp6/[::]"} {
+			config += fmt.Sprintf("http://:8080 {\nbind %s\nrespond %[1]s\n}\n", bind)
+		}
+		caddy := harness.Start(t, config)
+		for range 8 { // Caddy sets up its servers in a random order
+			for ip, bind := range map[string]string{"127.0.0.2": "127.0.0.2", "127.0.0.1": "tcp4/0.0.0.0", "::1": "tcp6/[::]"} {
+				client := harness.Dial(t, net.JoinHostPort(ip, "8080"))
+				client.Send("S" + restOfSearch)
+				expectPage(t, client, bind)
+			}
+			caddy.Reload(config)
+		}
+	})
+}
+
 func TestConnectionWhoseTLSWasTerminatedDoesNotGoBack(t *testing.T) {
 	t.Parallel()
 	ca := harness.NewCA(t)
