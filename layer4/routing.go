@@ -32,6 +32,10 @@ func (r *Router) Handle(c *Conn) {
 func (c *Conn) advance() {
 	p := &c.position
 	for !p.hasHandler() {
+		if c.silent() {
+			c.enterSilentRoute()
+			continue
+		}
 		switch c.findRoute() {
 		case NeedMore:
 			c.beginMatching().wait()
@@ -75,6 +79,9 @@ func (c *Conn) findRoute() Verdict {
 		}
 		if verdict == NeedMore {
 			return NeedMore
+		}
+		if c.matching != nil {
+			c.matching.decided = nil
 		}
 		if p.route++; verdict == Yes {
 			p.enter(&routes[p.route-1].chain)

@@ -80,6 +80,27 @@ func TestMatcherThatHasDecidedIsNotAskedForEachByteThatAnotherAwaits(t *testing.
 	}
 }
 
+func TestInputInPiecesCostsNothingForEachRouteThatSaysNo(t *testing.T) {
+	waiting := func(verdict Verdict, size int) *Route {
+		return &Route{matchers: MatcherSets{{matcherFunc(func(_ *Conn, peeked []byte) Verdict {
+			if len(peeked) < size {
+				return NeedMore
+			}
+			return verdict
+		})}}}
+	}
+	var routes []*Route
+	for range 5000 {
+		routes = append(routes, waiting(No, 2))
+	}
+	m := connAt(append(routes, waiting(Yes, 3))...).beginMatching()
+	m.OnData(nil, []byte("a"))
+	m.OnData(nil, []byte("ab"))
+	if m.conn.position.route != 5000 || len(m.decided) > 0 {
+		t.Errorf("at route %d, %d verdicts are kept", m.conn.position.route, len(m.decided))
+	}
+}
+
 func TestValuesAreReplacedAndForgotten(t *testing.T) {
 	c := new(Conn)
 	c.SetValue("a", 1)

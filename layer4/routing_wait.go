@@ -20,7 +20,7 @@ type matching struct {
 
 	memos    []any
 	captures []capture
-	decided  map[*Matcher]decision // once input has come in pieces
+	decided  map[*Matcher]decision // of the route that waits, once input has come in pieces
 
 	timeout, silence *eventloop.Timer
 }
@@ -102,9 +102,23 @@ func (m *matching) OnEOF(_ *eventloop.Stream, rest []byte) {
 	m.finish()
 }
 
-// onSilence skips the routes that wait for input.
+// silenceKey finds how many bytes a client had sent when a router found it silent.
+type silenceKey struct{ *Router }
+
 func (m *matching) onSilence() {
 	c := m.conn
+	c.SetValue(silenceKey{c.position.router}, c.BytesIn())
+	m.finish()
+}
+
+// silent holds across the handlers of routes that pass the connection on, until the client speaks.
+func (c *Conn) silent() bool {
+	router := c.position.router
+	return router.OnSilence != nil && c.Value(silenceKey{router}) == c.BytesIn()
+}
+
+// enterSilentRoute is findRoute without the routes that wait for input, and with on_silence as the last resort.
+func (c *Conn) enterSilentRoute() {
 	at := &c.position
 	routes := at.router.Routes
 	verdict := c.findRoute()
@@ -115,9 +129,9 @@ func (m *matching) onSilence() {
 		at.route++
 	}
 	if verdict == No || len(routes[at.route-1].matchers) == 0 {
+		c.SetValue(silenceKey{at.router}, nil)
 		at.enter(&at.router.OnSilence.chain)
 	}
-	m.finish()
 }
 
 func (m *matching) finish() {

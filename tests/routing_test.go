@@ -7,6 +7,8 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -166,6 +168,28 @@ func TestSilentClientGetsOnSilenceInPlaceOfTheLastRoute(t *testing.T) {
 
 		server.Reload(server.Config("subroute {\n" + waiting + onSilence(t, "50ms") + "}"))
 		server.Dial().Expect("silence\n")
+	})
+}
+
+func TestClientStaysSilentPastARouteThatPassesItOnUntilItSpeaks(t *testing.T) {
+	eachBareTransport(t, func(t *testing.T, transport harness.Transport) {
+		service := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+		t.Cleanup(service.Close)
+		routes := func(handler string) string {
+			return patient + labelledRoute(t, "tls", "tls") + "@near not remote_ip 192.0.2.1\n" +
+				"route @near {\nlookup " + service.URL + "\n" + handler + "}\n" + onSilence(t, "50ms")
+		}
+		server := transport.Serve(t, routes(""))
+		server.Dial().Expect("silence\n")
+
+		server.Reload(server.Config(routes("") + sendTo(t, "rest")))
+		server.Dial().Expect("silence\n")
+
+		server.Reload(server.Config(routes("proxy_protocol {\ntimeout 10m\n}\n") + sendTo(t, "rest")))
+		client := server.Dial()
+		client.ExpectSilence(200 * time.Millisecond)
+		client.Send(firstbytes.ProxyV1)
+		client.Expect("rest\n")
 	})
 }
 
