@@ -88,6 +88,15 @@ func TestTLSAndRoutingMistakesAreRefusedWithAdvice(t *testing.T) {
 		"way round client_auth": {
 			policies("match sni db.test\n"+clientAuth(ca), ""), []string{"skip the client_auth of connection_policy 1"},
 		},
+		"way round by a name": {
+			policies("match sni db.test\n"+clientAuth(ca), "match sni www.test"), []string{"skip the client_auth of connection_policy 1"},
+		},
+		"way round by a protocol": {
+			policies("match alpn h2", clientAuth(ca)), []string{"skip the client_auth of connection_policy 2"},
+		},
+		"way round a not": {
+			policies("match not sni www.test\n"+clientAuth(ca), ""), []string{"skip the client_auth of connection_policy 1"},
+		},
 		"a site's name": {server("tls internal *.example.com") + "www.example.com {\n}\n", []string{"another issuer"}},
 
 		"no handshake":        {server("@a vars {l4.tls.proto} h2\nroute @a {\ntls\n}"), []string{"route 1", "put the tls handler before it"}},

@@ -270,6 +270,18 @@ func TestTLSClientAuthCannotBeSkippedByAnotherName(t *testing.T) {
 	expectHandshakes(t, server.Caddy, "refused", 1)
 }
 
+func TestTLSClientAuthMayDependOnTheAddress(t *testing.T) {
+	t.Parallel()
+	ca := harness.NewCA(t)
+	policies := func(first, second string) string {
+		return tlsWithFiles(ca.Issue(), "connection_policy {\n"+first+"}\nconnection_policy {\n"+second+"}") + "echo"
+	}
+	server := harness.Serve(t, policies("match remote_ip 127.0.0.1\n", clientAuth(ca)))
+	expectTLSEcho(t, server.Addr, anyCertificate(""))
+	server.Reload(server.Config(policies("match not remote_ip 192.0.2.1\n"+clientAuth(ca), "")))
+	expectTLSRefused(t, server.Addr, anyCertificate(""))
+}
+
 func TestTLSPoliciesAreTriedInOrder(t *testing.T) {
 	t.Parallel()
 	server := harness.Serve(t, tlsWithFiles(harness.NewCA(t).Issue(), `

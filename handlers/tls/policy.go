@@ -3,6 +3,7 @@ package tls
 import (
 	"cmp"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -82,15 +83,20 @@ func (h *Handler) newPolicy(ctx caddy.Context, spec *caddytls.ConnectionPolicy) 
 }
 
 func (h *Handler) checkPolicies() error {
-	guarded := slices.IndexFunc(h.policies, func(p *policy) bool { return p.demandsCertificate() && p.matchesName() })
-	for i, p := range h.policies {
-		switch {
-		case len(p.match.ConditionsRaw) > 0:
-		case i < len(h.policies)-1:
+	for i, p := range h.policies[:len(h.policies)-1] {
+		if len(p.match.ConditionsRaw) == 0 {
 			return fmt.Errorf("connection_policy %d cannot be reached, because connection_policy %d matches every client; put it first or remove it", i+2, i+1)
-		case guarded >= 0 && !p.Drop && !p.demandsCertificate():
-			return fmt.Errorf("connection_policy %d matches every client, so any could skip the client_auth of connection_policy %d by asking for another name; "+
-				"give it a match or client_auth, or put each name in a route of its own", i+1, guarded+1)
+		}
+	}
+	// All policies lead to the same next handler, so one that any client can pick must be as strict as the others.
+	open := slices.IndexFunc(h.policies, func(p *policy) bool {
+		_, unchosen := conditionKinds(p.match.ConditionsRaw)
+		return !p.Drop && !p.demandsCertificate() && !unchosen
+	})
+	for i, p := range h.policies {
+		if chosen, _ := conditionKinds(p.match.ConditionsRaw); open >= 0 && p.demandsCertificate() && (chosen || open < i) {
+			return fmt.Errorf("any client could skip the client_auth of connection_policy %d, by asking for a name or protocol that connection_policy %d admits; "+
+				"give that one client_auth too, or put each in a route of its own", i+1, open+1)
 		}
 	}
 	return nil
@@ -101,8 +107,24 @@ func (p *policy) demandsCertificate() bool {
 	return !p.Drop && (mode == tls.RequireAnyClientCert || mode == tls.RequireAndVerifyClientCert)
 }
 
-func (p *policy) matchesName() bool {
-	return p.match.ConditionsRaw["sni"] != nil || p.match.ConditionsRaw["sni_regexp"] != nil
+// conditionKinds reports whether any condition is on what a client chooses, and whether any is on something else.
+func conditionKinds(conditions caddy.ModuleMap) (chosen, unchosen bool) {
+	for name, config := range conditions {
+		switch name {
+		case "sni", "sni_regexp", "alpn":
+			chosen = true
+		case "not":
+			var sets []caddy.ModuleMap
+			_ = json.Unmarshal(config, &sets) // the matcher has read it already
+			for _, set := range sets {
+				innerChosen, innerUnchosen := conditionKinds(set)
+				chosen, unchosen = chosen || innerChosen, unchosen || innerUnchosen
+			}
+		default:
+			unchosen = true
+		}
+	}
+	return chosen, unchosen
 }
 
 // configFor runs on the handshake's goroutine.
