@@ -16,8 +16,12 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
 
-// abstractPrefix begins the name of a Unix socket that has no file.
-const abstractPrefix = "@"
+const (
+	// abstractPrefix begins the name of a Unix socket that has no file.
+	abstractPrefix = "@"
+	// maxSocketPath is what fits in sockaddr_un.
+	maxSocketPath = 107
+)
 
 // A listenAddress is one socket's worth of a server's addresses.
 type listenAddress struct {
@@ -70,11 +74,14 @@ func ParseAddress(text string) (caddy.NetworkAddress, error) {
 	switch address.Network {
 	case "tcp", "tcp4", "tcp6":
 		if address.StartPort == 0 {
-			return address, fmt.Errorf("%q has no port; write for example %s", text, withPort(address.Host))
+			return address, fmt.Errorf("%q has no port; write for example %s", text, corrected(text, address.Host))
 		}
 	case "unix":
-		if address.Host == "" {
+		switch path, _, _ := strings.Cut(address.Host, "|"); {
+		case path == "":
 			return address, fmt.Errorf("%q has no path; write for example unix//run/app.sock", text)
+		case len(strings.TrimPrefix(path, abstractPrefix)) > maxSocketPath:
+			return address, fmt.Errorf("%q has a path of over %d bytes, which Linux cannot take; choose a shorter one", text, maxSocketPath)
 		}
 	case "udp", "udp4", "udp6", "unixgram":
 		return address, fmt.Errorf("%q: ioloop does not do UDP or other datagrams; %s", text, AdviceForCaddyL4)
@@ -84,9 +91,15 @@ func ParseAddress(text string) (caddy.NetworkAddress, error) {
 	return address, nil
 }
 
-func withPort(host string) string {
-	if host != "" && strings.Trim(host, "0123456789") == "" {
+// corrected guesses what an address without a port was meant to be.
+func corrected(text, host string) string {
+	switch {
+	case strings.HasPrefix(text, "/"):
+		return "unix/" + text
+	case host != "" && strings.Trim(host, "0123456789") == "":
 		return ":" + host
+	case strings.Contains(host, ":") && net.ParseIP(host) == nil:
+		host = ""
 	}
 	return net.JoinHostPort(host, "9000")
 }

@@ -63,7 +63,7 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			err = line.Errorf("is given twice, here and in another ioloop block; keep one")
 		case isOption:
 			err = parse(line)
-		case belongsInServer(line.Name):
+		case isHandler(line.Name), isRouting(line.Name):
 			err = line.Errorf("belongs in a server's block; write for example :9000 { %s ... }", line.Name)
 		case !strings.ContainsAny(line.Name, ":/.{0123456789") && len(line.Block()) == 0:
 			err = line.Errorf("not an address or an option of ioloop; %s",
@@ -76,11 +76,6 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		}
 	}
 	return nil
-}
-
-func belongsInServer(name string) bool {
-	_, err := caddy.GetModule(handlerModules.id + "." + name)
-	return err == nil || name == "route" || strings.HasPrefix(name, "@")
 }
 
 func (a *App) parseServer(line directive.Line) error {

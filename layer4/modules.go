@@ -44,6 +44,11 @@ func (n namespace) find(name string, alternatives ...string) (caddy.ModuleInfo, 
 	return info, fmt.Errorf("unknown %s; %s", n.noun, directive.Suggest(name, alternatives))
 }
 
+func isHandler(name string) bool {
+	_, err := caddy.GetModule(handlerModules.id + "." + name)
+	return err == nil
+}
+
 func loadModule[T any](ctx caddy.Context, n namespace, name string, config json.RawMessage) (loaded T, err error) {
 	info, err := n.find(name)
 	if err != nil {

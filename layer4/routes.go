@@ -67,22 +67,21 @@ func (r *Router) Provision(ctx caddy.Context) error {
 	}
 	r.MatchingTimeout = cmp.Or(r.MatchingTimeout, defaultMatchingTimeout)
 
-	takenBy := map[string]int{} // matchers whose every connection an earlier route keeps
+	kept := keptSets{}
 	for i, route := range r.Routes {
 		if route == nil {
 			return fmt.Errorf("route %d is null; remove it", i+1)
 		}
-		matchers := string(mustMarshal(append([]caddy.ModuleMap{}, route.MatchersRaw...)))
-		if earlier := cmp.Or(takenBy["[]"], takenBy[matchers]); earlier > 0 {
+		if earlier := kept.shadow(route); earlier > 0 {
 			return fmt.Errorf("route %d cannot be reached, because route %d takes all its connections; put it first or remove it", i+1, earlier)
 		}
 		if err := route.provision(ctx); err != nil {
 			return fmt.Errorf("route %d: %w", i+1, err)
 		}
 		if route.terminal {
-			takenBy[matchers] = i + 1
+			kept.add(route, i+1)
 		} else if len(route.handlers) > 0 {
-			takenBy = map[string]int{} // its handlers may change what later matchers see
+			kept = keptSets{} // its handlers may change what later matchers see
 		}
 	}
 	if r.OnSilence != nil {

@@ -73,10 +73,7 @@ func parseNamedMatchers(lines []directive.Line) (map[string]caddy.ModuleMap, err
 
 // ParseMatcherSet reads the matcher that follows line's name, or else the matchers in its block.
 func ParseMatcherSet(line directive.Line) (caddy.ModuleMap, error) {
-	matchers := line.Block()
-	if len(line.Args) > 0 {
-		matchers = []directive.Line{line.Rest()}
-	}
+	matchers := line.RestOrBlock()
 	if len(matchers) == 0 {
 		return nil, line.Errorf("has no matcher; write for example %s tls", line.Name)
 	}
@@ -129,6 +126,9 @@ func (r *Router) parseSilence(line directive.Line) (err error) {
 
 func parseHandlers(block directive.Line) (handlers []json.RawMessage, err error) {
 	for _, line := range block.Block() {
+		if isRouting(line.Name) {
+			return nil, line.Errorf("cannot be directly inside %s; move it out, or put subroute { ... } around it", block.Name)
+		}
 		if err := parseHandler(&handlers, line); err != nil {
 			return nil, err
 		}
@@ -136,8 +136,15 @@ func parseHandlers(block directive.Line) (handlers []json.RawMessage, err error)
 	return handlers, nil
 }
 
+func isRouting(name string) bool {
+	return name == "route" || name == "on_silence" || name == "matching_timeout" || strings.HasPrefix(name, "@")
+}
+
 func parseHandler(chain *[]json.RawMessage, line directive.Line, alternatives ...string) error {
 	config, err := parseModule(handlerModules, line, alternatives...)
+	if err != nil && len(line.Args) > 0 && strings.HasPrefix(line.Args[0], "@") && isHandler(line.Name) { // as in a site
+		return line.Errorf("takes no matcher; write route %s { %s ... }", line.Args[0], line.Name)
+	}
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package layer4
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -98,15 +99,21 @@ func (t Template) Expand(c *Conn) (text string, err error) {
 	return expanded.String(), err
 }
 
-// ExpandGlobals reads Caddy's global placeholders, for an option that cannot depend on the connection.
-func ExpandGlobals(text string) (string, error) {
-	t, err := CompileTemplate(text)
-	if err != nil {
-		return "", err
-	}
-	if i := slices.IndexFunc(t, func(part Part) bool { return part.Name != "" }); i >= 0 {
-		return "", fmt.Errorf("{%s} cannot be used in %q, which is read when the config loads", t[i].Name, text)
-	}
-	fixed, _ := t.Fixed()
-	return fixed, nil
+// ExpandGlobals reads Caddy's global placeholders, for an option that cannot depend on
+// the connection. It refuses an empty one: {env.HOST}:9000 would listen on every address.
+func ExpandGlobals(text string) (expanded string, err error) {
+	expanded = placeholderSyntax.ReplaceAllStringFunc(text, func(found string) string {
+		t, problem := CompileTemplate(found)
+		value, fixed := t.Fixed()
+		switch {
+		case problem != nil:
+		case !fixed:
+			problem = fmt.Errorf("%s cannot be used in %q, which is read when the config loads", found, text)
+		case value == "":
+			problem = fmt.Errorf("%s is empty; set it or remove it", found)
+		}
+		err = cmp.Or(err, problem)
+		return value
+	})
+	return expanded, err
 }

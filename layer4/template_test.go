@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
 func TestTemplateReadsGlobalsOnceAndLeavesOtherBracesAlone(t *testing.T) {
@@ -44,4 +46,30 @@ func TestTemplateRefusesAPlaceholderThatCannotExist(t *testing.T) {
 			t.Errorf("%s: got error %v, want one with %q", text, err, want)
 		}
 	}
+}
+
+func FuzzTemplateKeepsTextAndExpandsNoValueTwice(f *testing.F) {
+	f.Add("a.test:443", "{env.HOME}")
+	f.Add(`{"id": {l4.conn.id}, "a.b": {}} {2} \{{env.HOME}`, "{l4.conn.id}")
+	f.Fuzz(func(t *testing.T, text, name string) {
+		if strings.Contains(text, "{file.") {
+			t.Skip("it would read files")
+		}
+		c := &Conn{Stream: new(eventloop.Stream)}
+		c.SetServerName(name)
+		if template, err := CompileTemplate(text); err == nil {
+			fixed, isFixed := template.Fixed()
+			if global, err := ExpandGlobals(text); err == nil && (!isFixed || global != fixed) {
+				t.Errorf("ExpandGlobals gave %q, and the template is %v", global, template)
+			}
+		}
+		escaped := strings.NewReplacer("{", `\{`, "}", `\}`).Replace(text)
+		template, err := CompileTemplate("{l4.tls.server_name}" + escaped)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := template.Expand(c); got != name+text {
+			t.Errorf("got %q, want %q", got, name+text)
+		}
+	})
 }

@@ -31,6 +31,8 @@ func TestConfigErrorsSayWhereWhatAndWhatToWrite(t *testing.T) {
 		"unknown mode":           {server("reverse_echo line"), []string{"Caddyfile:4", "did you mean lines?"}},
 		"unknown matcher":        {server("@a nonesuch"), []string{"Caddyfile:4", "unknown matcher"}},
 		"undefined name":         {server("route @a {\nreverse_echo\n}"), []string{"Caddyfile:4", "@a is not defined"}},
+		"matcher on a handler":   {server("@a ssh\nproxy @a 127.0.0.1:22"), []string{"Caddyfile:5", "route @a { proxy"}},
+		"route in a route":       {server("route {\nroute {\n}\n}"), []string{"Caddyfile:5", "subroute"}},
 		"handler with no server": {app("reverse_echo"), []string{"Caddyfile:3", ":9000 {"}},
 		"address after ioloop":   {"{\nioloop :9000 {\n}\n}\n", []string{"Caddyfile:2", "inside its block"}},
 		"caddy-l4 handler":       {server("socks5"), []string{"Caddyfile:4", "socks5", "under layer4"}},
@@ -40,6 +42,9 @@ func TestConfigErrorsSayWhereWhatAndWhatToWrite(t *testing.T) {
 		"no colon":        {app("9100 {\nreverse_echo\n}"), []string{"Caddyfile:3", "no port", ":9100"}},
 		"port too large":  {app(":70000 {\nreverse_echo\n}"), []string{"Caddyfile:3", "not an address"}},
 		"no socket path":  {app("unix/ {\nreverse_echo\n}"), []string{"Caddyfile:3", "no path"}},
+		"long path":       {app("unix//" + strings.Repeat("a", 107) + " {\n}"), []string{"Caddyfile:3", "over 107 bytes"}},
+		"a bare path":     {app("/run/a.sock {\n}"), []string{"Caddyfile:3", "unix//run/a.sock"}},
+		"an unset host":   {app("{env.NOT_SET}:9000 {\n}"), []string{"{env.NOT_SET} is empty"}},
 		"UDP":             {app("udp/:53 {\nreverse_echo\n}"), []string{"Caddyfile:3", "UDP", "under layer4"}},
 		"other network":   {app("sctp/:53 {\nreverse_echo\n}"), []string{"Caddyfile:3", "sctp", "tcp"}},
 		"wrong family":    {app("tcp6/127.0.0.1:9000 {\n}"), []string{"server tcp6/127.0.0.1:9000", "cannot listen"}},
@@ -65,6 +70,13 @@ func TestConfigErrorsSayWhereWhatAndWhatToWrite(t *testing.T) {
 		"handler after the last": {server("reverse_echo\nreverse_echo"), []string{"server :9000", "route 1", "comes after"}},
 		"unreachable route": {
 			server("route {\nreverse_echo\n}\nroute {\nreverse_echo\n}"), []string{"server :9000", "route 2 cannot be reached"},
+		},
+		"route behind a wider one": {
+			server("@any tls\n@ssh ssh\n@a tls sni a.test\nroute @ssh @any {\necho\n}\nroute @a {\necho\n}"), []string{"route 2 cannot be reached"},
+		},
+		"route behind two": {
+			server("@a http\n@b ssh\n@c {\nssh\nremote_ip ::1\n}\n@d http host a\nroute @a {\necho\n}\nroute @b {\necho\n}\nroute @c @d"),
+			[]string{"route 3 cannot be reached, because route 2"},
 		},
 		"silence too long": {server("on_silence 3s {\nreverse_echo\n}"), []string{"server :9000", "matching_timeout"}},
 
@@ -130,7 +142,7 @@ func TestStartNamesTheServerWhoseAddressIsTaken(t *testing.T) {
 func TestServerListensOnEveryAddress(t *testing.T) {
 	t.Parallel()
 	first, unix, fromEnv := harness.FreePorts(t, 3), harness.UnixAddr(t), harness.FreeAddr(t)
-	abstract := "unix/@" + unix
+	abstract := "unix/@" + unix + strings.Repeat("a", 107-len(unix)) // the longest
 	config := harness.Appf("127.0.0.1:%d-%d %s %s {env.ADDRESS} {\nreverse_echo\n}", first, first+2, unix, abstract)
 	caddy := harness.Start(t, config, "ADDRESS="+fromEnv)
 	caddy.Reload(config)

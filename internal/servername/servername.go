@@ -23,7 +23,8 @@ func Parse(text string) (string, error) {
 		return "", fmt.Errorf("%q is not a server name: %w", text, err)
 	case strings.Contains(rest, "*"):
 		return "", fmt.Errorf("%q has a * that is not a whole label at the start; write for example *.example.com", text)
-	case len(name) > MaxLength || strings.ContainsAny(rest, "/ ,") || strings.Count(rest, ":") == 1:
+	case len(name) > MaxLength || strings.ContainsAny(rest, "/ ,") || strings.Count(rest, ":") == 1,
+		text != "" && slices.Contains(strings.Split(name, "."), ""):
 		return "", fmt.Errorf("%q is not a server name; write the name alone, for example db.example.com", text)
 	}
 	return name, nil

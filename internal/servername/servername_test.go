@@ -56,9 +56,28 @@ func TestParseGivesWhatClientsSend(t *testing.T) {
 			t.Errorf("%s: got %q, %v; want %q", text, got, err, want)
 		}
 	}
-	for _, text := range []string{"a.*.test", "db*.test", "a.test:443", "https://a.test", "a.test,", strings.Repeat("a.", 200)} {
+	for _, text := range []string{"a.*.test", "db*.test", "a.test:443", "https://a.test", "a.test,", ".a.test", ".", strings.Repeat("a.", 200)} {
 		if _, err := Parse(text); err == nil {
 			t.Errorf("%s was accepted", text)
 		}
 	}
+}
+
+func FuzzParsedNameMatchesWhatCaddyWould(f *testing.F) {
+	f.Add("*.Example.com.", "DB.example.com")
+	f.Add("*.*.bücher.test", "a.b.xn--bcher-kva.test")
+	f.Fuzz(func(t *testing.T, text, asked string) {
+		name, err := Parse(text)
+		if err != nil {
+			return
+		}
+		var index Index
+		index.Add(name, 0)
+		if own := strings.ReplaceAll(name, "*", "a"); !index.Has(Clean(own)) {
+			t.Errorf("%q, read as %q, does not match %q", text, name, own)
+		}
+		if asked = Clean(asked); index.Has(asked) && !certmagic.MatchWildcard(asked, name) {
+			t.Errorf("%q matches %q, and in Caddy does not", name, asked)
+		}
+	})
 }

@@ -50,6 +50,14 @@ func (l Line) Block() (lines []Line) {
 // Rest returns the line that starts at l's first argument, which must exist: of `not tls`, `tls`.
 func (l Line) Rest() Line { return newLine(l.tokens[1:]) }
 
+// RestOrBlock is for a line that takes one thing after its name, or several in a block.
+func (l Line) RestOrBlock() []Line {
+	if len(l.Args) > 0 {
+		return []Line{l.Rest()}
+	}
+	return l.Block()
+}
+
 // Dispenser returns the line as Caddy's modules take it.
 func (l Line) Dispenser() *caddyfile.Dispenser { return caddyfile.NewDispenser(l.tokens) }
 
@@ -63,6 +71,18 @@ type Option func(Line) error
 
 // Options are the lines that a block may hold, by name.
 type Options map[string]Option
+
+// Before returns the same options, each of which first calls f. It is for a feature that any of its options turns on.
+func (o Options) Before(f func()) Options {
+	wrapped := make(Options, len(o))
+	for name, option := range o {
+		wrapped[name] = func(l Line) error {
+			f()
+			return option(l)
+		}
+	}
+	return wrapped
+}
 
 // Options reads each line of l's block with the option of that name.
 func (l Line) Options(options Options) error {

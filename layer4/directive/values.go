@@ -59,7 +59,7 @@ func Strings(into *[]string) Option {
 func Flag(into *bool) Option {
 	return func(l Line) error {
 		*into = true
-		return l.OnlyOptions(nil)
+		return l.Bare()
 	}
 }
 

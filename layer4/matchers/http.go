@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -128,8 +129,17 @@ func prepare(c *layer4.Conn, request *http.Request) *http.Request {
 
 // UnmarshalCaddyfile reads `http [<matcher>]`, or a block of Caddy's request matchers.
 func (m *HTTP) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	line := directive.Read(d)
+	d = line.Dispenser()
 	d.Next()
 	set, err := caddyhttp.ParseCaddyfileNestedMatcherSet(d)
+	if err != nil {
+		for _, matcher := range line.RestOrBlock() {
+			if strings.Contains(err.Error(), "not registered: http.matchers."+matcher.Name) {
+				return matcher.Errorf("unknown matcher; %s", directive.Suggest(matcher.Name, nonBlocking))
+			}
+		}
+	}
 	if len(set) > 0 {
 		m.SetsRaw = append(m.SetsRaw, set)
 	}

@@ -21,7 +21,7 @@ func (*SSH) Match(_ *layer4.Conn, peeked []byte) layer4.Verdict { return startsW
 
 // UnmarshalCaddyfile reads `ssh`.
 func (*SSH) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return directive.Read(d).OnlyOptions(nil)
+	return directive.Read(d).Bare()
 }
 
 // ProxyProtocol matches a client that starts with a PROXY header of version 1 or 2.
@@ -42,7 +42,7 @@ func (*ProxyProtocol) Match(_ *layer4.Conn, peeked []byte) layer4.Verdict {
 
 // UnmarshalCaddyfile reads `proxy_protocol`.
 func (*ProxyProtocol) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return directive.Read(d).OnlyOptions(nil)
+	return directive.Read(d).Bare()
 }
 
 // Postgres matches a PostgreSQL client's first message: a startup message of
@@ -86,5 +86,5 @@ func (*Postgres) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			return option.Errorf("ioloop does not have this option of caddy-l4's postgres matcher; %s", layer4.AdviceForCaddyL4)
 		}
 	}
-	return line.OnlyOptions(nil)
+	return line.Bare()
 }

@@ -26,7 +26,7 @@ type Regexp struct {
 	// Count is how many bytes to wait for and match. Default: 4.
 	Count int `json:"count,omitempty"`
 
-	// Hex has the pattern see the bytes as upper-case hexadecimal digits.
+	// Hex has the pattern see the bytes as hexadecimal digits, in either letter case.
 	Hex bool `json:"hex,omitempty"`
 
 	compiled *regexp.Regexp
@@ -42,15 +42,15 @@ func (m *Regexp) Provision(caddy.Context) (err error) {
 	if m.Count < 0 || m.Count > layer4.MaxPeek {
 		return fmt.Errorf("the count is %d; write a number from 1 to %d", m.Count, layer4.MaxPeek)
 	}
-	if m.compiled, err = compilePattern("", m.Pattern); err != nil {
+	flags, perByte := "", 1
+	if m.Hex {
+		flags, perByte = "(?i)", 2
+	}
+	if m.compiled, err = compilePattern(flags, m.Pattern); err != nil {
 		return err
 	}
-	m.prefix = anchoredPrefix(m.compiled)
-	needed := len(m.prefix)
-	if m.Hex {
-		needed = (needed + 1) / 2
-	}
-	if needed > m.Count {
+	m.prefix = m.anchoredPrefix()
+	if needed := (len(m.prefix) + perByte - 1) / perByte; needed > m.Count {
 		return fmt.Errorf("%s cannot match %d bytes; give a count of at least %d after it", m.Pattern, m.Count, needed)
 	}
 	return nil
@@ -68,13 +68,14 @@ func compilePattern(flags, pattern string) (*regexp.Regexp, error) {
 }
 
 // anchoredPrefix returns the ASCII text that follows a leading ^.
-func anchoredPrefix(compiled *regexp.Regexp) string {
-	tree, err := syntax.Parse(compiled.String(), syntax.Perl)
+func (m *Regexp) anchoredPrefix() string {
+	tree, err := syntax.Parse(m.compiled.String(), syntax.Perl)
 	if err != nil || tree.Op != syntax.OpConcat || tree.Sub[0].Op != syntax.OpBeginText {
 		return ""
 	}
 	literal := tree.Sub[1]
-	if literal.Op != syntax.OpLiteral || literal.Flags&syntax.FoldCase != 0 {
+	// A literal that ignores case is held in upper case, as the digits of subject are.
+	if literal.Op != syntax.OpLiteral || literal.Flags&syntax.FoldCase != 0 && !m.Hex {
 		return ""
 	}
 	ascii := 0

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddyserver/caddy/v2"
+
 	"github.com/caddy-ioloop/ioloop/internal/firstbytes"
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
@@ -120,4 +122,20 @@ func TestMatchingANameAllocatesLittle(t *testing.T) {
 	if allocations > 8 {
 		t.Errorf("%v allocations, want at most 8", allocations)
 	}
+}
+
+func FuzzRegexpSaysNoEarlyOnlyIfItWouldInTheEnd(f *testing.F) {
+	f.Add("^PI|^PO", false, []byte("PONG"))
+	f.Add(`^a{2}\{b*`, false, []byte("aa{c"))
+	f.Add("^ca(0F|fe)", true, []byte("\xca\xfe"))
+	f.Fuzz(func(t *testing.T, pattern string, hex bool, input []byte) {
+		matcher := &Regexp{Pattern: pattern, Hex: hex, Count: len(input)}
+		if len(input) == 0 || len(pattern) > 100 || strings.Contains(pattern, "{file.") || matcher.Provision(caddy.Context{}) != nil {
+			return
+		}
+		whole := matcher.Match(newConn(), input)
+		if cut, n := dribble(matcher, newConn(), input); cut != whole {
+			t.Errorf("%v at once, but %v after %d bytes", whole, cut, n)
+		}
+	})
 }

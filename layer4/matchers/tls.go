@@ -42,7 +42,8 @@ func (m *TLS) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m.
 
 // Provision implements caddy.Provisioner.
 func (m *TLS) Provision(ctx caddy.Context) error {
-	for _, name := range slices.Sorted(maps.Keys(m.ConditionsRaw)) {
+	// Backwards puts those on names first, which are the cheapest and rule out the most.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(m.ConditionsRaw))) {
 		loaded, err := loadCondition(ctx, name, m.ConditionsRaw[name])
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
@@ -106,12 +107,8 @@ func (m *TLS) UnmarshalCaddyfile(d *caddyfile.Dispenser) (err error) {
 }
 
 func parseConditions(line directive.Line) (caddy.ModuleMap, error) {
-	lines := line.Block()
-	if len(line.Args) > 0 {
-		lines = []directive.Line{line.Rest()}
-	}
 	conditions := map[string]any{}
-	for _, line := range lines {
+	for _, line := range line.RestOrBlock() {
 		var err error
 		if conditions[line.Name], err = parseCondition(line, conditions[line.Name]); err != nil {
 			return nil, err

@@ -77,9 +77,6 @@ func loadList(config json.RawMessage) (list []string, err error) {
 		if list[i], err = layer4.ExpandGlobals(text); err != nil {
 			return nil, err
 		}
-		if list[i] == "" && text != "" {
-			return nil, fmt.Errorf("%s is empty; set it or remove it", text)
-		}
 	}
 	return list, nil
 }

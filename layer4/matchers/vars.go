@@ -63,6 +63,9 @@ func (m *Vars) Provision(caddy.Context) error {
 			if err != nil {
 				return err
 			}
+			if len(value) == 0 && text != "" { // it would match every client that lacks a value
+				return fmt.Errorf("%s is empty; set it or remove it", text)
+			}
 			compared.values = append(compared.values, value)
 		}
 		m.comparisons = append(m.comparisons, compared)
