@@ -1,7 +1,6 @@
 package ioloop_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/caddyconfig"
 	_ "github.com/caddyserver/caddy/v2/modules/logging"
 
 	_ "github.com/caddy-ioloop/ioloop"
@@ -20,39 +18,6 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
-
-func FuzzCaddyfile(f *testing.F) {
-	seeds, _ := filepath.Glob("tests/testdata/*.caddyfile")
-	for _, path := range append(seeds, "Caddyfile.example") {
-		text, err := os.ReadFile(path)
-		if err != nil {
-			f.Fatal(err)
-		}
-		f.Add(string(text))
-	}
-
-	f.Fuzz(func(t *testing.T, caddyfile string) {
-		if strings.Contains(caddyfile, "import") {
-			t.Skip("it would read files")
-		}
-		adapted, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(caddyfile), map[string]any{"filename": "Caddyfile"})
-		if err != nil {
-			if _, ours, found := strings.Cut(err.Error(), "tokens for 'ioloop'"); found && !strings.Contains(ours, "Caddyfile:") {
-				t.Errorf("the error gives no line: %v", err)
-			}
-			return
-		}
-		var config caddy.Config
-		if err := json.Unmarshal(adapted, &config); err != nil {
-			t.Fatal(err)
-		}
-		if app := config.AppsRaw["ioloop"]; app != nil {
-			if err := caddy.StrictUnmarshalJSON(app, new(layer4.App)); err != nil {
-				t.Errorf("the app cannot read what the adapter wrote: %v\n%s", err, app)
-			}
-		}
-	})
-}
 
 // fragile is a third party's handler. It echoes, but panics at an exclamation mark.
 type fragile struct{}

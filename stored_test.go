@@ -1,0 +1,116 @@
+package ioloop_test
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/caddyserver/caddy/v2"
+)
+
+// Caddy saves the JSON, so a later version must read it. The tests in tests/ load each stored config in a real Caddy.
+func TestStoredJSONHasEveryModuleAndField(t *testing.T) {
+	s := sightings{}
+	for _, id := range caddy.Modules() {
+		if t := moduleType(id); isOurs(t) && !strings.HasPrefix(id, "admin.api.") {
+			s[id] = false
+			s.walk(t, nil)
+		}
+	}
+	for _, text := range readAll(t, "tests/testdata/*.json") {
+		var config struct {
+			Apps struct {
+				Ioloop any
+				HTTP   struct {
+					Servers map[string]struct {
+						Wrappers []map[string]any `json:"listener_wrappers"`
+					}
+				}
+			}
+		}
+		if err := json.Unmarshal([]byte(text), &config); err != nil {
+			t.Fatal(err)
+		}
+		s.module("ioloop", config.Apps.Ioloop)
+		for _, server := range config.Apps.HTTP.Servers {
+			for _, wrapper := range server.Wrappers {
+				s.module("caddy.listeners."+wrapper["wrapper"].(string), wrapper)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		if !s[name] {
+			t.Errorf("no JSON in tests/testdata has %s", name)
+		}
+	}
+}
+
+// sightings says of each module and field whether a config has it.
+type sightings map[string]bool
+
+func (s sightings) module(id string, config any) {
+	if config != nil {
+		s[id] = true
+		s.walk(moduleType(id), config)
+	}
+}
+
+// walk notes the fields that t has, and those of them that value gives.
+func (s sightings) walk(t reflect.Type, value any) {
+	switch kind := t.Kind(); {
+	case kind == reflect.Pointer:
+		s.walk(t.Elem(), value)
+	case kind == reflect.Slice, kind == reflect.Map:
+		s.walk(t.Elem(), nil)
+		for _, element := range elements(value) {
+			s.walk(t.Elem(), element)
+		}
+	case kind == reflect.Struct && isOurs(t):
+		object, _ := value.(map[string]any)
+		for field := range t.Fields() {
+			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			switch {
+			case field.Anonymous && key == "":
+				s.walk(field.Type, value)
+			case field.IsExported() && key != "-":
+				s.field(t, field, object[key])
+			}
+		}
+	}
+}
+
+func (s sightings) field(owner reflect.Type, field reflect.StructField, value any) {
+	name := owner.String() + "." + field.Name
+	s[name] = s[name] || value != nil
+	s.walk(field.Type, value)
+	for _, element := range elements(value) {
+		switch config, _ := element.(map[string]any); field.Tag.Get("caddy") {
+		case "namespace=ioloop.handlers inline_key=handler":
+			s.module("ioloop.handlers."+config["handler"].(string), config)
+		case "namespace=ioloop.matchers":
+			for name, matcher := range config {
+				s.module("ioloop.matchers."+name, matcher)
+			}
+		}
+	}
+}
+
+func elements(value any) []any {
+	if object, ok := value.(map[string]any); ok {
+		return slices.Collect(maps.Values(object))
+	}
+	list, _ := value.([]any)
+	return list
+}
+
+func moduleType(id string) reflect.Type {
+	info, _ := caddy.GetModule(id)
+	return reflect.Indirect(reflect.ValueOf(info.New())).Type()
+}
+
+func isOurs(t reflect.Type) bool {
+	return strings.HasPrefix(t.PkgPath(), "github.com/caddy-ioloop/ioloop/")
+}
