@@ -29,10 +29,9 @@ func (b buffer) capacity() int {
 	return len(b.data)
 }
 
-func (s *Stream) HoldsPipe() bool  { return s.pipe != nil }
-func (s *Stream) Broken() bool     { return s.broken() }
-func (s *Stream) PeerClosed() bool { return s.peerClosed }
-func (s *Stream) Descriptor() int  { return int(s.fd) }
+func (s *Stream) HoldsPipe() bool { return s.pipe != nil }
+func (s *Stream) Broken() bool    { return s.broken() }
+func (s *Stream) Descriptor() int { return int(s.fd) }
 
 func (l *Loop) OpenStreams() int          { return l.streams }
 func (l *Loop) PendingLookups() int       { return len(l.names.pending) }

@@ -59,6 +59,9 @@ func (s *Stream) Detach(done func(unread []byte)) {
 // Closed reports whether the stream has been closed or cut. It may still be delivering its output.
 func (s *Stream) Closed() bool { return s.state != open }
 
+// PeerClosed reports whether the peer is known to have ended its side, even if its input has not all been read.
+func (s *Stream) PeerClosed() bool { return s.peerClosed }
+
 // Cause returns why the stream was closed, and the detail if there is any.
 func (s *Stream) Cause() (Cause, error) {
 	if s.rare == nil {

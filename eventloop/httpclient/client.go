@@ -28,7 +28,7 @@ const (
 )
 
 // A fetch fails with one of these, with its dial's error, or with
-// [os.ErrDeadlineExceeded] for a timeout. Test for them with [errors.Is].
+// [eventloop.ErrTimeout] for a timeout. Test for them with [errors.Is].
 var (
 	ErrBadRequest   = errors.New("the request cannot be sent")
 	ErrQueueFull    = errors.New("too many requests are waiting")

@@ -114,8 +114,8 @@ func (k *conn) readHead(in []byte) (int, error) {
 	if size == 0 {
 		return 0, err
 	}
-	h, err := parseHead(in[:size])
 	x := k.exchange
+	h, err := parseHead(in[:size], x.message.method)
 	switch {
 	case err != nil:
 		return 0, err
@@ -126,8 +126,6 @@ func (k *conn) readHead(in []byte) (int, error) {
 	case h.status == http.StatusRequestTimeout && k.mayRetry():
 		k.retry() // some servers say this as they close an idle connection
 		return len(in), nil
-	case h.status == http.StatusNoContent, h.status == http.StatusNotModified, x.message.method == "HEAD":
-		h.length, h.chunked = 0, false
 	}
 	k.phase, k.body, k.keepAlive = readingBody, newBodyScanner(&h), h.keepAlive && !x.message.closes
 
@@ -188,6 +186,8 @@ func (k *conn) lost(why error) {
 	case !k.wanted():
 		k.client.forgetIdle(k)
 		k.close()
+	case k.life.Done(): // the client's owner has ended
+		k.fail(eventloop.ErrCanceled)
 	case k.phase == awaitingResponse && k.mayRetry():
 		k.retry()
 	default:
@@ -212,7 +212,7 @@ func (k *conn) fail(err error) {
 
 // finish ends the connection's part in an exchange. Clean means that the input stopped just where the response did.
 func (k *conn) finish(clean bool) {
-	if !clean || !k.keepAlive || k.stream.Congested() {
+	if !clean || !k.keepAlive || k.stream.PeerClosed() || k.stream.Congested() {
 		k.close()
 		return
 	}

@@ -5,7 +5,6 @@ import (
 	"container/list"
 	"fmt"
 	"math"
-	"os"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
@@ -123,7 +122,7 @@ func (x *exchange) checkDeadline() {
 		x.expireIn(left)
 		return
 	}
-	x.result.SetError(fmt.Errorf("still %s after %v: %w", x.activity(), x.request.Timeout, os.ErrDeadlineExceeded))
+	x.result.SetError(fmt.Errorf("still %s after %v: %w", x.activity(), x.request.Timeout, eventloop.ErrTimeout))
 }
 
 func (x *exchange) activity() string {

@@ -18,6 +18,10 @@ const (
 	chunked  = statusOK + "Transfer-Encoding: chunked\r\n\r\n"
 )
 
+func padded(start, end string, size int) string {
+	return start + strings.Repeat("x", size-len(start)-len(end)) + end
+}
+
 // eachCutting runs a test with the text sent whole, and then with its start sent byte by byte.
 func eachCutting(t *testing.T, name, text string, test func(t *testing.T, send func(*peer))) {
 	t.Run(name, func(t *testing.T) {
@@ -40,18 +44,22 @@ func TestFramedResponsesLeaveTheConnectionUsable(t *testing.T) {
 		status       int
 		body         string
 	}{
-		"length":            {"GET", okResponse, 200, "ok"},
-		"empty":             {"GET", statusOK + "Content-Length: 0\r\n\r\n", 200, ""},
-		"lengths agree":     {"GET", statusOK + "Content-Length: 2, 2\r\nContent-Length: 02\r\n\r\nok", 200, "ok"},
-		"LF and lower case": {"GET", "HTTP/1.1 404\ncontent-length:2\n\nno", 404, "no"},
-		"folded":            {"GET", statusOK + "Content-Length:\r\n\t2\r\n\r\nok", 200, "ok"},
-		"chunks":            {"GET", chunked + "1;a=b\r\no\r\nA \r\n0123456789\r\n0\r\nSum: 1\r\n\r\n", 200, "o0123456789"},
-		"interim":           {"GET", "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: x\r\n\r\n" + okResponse, 200, "ok"},
-		"HEAD with length":  {"HEAD", statusOK + "Content-Length: 999999999999\r\n\r\n", 200, ""},
-		"HEAD with chunks":  {"HEAD", chunked, 200, ""},
-		"204":               {"GET", "HTTP/1.1 204 No Content\r\n\r\n", 204, ""},
-		"304":               {"GET", "HTTP/1.1 304 Not Modified\r\nContent-Length: 7\r\n\r\n", 304, ""},
-		"HTTP/1.0 kept":     {"GET", "HTTP/1.0 200 OK\r\nConnection: Keep-Alive\r\nContent-Length: 2\r\n\r\nok", 200, "ok"},
+		"length":             {"GET", okResponse, 200, "ok"},
+		"empty":              {"GET", statusOK + "Content-Length: 0\r\n\r\n", 200, ""},
+		"lengths agree":      {"GET", statusOK + "Content-Length: 2, 2\r\nContent-Length: 02\r\n\r\nok", 200, "ok"},
+		"LF and lower case":  {"GET", "HTTP/1.1 404\ncontent-length:2\n\nno", 404, "no"},
+		"folded":             {"GET", statusOK + "Content-Length:\r\n\t2\r\n\r\nok", 200, "ok"},
+		"chunks":             {"GET", chunked + "1;a=b\r\no\r\nA \r\n0123456789\r\n0\r\nSum: 1\r\n\r\n", 200, "o0123456789"},
+		"interim":            {"GET", "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: x\r\n\r\n" + okResponse, 200, "ok"},
+		"HEAD with length":   {"HEAD", statusOK + "Content-Length: 999999999999\r\n\r\n", 200, ""},
+		"HEAD with chunks":   {"HEAD", chunked, 200, ""},
+		"204":                {"GET", "HTTP/1.1 204 No Content\r\n\r\n", 204, ""},
+		"304":                {"GET", "HTTP/1.1 304 Not Modified\r\nContent-Length: 7\r\n\r\n", 304, ""},
+		"HEAD with a coding": {"HEAD", statusOK + "Transfer-Encoding: gzip, chunked\r\n\r\n", 200, ""},
+		"304 with both":      {"GET", "HTTP/1.1 304\r\nContent-Length: 7\r\nTransfer-Encoding: chunked\r\n\r\n", 304, ""},
+		"longest head":       {"GET", padded(statusOK+"Content-Length: 2\r\nA: ", "\r\n\r\n", 64<<10) + "ok", 200, "ok"},
+		"longest trailers":   {"GET", chunked + "0\r\n" + padded("A: ", "\r\n\r\n", 64<<10), 200, ""},
+		"HTTP/1.0 kept":      {"GET", "HTTP/1.0 200 OK\r\nConnection: Keep-Alive\r\nContent-Length: 2\r\n\r\nok", 200, "ok"},
 	} {
 		eachCutting(t, name, c.text, func(t *testing.T, send func(*peer)) {
 			r, server := newRig(t, httpclient.Options{}), newPuppet(t)
@@ -88,6 +96,7 @@ func TestBadResponsesAreErrors(t *testing.T) {
 		"HTTP/1.0 chunks":   {"HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", malformed},
 		"bad chunk size":    {chunked + "0x2\r\nok\r\n0\r\n\r\n", malformed},
 		"overlong chunk":    {chunked + "1\r\nok\r\n0\r\n\r\n", malformed},
+		"head a byte over":  {padded(statusOK+"A: ", "\r\n\r\n", 64<<10+1), malformed},
 		"endless head":      {statusOK + strings.Repeat("A: b\r\n", 11_000), malformed},
 		"endless interims":  {strings.Repeat("HTTP/1.1 100 Continue\r\n\r\n", 3000), malformed},
 		"endless extension": {chunked + "1;" + strings.Repeat("x", 5000), malformed},

@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
+	"strings"
 	"testing"
 )
 
@@ -18,7 +20,7 @@ func scanHead(text []byte, step int) (h head, size int, err error) {
 		size, err = scanner.scan(text[:arrived])
 	}
 	if size > 0 {
-		h, err = parseHead(bytes.Clone(text[:size]))
+		h, err = parseHead(bytes.Clone(text[:size]), "GET")
 	}
 	return h, size, err
 }
@@ -73,6 +75,53 @@ func FuzzChunks(f *testing.F) {
 		}
 		if theirs, err := io.ReadAll(httputil.NewChunkedReader(bytes.NewReader(text))); done && err == nil && body != string(theirs) {
 			t.Fatalf("we read %q, and net/http %q", body, theirs)
+		}
+	})
+}
+
+// Whatever a request is made of, it is refused, or is one request for the place that package url reads in it.
+func FuzzRequest(f *testing.F) {
+	f.Add("POST", "HTTP://user:pass@Example.com:8080/a b/é%2F?c=d#e", "X-Key", "1", []byte("GET / HTTP/1.1\r\n\r\n"))
+	f.Add("", "https://[::1]?a=http://b/", "host", "other", []byte(nil))
+	f.Add("GET", "http://a/\r\nB: c", "D", "e\r\n", []byte(nil))
+	f.Fuzz(func(t *testing.T, method, address, name, value string, body []byte) {
+		var m message
+		if m.compose(new(Client), &Request{Method: method, URL: address, Header: []Field{{name, value}}, Body: body}) != nil {
+			return
+		}
+		want, err := url.Parse(address)
+		if err != nil {
+			return // a stray percent sign is the server's to judge
+		}
+		if origin, _ := originOf(want); origin != m.site.Origin {
+			t.Fatalf("we go to %v, and package url to %v", m.site.Origin, origin)
+		}
+		in := bufio.NewReader(bytes.NewReader(m.wire))
+		got, err := http.ReadRequest(in)
+		if err != nil {
+			t.Fatalf("%q: %v", m.wire, err)
+		}
+		gotBody, _ := io.ReadAll(got.Body)
+		rest, _ := io.ReadAll(in)
+		if got.URL.Path != "/"+strings.TrimPrefix(want.Path, "/") || !bytes.Equal(gotBody, body) || len(rest) > 0 {
+			t.Fatalf("%q is read as %q with the body %q, and then %q", m.wire, got.URL.Path, gotBody, rest)
+		}
+	})
+}
+
+// A redirect that is followed goes to the origin that was checked, and takes the URL's password nowhere else.
+func FuzzRedirect(f *testing.F) {
+	for _, location := range []string{"../é%2F?a#b", "//other/", "HTTP://HOME:80", "http://home@other", `/\other`, "http:///x", "/.//other"} {
+		f.Add(location)
+	}
+	f.Fuzz(func(t *testing.T, location string) {
+		to, origin := resolve("http://user:pass@home/a/b", location)
+		var m message
+		if to == nil || m.compose(new(Client), &Request{URL: to.String()}) != nil {
+			return
+		}
+		if m.site.Origin != origin || (m.site.authorization != "") != (origin == Origin{Address: "home:80"}) {
+			t.Fatalf("%v was checked, and %v gets %q", origin, m.site.Origin, m.wire)
 		}
 	})
 }

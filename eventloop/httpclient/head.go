@@ -3,6 +3,7 @@ package httpclient
 import (
 	"bytes"
 	"fmt"
+	"net/http"
 	"strconv"
 	"strings"
 
@@ -54,7 +55,7 @@ type head struct {
 }
 
 // parseHead parses what a headScanner found, which it may overwrite. Its one allocation is the header's text.
-func parseHead(raw []byte) (head, error) {
+func parseHead(raw []byte, method string) (head, error) {
 	lineEnd := bytes.IndexByte(raw, '\n')
 	status, ok := parseStatus(raw[len(versionPrefix) : lineEnd+1])
 	if !ok {
@@ -65,6 +66,11 @@ func parseHead(raw []byte) (head, error) {
 	unfold(fields)
 
 	h := head{status: status, header: Header(fields), length: -1}
+	// These end with their head, whatever it says of a body (RFC 9112, 6.3).
+	bodiless := method == "HEAD" || status < http.StatusOK || status == http.StatusNoContent || status == http.StatusNotModified
+	if bodiless {
+		h.length = 0
+	}
 	var closes, persists bool
 	for line := range strings.Lines(string(h.header)) {
 		line = strings.TrimSuffix(line[:len(line)-1], "\r")
@@ -76,6 +82,10 @@ func parseHead(raw []byte) (head, error) {
 			return head{}, badResponse("it has the header line %.60q", line)
 		}
 		switch {
+		case sameName(name, "Connection"):
+			closes = closes || hasToken(value, "close")
+			persists = persists || hasToken(value, "keep-alive")
+		case bodiless:
 		case sameName(name, "Content-Length"):
 			if !h.setLength(value) {
 				return head{}, badResponse("its Content-Length, %.40q, is not one number", trimSpace(value))
@@ -85,9 +95,6 @@ func parseHead(raw []byte) (head, error) {
 				return head{}, badResponse("its Transfer-Encoding is not just HTTP/1.1's chunked")
 			}
 			h.chunked = true
-		case sameName(name, "Connection"):
-			closes = closes || hasToken(value, "close")
-			persists = persists || hasToken(value, "keep-alive")
 		}
 	}
 	if h.chunked && h.length >= 0 {

@@ -48,6 +48,16 @@ func TestPostIsNeverSentTwice(t *testing.T) {
 	}
 }
 
+func TestPostAvoidsAConnectionWhoseEndCameWithTheLastResponse(t *testing.T) {
+	r, server := newRig(t, httpclient.Options{MaxActive: 1}), newPuppet(t)
+	first, post := r.get(server.url), r.start(request{Method: "POST", URL: server.url + "/post"})
+	conn := server.accept().receive("/")
+	r.do(func() { conn.send(okResponse).Close() }) // the loop is held, so it hears of both at once
+	first.expect(200, "ok")
+	server.accept().receive("/post").send(okResponse)
+	post.expect(200, "ok")
+}
+
 func TestGetIsRetriedOnceAndOnlyBeforeAnyAnswer(t *testing.T) {
 	r, server := newRig(t, httpclient.Options{}), newPuppet(t)
 	conn := r.warm(server)
@@ -104,9 +114,12 @@ func TestOwnersEndTakesRequestsAndConnectionsWithIt(t *testing.T) {
 	r.do(func() { r.client.Fetch(owner, request{URL: server.url}) })
 	busy := server.accept().receive("/")
 	r.client = httpclient.New(owner, httpclient.Options{})
+	outliving := r.get(server.url)
+	server.accept().receive("/")
 	idle := r.warm(server)
 
 	r.do(owner.Cancel)
+	outliving.expectError(eventloop.ErrCanceled)
 	busy.expectClosed()
 	idle.expectClosed()
 	r.get(server.url).expectError(eventloop.ErrCanceled)

@@ -3,6 +3,7 @@ package httpclient
 import (
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -67,14 +68,15 @@ func methodAfter(status int, method string) (next string, isRedirect bool) {
 
 // resolve returns where a Location leads, or nil. The user and password of base go along only within its origin.
 func resolve(base, location string) (*url.URL, Origin) {
-	from, err := url.Parse(base)
+	from, err := parseURL(base)
 	if err != nil || location == "" {
 		return nil, Origin{}
 	}
-	to, err := from.Parse(location)
+	to, err := parseURL(location)
 	if err != nil {
 		return nil, Origin{}
 	}
+	to = from.ResolveReference(to)
 	origin, ok := originOf(to)
 	if !ok {
 		return nil, Origin{}
@@ -84,6 +86,17 @@ func resolve(base, location string) (*url.URL, Origin) {
 		to.User = from.User
 	}
 	return to, origin
+}
+
+var notInPath = regexp.MustCompile(`[^\w%!$&'()*+,./:;=@[\]~-]`)
+
+// parseURL keeps a path's escapes. Package url drops them from one that lacks any, which turns %2F into a slash.
+func parseURL(text string) (*url.URL, error) {
+	parsed, err := url.Parse(text)
+	if err == nil {
+		parsed.RawPath = notInPath.ReplaceAllStringFunc(parsed.RawPath, url.PathEscape)
+	}
+	return parsed, err
 }
 
 func originOf(address *url.URL) (Origin, bool) {

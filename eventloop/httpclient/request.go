@@ -112,6 +112,7 @@ func (m *message) compose(c *Client, r *Request) (err error) {
 
 func (m *message) addFields(fields []Field) error {
 	m.fieldsStart = len(m.wire)
+	hasHost := false
 	for _, field := range fields {
 		switch {
 		case !httpguts.ValidHeaderFieldName(field.Name):
@@ -120,6 +121,11 @@ func (m *message) addFields(fields []Field) error {
 			return badRequest("the value of the header %s has a control character", field.Name)
 		case sameName(field.Name, "Content-Length"), sameName(field.Name, "Transfer-Encoding"):
 			return badRequest("the header %s follows from the body; leave it out", field.Name)
+		case sameName(field.Name, "Host"):
+			if hasHost || field.Value == "" || !httpguts.ValidHostHeader(field.Value) {
+				return badRequest("the header Host is %q; give it once, as a host and perhaps a port", field.Value)
+			}
+			hasHost = true
 		case sameName(field.Name, "Connection"):
 			m.closes = m.closes || hasToken(field.Value, "close")
 		}

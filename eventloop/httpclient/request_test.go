@@ -75,6 +75,9 @@ func TestBadRequestsAreNeverSent(t *testing.T) {
 		{URL: server.url, Method: "CONNECT"},
 		{URL: server.url, Header: fields{{"A:", "b"}}},
 		{URL: server.url, Header: fields{{"A", "b\nC: d"}}},
+		{URL: server.url, Header: fields{{"Host", "a"}, {"host", "b"}}},
+		{URL: server.url, Header: fields{{"Host", "http://a/"}}},
+		{URL: server.url, Header: fields{{"Host", ""}}},
 		{URL: server.url, Header: fields{{"content-length", "1"}}},
 		{URL: server.url, Header: fields{{"Transfer-Encoding", "chunked"}}},
 	} {
@@ -103,6 +106,19 @@ func TestRedirectsChangeTheMethodAsTheirStatusSays(t *testing.T) {
 		if response.URL != url+"/end" {
 			t.Errorf("the final URL is %s", response.URL)
 		}
+	}
+}
+
+func TestRedirectsKeepAPathsEscapes(t *testing.T) {
+	for _, c := range []struct{ from, location, want string }{
+		{"/", "/a%2Fb/é c|%3B?d=%2F|", "/a%2Fb/%C3%A9%20c%7C%3B?d=%2F|"},
+		{"/é%2Fb/c", "d", "/%C3%A9%2Fb/d"},
+	} {
+		r, server := newRig(t, httpclient.Options{}), newPuppet(t)
+		fetch := r.get(server.url + c.from)
+		conn := server.accept().receive(strings.ReplaceAll(c.from, "é", "%C3%A9"))
+		conn.send("HTTP/1.1 302\r\nContent-Length: 0\r\nLocation: " + c.location + "\r\n\r\n").receive(c.want).send(okResponse)
+		fetch.expect(200, "ok")
 	}
 }
 
