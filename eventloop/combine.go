@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -32,10 +33,10 @@ func All[T any](owner Owner, futures ...*Future[T]) *Future[[]T] {
 
 func gather[T any](all *Future[[]T], futures []*Future[T]) {
 	var failures []error
-	canceled := false
+	var canceled error
 	for _, f := range futures {
 		if errors.Is(f.err, ErrCanceled) {
-			canceled = true
+			canceled = cmp.Or(canceled, f.err)
 		} else if f.err != nil {
 			f.markSeen()
 			failures = append(failures, f.err)
@@ -46,8 +47,8 @@ func gather[T any](all *Future[[]T], futures []*Future[T]) {
 		all.settle(nil, failures[0])
 	case len(failures) > 1:
 		all.settle(nil, errors.Join(failures...))
-	case canceled:
-		all.Cancel()
+	case canceled != nil:
+		all.SetError(canceled)
 	case !all.Done():
 		results := make([]T, len(futures))
 		var borrowed loans
@@ -70,12 +71,7 @@ func gather[T any](all *Future[[]T], futures []*Future[T]) {
 func First[T any](owner Owner, futures ...*Future[T]) *Future[T] {
 	first, futures := NewFuture[T](owner), slices.Clone(futures)
 	for _, f := range futures {
-		follow(first, f, func() {
-			first.takeOver(f)
-			for _, other := range futures {
-				other.reportUnlessSeen()
-			}
-		})
+		follow(first, f, func() { first.takeOver(f) })
 	}
 	cancelWhenDone(first, futures)
 	if len(futures) == 0 {
@@ -124,25 +120,28 @@ func cancelWhenDone[T any](owner Owner, futures []*Future[T]) {
 
 // follow has the loop call done when f is, unless owner ends first.
 func follow[T any](owner Owner, f *Future[T], done func()) {
-	w := &follower{owner: owner, done: done}
+	w := &follower[T]{owner: owner, future: f, done: done}
 	w.waiter.task = w
 	if owner.owned().add(&w.link, w) {
 		f.addWaiter(&w.waiter)
 	}
 }
 
-type follower struct {
+type follower[T any] struct {
 	link   link
 	waiter waiter
 	owner  Owner
+	future *Future[T]
 	done   func()
 }
 
-func (w *follower) ownerEnded(bool)     { w.waiter.leave() }
-func (w *follower) blame() (Owner, any) { return w.owner, w.done }
+func (w *follower[T]) ownerEnded(bool)     { w.waiter.leave() }
+func (w *follower[T]) blame() (Owner, any) { return w.owner, w.done }
 
-func (w *follower) run() {
-	if !w.owner.owned().ended {
+func (w *follower[T]) run() {
+	if w.owner.owned().ended {
+		w.future.reportUnlessSeen() // it counted on us to look
+	} else {
 		w.done()
 	}
 }

@@ -4,6 +4,7 @@ package eventloop_test
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"testing"
@@ -108,6 +109,15 @@ func TestAnErrorThatNobodyLookedAtIsReported(t *testing.T) {
 		eventloop.Go(owner, func(*eventloop.Coroutine) (int, error) { defer owner.Cancel(); return 0, errBoom })
 		wantIs(t, st.takeReport(), errBoom)
 	})
+	t.Run("when what waited for it was cancelled in the same turn", func(t *testing.T) {
+		st := newStepper(t)
+		owner := st.owner()
+		f := eventloop.NewFuture[int](owner)
+		eventloop.WithTimeout(owner, time.Hour, f)
+		f.SetError(errBoom)
+		owner.Cancel()
+		wantIs(t, st.takeReport(), errBoom)
+	})
 	t.Run("when it lost a race", func(t *testing.T) {
 		st := newStepper(t)
 		winner, loser := st.owner(), st.owner()
@@ -165,6 +175,15 @@ func TestAllFailsWithEveryErrorSoFarAndCancelsTheRest(t *testing.T) {
 	wantFailure(t, all, errBoom)
 	wantFailure(t, all, another)
 	wantFailure(t, rest, eventloop.ErrCanceled)
+}
+
+func TestAllKeepsWhatACancellationSays(t *testing.T) {
+	st, stopped := newStepper(t), fmt.Errorf("the query was stopped: %w", eventloop.ErrCanceled)
+	f := st.owner()
+	all := eventloop.All(st.loop, f)
+	f.SetError(stopped)
+	st.settle()
+	wantFailure(t, all, stopped)
 }
 
 func TestFirstTakesTheEarliestAndCancelsTheRest(t *testing.T) {
