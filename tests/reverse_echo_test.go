@@ -28,6 +28,7 @@ func TestReverseEchoAnswers(t *testing.T) {
 		{"nothing after exit", "reverse_echo {\nmax_bytes 4\n}", "abcdexitefgh", "dcbatixe", true},
 		{"another exit word", "reverse_echo {\nexit bye\n}", "bye", "eyb", true},
 		{"exit replaced", "reverse_echo {\nexit bye\n}", "exit", "tixe", false},
+		{"exit word from a placeholder", "reverse_echo {\nexit {system.os}\n}", "linux", "xunil", true},
 		{"exit off", "reverse_echo {\nexit off\n}", "off", "ffo", false},
 		{"exit OFF", "reverse_echo {\nexit OFF\n}", "OFF", "FFO", false},
 		{"lines keep their endings", "reverse_echo lines", "one\ntwo\r\n\n", "eno\nowt\r\n\n", false},

@@ -69,6 +69,9 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 
 // Provision implements caddy.Provisioner.
 func (h *Handler) Provision(ctx caddy.Context) (err error) {
+	if h.Method, err = layer4.ExpandGlobals(h.Method); err != nil {
+		return fmt.Errorf("method: %w", err)
+	}
 	h.Method, h.Reply = strings.ToUpper(cmp.Or(h.Method, http.MethodGet)), cmp.Or(h.Reply, replyFramed)
 	h.MaxBody, h.framed = cmp.Or(h.MaxBody, defaultMaxBody), h.Reply == replyFramed
 	switch {

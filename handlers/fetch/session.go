@@ -8,7 +8,7 @@ import (
 
 // Handle implements layer4.Handler.
 func (h *Handler) Handle(c *layer4.Conn) {
-	s := &session{handler: h, conn: c, caller: h.service.On(c.Loop()), lines: layer4.Lines{Max: h.MaxLine}}
+	s := h.newSession(c)
 	if h.service.UsesLine() {
 		c.SetInputLimit(h.MaxLine + len("\r"))
 		c.SetReceiver(s)
@@ -34,6 +34,10 @@ type session struct {
 	pending        int
 	draining       bool // advance will run when the client has caught up
 	spooled        bool // a reply has had a spool, so the close is being watched
+}
+
+func (h *Handler) newSession(c *layer4.Conn) *session {
+	return &session{handler: h, conn: c, caller: h.service.On(c.Loop()), lines: layer4.Lines{Max: h.MaxLine}}
 }
 
 type inputState uint8
@@ -85,8 +89,11 @@ func (s *session) ask(line layer4.Line) {
 	s.newest = r
 
 	if err := r.start(line); err != nil {
-		r.fail(err)
-		s.advance()
+		// Until the next turn it fills a place in the pipeline, so that a flood of such lines cannot hold the loop.
+		eventloop.CallSoon(s.conn, func() {
+			r.fail(err)
+			s.advance()
+		})
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -65,7 +66,13 @@ func (t template) usesLine() bool {
 	return slices.ContainsFunc(t, func(p part) bool { return p.Name == linePlaceholder })
 }
 
+// wordInBraces is no placeholder, since it has no dot, but in a URL it was meant for one.
+var wordInBraces = regexp.MustCompile(`\{\w+\}`)
+
 func compileURL(text string, own []string) (template, error) {
+	if word := wordInBraces.FindString(text); word != "" {
+		return nil, fmt.Errorf("there is no placeholder %s; write its whole name, which starts with l4., or %%7B and %%7D for braces", word)
+	}
 	parts, err := layer4.CompileTemplate(text, own...)
 	if err != nil {
 		return nil, err

@@ -49,8 +49,11 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 }
 
 // Provision implements caddy.Provisioner.
-func (h *Handler) Provision(caddy.Context) error {
+func (h *Handler) Provision(caddy.Context) (err error) {
 	h.Mode = cmp.Or(h.Mode, modeBytes)
+	if h.Exit, err = layer4.ExpandGlobals(h.Exit); err != nil {
+		return fmt.Errorf("exit: %w", err)
+	}
 	if strings.EqualFold(h.Exit, noExit) {
 		h.Exit = noExit
 	}
