@@ -60,10 +60,10 @@ func (d *dialer) run(address string) error {
 	if _, err = io.Copy(struct{ io.Writer }{os.Stdout}, struct{ io.Reader }{conn}); err == nil && !interactive {
 		err = <-sent // a server that has ended its output may still be reading
 	}
-	if err != nil {
+	if _, ofFile := errors.AsType[*os.PathError](err); err != nil && !ofFile {
 		return fmt.Errorf("the connection was cut: %w", err)
 	}
-	return nil
+	return err
 }
 
 func send(conn net.Conn) error {

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -185,6 +186,18 @@ func TestDialCarriesItsInputAndThenWaitsForTheWholeAnswer(t *testing.T) {
 	}
 	if output, err := dialWith(caddy, "", "--tls", secure); err == nil || !strings.Contains(output, "--ca") {
 		t.Errorf("got %q and error %v, want the certificate refused", output, err)
+	}
+}
+
+func TestDialDoesNotBlameTheConnectionForItsOwnInput(t *testing.T) {
+	t.Parallel()
+	directory, err := os.Open(t.TempDir())
+	harness.Must(t, err)
+	defer directory.Close()
+	cmd := harness.Start(t, "{\n}\n").Command("ioloop", "dial", harness.Listen(t, harness.Echo).Addr)
+	cmd.Stdin = directory
+	if output, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(output), "Error: read /dev/stdin") {
+		t.Errorf("got %q and error %v, want standard input named", output, err)
 	}
 }
 
