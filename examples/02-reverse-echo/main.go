@@ -22,11 +22,11 @@ func main() {
 func accept(s *eventloop.Stream) {
 	// The stream owns the coroutine: if the client is cut off, it is cancelled.
 	eventloop.Go(s, func(co *eventloop.Coroutine) (any, error) {
-		defer s.Close()
 		for {
 			piece, err := s.ReadSome(co, 20).Await(co)
 			if err != nil {
-				return nil, nil // the client has finished
+				s.Close() // the client has finished
+				return nil, nil
 			}
 			slices.Reverse(piece)
 			s.Write(piece)

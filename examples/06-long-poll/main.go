@@ -23,28 +23,30 @@ func main() {
 // A board needs no lock: all its connections are on one loop.
 type board struct{ news *eventloop.Future[[]byte] }
 
-// accept takes one line: "wait" for the next message, or a message for all who wait.
 func (b *board) accept(s *eventloop.Stream) {
 	eventloop.Go(s, func(co *eventloop.Coroutine) (any, error) {
-		defer s.Close()
-		line, err := s.ReadUntil(co, "\n", 1024).Await(co)
-		if err != nil {
-			return nil, err
+		if line, err := s.ReadUntil(co, "\n", 1024).Await(co); err == nil {
+			b.serve(co, s, line)
 		}
-		if string(bytes.TrimSpace(line)) != "wait" {
-			b.news.SetResult(line)
-			b.news = eventloop.NewFuture[[]byte](co.Loop())
-			return nil, nil
-		}
-		s.WriteString("waiting\n")
-		// Without the Shield, one client's timeout would cancel the news for all.
-		message, err := eventloop.WithTimeout(co, time.Minute, eventloop.Shield(co, b.news)).Await(co)
-		if err != nil {
-			message = []byte("no news\n")
-		}
-		s.Write(message)
+		s.Close()
 		return nil, nil
 	})
+}
+
+// serve takes one line: "wait" for the next message, or a message for all who wait.
+func (b *board) serve(co *eventloop.Coroutine, s *eventloop.Stream, line []byte) {
+	if string(bytes.TrimSpace(line)) != "wait" {
+		b.news.SetResult(line)
+		b.news = eventloop.NewFuture[[]byte](co.Loop())
+		return
+	}
+	s.WriteString("waiting\n")
+	// Without the Shield, one client's timeout would cancel the news for all.
+	message, err := eventloop.WithTimeout(co, time.Minute, eventloop.Shield(co, b.news)).Await(co)
+	if err != nil {
+		message = []byte("no news\n")
+	}
+	s.Write(message)
 }
 
 func demonstrate(co *eventloop.Coroutine) (any, error) {
