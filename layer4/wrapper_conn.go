@@ -37,7 +37,7 @@ func (c *Conn) handBack() {
 	case original == nil, c.TLS() != nil:
 		c.CloseWith(eventloop.CauseNoRoute, errors.New("a connection whose TLS was terminated cannot go back to Caddy's sites"))
 		return
-	case portFor(original) == nil:
+	case portFor(original.LocalAddr()) == nil:
 		c.CloseWith(eventloop.CauseNoRoute, errors.New("the HTTP server has stopped, or no longer has the listener wrapper"))
 		return
 	}

@@ -33,6 +33,7 @@ type sharedPort struct {
 	mu       sync.Mutex
 	changed  sync.Cond
 	returned []*returnedConn
+	spare    net.Listener // see releaseListener
 }
 
 // activePorts are those that have been activated and not closed, oldest first.
@@ -44,11 +45,8 @@ var activePorts struct {
 var nextLoop atomic.Uint32
 
 func sharePort(caddys net.Listener, server *Server) *sharedPort {
-	p := &sharedPort{
-		caddys: caddys, server: server, stopAccepting: sync.OnceValue(caddys.Close),
-		active: make(chan struct{}), closed: make(chan struct{}),
-	}
-	p.changed.L = &p.mu
+	p := &sharedPort{caddys: caddys, server: server, active: make(chan struct{}), closed: make(chan struct{})}
+	p.stopAccepting, p.changed.L = sync.OnceValue(p.releaseListener), &p.mu
 	go p.acceptClients()
 	return p
 }
@@ -60,13 +58,13 @@ func (p *sharedPort) activate() {
 	close(p.active)
 }
 
-// portFor returns the active port that the kernel would choose for a client, the newest if there are two, or nil.
-func portFor(conn net.Conn) (port *sharedPort) {
+// portFor returns the active port that the kernel would choose for a client of an address, the newest if there are two, or nil.
+func portFor(local net.Addr) (port *sharedPort) {
 	activePorts.RLock()
 	defer activePorts.RUnlock()
 	best := otherAddress
 	for _, p := range slices.Backward(activePorts.list) {
-		if fit := fitOf(p.Addr(), conn.LocalAddr()); fit > best {
+		if fit := fitOf(p.Addr(), local); fit > best {
 			port, best = p, fit
 		}
 	}
@@ -126,7 +124,7 @@ func (p *sharedPort) pause(trouble error) {
 
 // dispatch sends a new connection to a loop. On a new address, it waits for the config to load or fail.
 func (p *sharedPort) dispatch(conn net.Conn) error {
-	serving := portFor(conn)
+	serving := portFor(conn.LocalAddr())
 	if serving == nil {
 		select {
 		case <-p.active:
@@ -148,7 +146,8 @@ func (p *sharedPort) dispatch(conn net.Conn) error {
 			return nil
 		}
 		// Out of descriptors. The client has been accepted, so it waits here as the others do in the backlog.
-		if p.pause(err); p.isClosed() {
+		p.pause(err)
+		if serving = portFor(conn.LocalAddr()); serving == nil {
 			return conn.Close()
 		}
 	}
@@ -157,7 +156,7 @@ func (p *sharedPort) dispatch(conn net.Conn) error {
 // giveToCaddy queues a connection for the HTTP server that now has its address. If there is none, it is closed.
 func giveToCaddy(conn *returnedConn) {
 	for {
-		p := portFor(conn.Conn)
+		p := portFor(conn.Conn.LocalAddr())
 		if p == nil {
 			_ = conn.Close()
 			return
@@ -223,6 +222,26 @@ func (p *sharedPort) Close() error {
 		giveToCaddy(conn)
 	}
 	return err
+}
+
+// releaseListener closes Caddy's listener, unless it is a failed config's copy of a
+// Unix socket that is in use. Caddy makes each copy from the latest, so closing that
+// one would fail every later reload. It goes on accepting, for the running port.
+func (p *sharedPort) releaseListener() error {
+	if running := portFor(p.Addr()); running != nil && p.Addr().Network() == "unix" && !isDone(p.active) {
+		return running.replaceSpare(p.caddys)
+	}
+	return errors.Join(p.replaceSpare(nil), p.caddys.Close())
+}
+
+func (p *sharedPort) replaceSpare(spare net.Listener) error {
+	p.mu.Lock()
+	spare, p.spare = p.spare, spare
+	p.mu.Unlock()
+	if spare == nil {
+		return nil
+	}
+	return spare.Close()
 }
 
 func (p *sharedPort) isClosed() bool { return isDone(p.closed) }
