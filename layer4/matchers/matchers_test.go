@@ -86,6 +86,7 @@ func TestMatchersRecognizeTheirOwn(t *testing.T) {
 		{"regexp ^PING", "PING\r\n"},
 		{"regexp (?i)^ping", "PING"},
 		{"regexp ^PI|^PO", "PONG"},
+		{"regexp b$ 65536", strings.Repeat("a", 65535) + "b"},
 		{`regexp ^a{2}\{b\}$ 5`, "aa{b}c"},
 		{"regexp ^{env.TEST_DOMAIN} 7", "example"},
 		{"regexp ^FF00 hex 2", "\xff\x00"},
@@ -102,6 +103,7 @@ func TestMatchersRecognizeTheirOwn(t *testing.T) {
 		{"{\ntls sni_regexp ^db(\\d)\nvars {tls.regexp.1} 7\n}", helloH2},
 
 		{"tls", helloH2},
+		{"tls", firstbytes.Hello(strings.Repeat("a", 255))},
 		{"tls {\n}", firstbytes.Hello("")},
 		{"tls sni a.test DB7.Example.COM", helloH2},
 		{"tls sni a.test", firstbytes.Hello("A.Test")},
@@ -116,6 +118,7 @@ func TestMatchersRecognizeTheirOwn(t *testing.T) {
 		{"tls remote_ip 192.0.2.1", firstbytes.InRecords(helloH2, 50)},
 
 		{"http", get},
+		{"http", strings.Repeat("A", maxMethodLength) + " / HTTP/1.0\n\n"},
 		{"http", "OPTIONS * HTTP/1.0\n\n"},
 		{"http host shop.test", strings.ReplaceAll(get, "\r", "")},
 		{"http host shop.test", getH2},
