@@ -24,11 +24,11 @@ var (
 	placeholderFamilies = map[string]func(rest string) Placeholder{}
 )
 
-// RegisterPlaceholder, called from init, adds a placeholder. Its name has at least one dot, and no braces.
+// RegisterPlaceholder adds a placeholder, whose name has at least one dot and no braces. Call it from init.
 func RegisterPlaceholder(name string, p Placeholder) { placeholders[name] = p }
 
-// RegisterPlaceholders, called from init, adds all placeholders whose names start
-// with prefix. The function is given the rest of a name, and returns nil if that cannot exist.
+// RegisterPlaceholders adds all placeholders whose names start with prefix. Call it from
+// init. The function is given the rest of a name, and returns nil if that cannot exist.
 func RegisterPlaceholders(prefix string, compile func(rest string) Placeholder) {
 	placeholderFamilies[prefix] = compile
 }
