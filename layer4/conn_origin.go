@@ -8,7 +8,8 @@ import (
 )
 
 // CameInOn reports whether dialling address would reach the listening socket that
-// accepted c. It costs a system call only if c's server listens on that port.
+// accepted c, or another of its server's on that port, from which c could be sent
+// back. It costs a system call only if c's server listens on that port.
 func (c *Conn) CameInOn(address netip.AddrPort) bool {
 	listening := c.server.addresses
 	onPort := func(a listenAddress) bool { return a.endpoint.port == uint(address.Port()) }
@@ -26,8 +27,10 @@ func (c *Conn) CameInOn(address netip.AddrPort) bool {
 		ip = netip.IPv6Loopback()
 	}
 	dialled := endpoint{ip: ip, port: uint(address.Port()), v4: ip.Is4(), v6: ip.Is6()}
-	wildcard := func(a listenAddress) bool { return !a.endpoint.ip.IsValid() && a.endpoint.overlaps(dialled) }
-	return ip == own.Addr() || slices.ContainsFunc(listening, wildcard) && isHostAddr(ip)
+	reached := func(a listenAddress) bool {
+		return a.endpoint.overlaps(dialled) && (a.endpoint.ip.IsValid() || isHostAddr(ip))
+	}
+	return ip == own.Addr() || slices.ContainsFunc(listening, reached)
 }
 
 // CameInOnPath is CameInOn for a Unix socket.

@@ -5,6 +5,7 @@
 package tests
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
@@ -34,5 +35,23 @@ func TestAProxiedConnectionAllocatesAboutAKilobyteInAll(t *testing.T) {
 	t.Logf("%d bytes in %d allocations", each, (third.Mallocs-second.Mallocs)/clients)
 	if each > 1100 {
 		t.Errorf("a connection allocates %d bytes", each)
+	}
+}
+
+func TestAThousandTLSUpstreamsTakeAFewKilobytesEach(t *testing.T) {
+	t.Parallel()
+	const upstreams = 1000
+	server := harness.Serve(t, "proxy "+harness.FreeAddr(t))
+	before := server.Heap()
+	var lines []string
+	for i := range upstreams {
+		lines = append(lines, upstreamWith(fmt.Sprint("unix/missing-", i), "tls_server_name db.test"))
+	}
+	server.Reload(server.Config(proxyWith(lines...)))
+
+	each := (server.Heap() - before) / upstreams
+	t.Log(each, "bytes an upstream")
+	if each > 8<<10 {
+		t.Error("want under 8 KiB")
 	}
 }

@@ -244,6 +244,17 @@ func TestProxyKnowsItsWildcardSocketByAnyLocalAddress(t *testing.T) {
 	})
 }
 
+// Each address would otherwise send the client on to the other, until descriptors ran out.
+func TestProxyNeverPassesAClientBetweenItsOwnServersAddresses(t *testing.T) {
+	t.Parallel()
+	one := harness.FreeAddr(t)
+	other := "127.0.0.2:" + harness.Port(one)
+	caddy := harness.Start(t, harness.Appf("%s %s {\nproxy %[1]s %[2]s\n}", one, other))
+	caddy.LimitDescriptors(100)
+	harness.Dial(t, one).ExpectClosed()
+	expectUpstreamMetric(t, caddy, "dial_duration_seconds_count", other, "0")
+}
+
 func TestProxyMayDialItsOwnPortOnAnotherAddress(t *testing.T) {
 	t.Parallel()
 	server := harness.Serve(t, "proxy 127.0.0.2:{l4.conn.local_port}")

@@ -40,12 +40,12 @@ func (Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return directi
 
 // Handle implements layer4.Handler.
 func (Handler) Handle(c *layer4.Conn) {
-	n := &negotiation{conn: c}
+	n := &negotiation{answer: c.WriteString}
 	preamble.Read(c, "PostgreSQL SSLRequest", preamble.DefaultTimeout, n.scan)
 }
 
 type negotiation struct {
-	conn     *layer4.Conn
+	answer   func(string)
 	answered int // bytes of input
 }
 
@@ -54,10 +54,10 @@ func (n *negotiation) scan(in []byte) (size int, whole bool, err error) {
 	case in[0] == tlsHandshakeRecord: // sslnegotiation=direct
 		return 0, true, nil
 	case request == sslRequest:
-		n.conn.WriteString("S")
+		n.answer("S")
 		return n.answered + len(request), true, nil
 	case request == gssEncRequest && n.answered == 0: // a client with a Kerberos ticket asks for this first
-		n.conn.WriteString("N")
+		n.answer("N")
 		n.answered = len(request)
 		return n.scan(in)
 	case strings.HasPrefix(sslRequest, request):

@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/net/publicsuffix"
 
 	"github.com/caddy-ioloop/ioloop/handlers/upstreamtls"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -89,10 +88,24 @@ func compileAddress(parts layer4.Template) (*addressTemplate, error) {
 	if len(t.host) == 0 {
 		t.host = layer4.Template{{Text: "127.0.0.1"}}
 	}
-	if last := t.host[len(t.host)-1]; len(t.port) == 0 && (last.Name == "" || last.Name == "l4.tls.server_name") {
+	last := t.host[len(t.host)-1]
+	if len(t.port) == 0 && slices.Contains([]string{"", "l4.tls.server_name", "l4.conn.remote_ip"}, last.Name) {
 		return nil, errors.New("has no port; end it in for example :443")
 	}
+	for i, part := range t.host {
+		if len(t.port) > 0 && part.Name == "l4.http.host" {
+			t.host[i].Value = withoutPort(part.Value)
+		}
+	}
 	return t, t.checkFixedText()
+}
+
+// withoutPort is for a Host field, in which a client names the port unless that is the scheme's own.
+func withoutPort(field layer4.Placeholder) layer4.Placeholder {
+	return func(c *layer4.Conn) (string, bool) {
+		value, ok := field(c)
+		return (&url.URL{Host: value}).Hostname(), ok
+	}
 }
 
 // checkFixedText refuses a template that no values could make an address of.
@@ -126,21 +139,6 @@ func (t *addressTemplate) hasFixedHost() bool {
 	return fixed
 }
 
-// clientChoosesHost reports whether the host neither comes from a lookup nor ends in a domain of the operator's.
-func (t *addressTemplate) clientChoosesHost() bool {
-	fromClient := func(part layer4.Part) bool { return part.Name != "" && !strings.HasPrefix(part.Name, "l4.lookup.") }
-	_, domain, _ := strings.Cut(t.host[len(t.host)-1].Text, ".")
-	domain = strings.ToLower(strings.TrimSuffix(domain, "."))
-	suffix, forSale := publicsuffix.PublicSuffix(domain)
-	return slices.ContainsFunc(t.host, fromClient) && (!isDomain(domain) || forSale && suffix == domain)
-}
-
-// isDomain is false for the end of an IP address.
-func isDomain(text string) bool {
-	lastLabel := text[strings.LastIndexByte(text, '.')+1:]
-	return upstreamtls.IsHost(text) && !strings.Contains(text, ":") && strings.Trim(lastLabel, "0123456789") != ""
-}
-
 func (t *addressTemplate) expand(c *layer4.Conn, allowed hostPatterns) (*target, error) {
 	host, hostErr := t.host.Expand(c)
 	portText, portErr := t.port.Expand(c)
@@ -163,44 +161,4 @@ func (t *addressTemplate) expand(c *layer4.Conn, allowed hostPatterns) (*target,
 		return nil, fmt.Errorf("%s is not in allow_hosts", to.host)
 	}
 	return &to, nil
-}
-
-// A hostPattern is an IP range, a name, a name whose first label is *, or * alone.
-type hostPattern struct {
-	ips  netip.Prefix
-	name string
-}
-
-type hostPatterns []hostPattern
-
-func parseHostPatterns(texts []string) (patterns hostPatterns, err error) {
-	for _, text := range texts {
-		if text, err = layer4.ExpandGlobals(text); err != nil {
-			return nil, err
-		}
-		name := strings.ToLower(strings.TrimSuffix(text, "."))
-		if ips, err := netip.ParsePrefix(text); err == nil {
-			patterns = append(patterns, hostPattern{ips: ips})
-		} else if ip, err := netip.ParseAddr(text); err == nil {
-			patterns = append(patterns, hostPattern{ips: netip.PrefixFrom(ip.Unmap(), ip.Unmap().BitLen())})
-		} else if name == "*" || isDomain(strings.TrimPrefix(name, "*.")) {
-			patterns = append(patterns, hostPattern{name: name})
-		} else {
-			return nil, fmt.Errorf("%q is not a pattern; write for example db.example.com, *.example.com, 10.0.0.0/8 or *", text)
-		}
-	}
-	return patterns, nil
-}
-
-// match takes a host in lower case.
-func (patterns hostPatterns) match(host string) bool {
-	ip, _ := netip.ParseAddr(host)
-	host = strings.TrimSuffix(host, ".")
-	_, parent, _ := strings.Cut(host, ".")
-	return slices.ContainsFunc(patterns, func(p hostPattern) bool {
-		if domain, wild := strings.CutPrefix(p.name, "*."); wild {
-			return domain == parent
-		}
-		return p.name == "*" || p.name == host || p.ips.Contains(ip)
-	})
 }

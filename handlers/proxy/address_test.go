@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -12,7 +13,7 @@ import (
 // templateOf compiles an address whose every placeholder has the given value.
 func templateOf(t *testing.T, address, value string) *addressTemplate {
 	t.Helper()
-	parts, err := layer4.CompileTemplate(address, "from.client", "l4.lookup.to")
+	parts, err := layer4.CompileTemplate(address, "from.client", "l4.lookup.to", "l4.http.host")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,6 +37,7 @@ func TestAllowHostsIsNeededWhereverAClientChoosesTheHost(t *testing.T) {
 		"{from.client}.:443":                 true,
 		"{from.client}.com:443":              true,
 		"{from.client}.co.uk:443":            true,
+		"{from.client}.duckdns.org:443":      true,
 		"{from.client}example.com:443":       true,
 		"{from.client}.0.0.1:443":            true,
 		"{l4.lookup.to}{from.client}:443":    true,
@@ -67,6 +69,10 @@ func TestAValueStaysInItsPartOfTheAddress(t *testing.T) {
 		{"db:{from.client}", "65536", ""},
 		{"db:{from.client}", "http", ""},
 		{"db:{from.client}", "1-2", ""},
+		{"{l4.http.host}.internal:80", "shop:8080", "shop.internal:80"},
+		{"{l4.http.host}:80", "shop", "shop:80"},
+		{"{l4.http.host}:80", "[::1]", "[::1]:80"},
+		{"{l4.http.host}", "shop:8080", "shop:8080"},
 		{"{l4.lookup.to}", "[::1]:80", "[::1]:80"},
 		{"{l4.lookup.to}", "unix//run/a:1", ""},
 	} {
@@ -76,6 +82,39 @@ func TestAValueStaysInItsPartOfTheAddress(t *testing.T) {
 		}
 		if got != test[2] {
 			t.Errorf("%s with %q leads to %q, want %q", test[0], test[1], got, test[2])
+		}
+	}
+}
+
+func FuzzAValueLeadsOnlyWhereTheConfigAllows(f *testing.F) {
+	for _, seed := range []string{"db", "db.internal", "A.Internal.:443", "a.test:80#", "unix//run/a", "[::ffff:10.0.0.1]:1", "fe80::1%lo", ""} {
+		f.Add(seed)
+	}
+	allowed, _ := parseHostPatterns([]string{"*.internal", "10.0.0.0/8"})
+	underDomain := regexp.MustCompile(`^[a-z0-9_.-]+\.internal:443$`)
+	inAllowHosts := regexp.MustCompile(`^([a-z0-9_-]+\.internal\.?|10(\.\d+){3}):[1-9]\d{0,4}$`)
+	f.Fuzz(func(t *testing.T, value string) {
+		for _, name := range []string{"{from.client}", "{l4.http.host}"} {
+			if to, err := templateOf(t, name+".internal:443", value).expand(nil, nil); err == nil && !underDomain.MatchString(to.name) {
+				t.Errorf("%s.internal:443 leads to %q", name, to.name)
+			}
+			for _, address := range []string{name, name + ":443"} {
+				if to, err := templateOf(t, address, value).expand(nil, allowed); err == nil && !inAllowHosts.MatchString(to.name) {
+					t.Errorf("%s leads to %q", address, to.name)
+				}
+			}
+		}
+	})
+}
+
+func TestHostNamesAreTakenUpToTheLimitsOfDNS(t *testing.T) {
+	label := strings.Repeat("a", 63)
+	longest := strings.Repeat(label+".", 3) + label[:61]
+	for host, valid := range map[string]bool{
+		label: true, longest: true, longest + ".": true, label + "a": false, longest + "a": false, strings.Repeat("a.", 1<<20): false,
+	} {
+		if _, err := templateOf(t, "{from.client}:1", host).expand(nil, nil); (err == nil) != valid {
+			t.Errorf("a name of %d bytes gives the error %v", len(host), err)
 		}
 	}
 }
@@ -100,12 +139,12 @@ func TestAHeaderHasOneFamilyAndKeepsTheClientsAddress(t *testing.T) {
 	v4, v6 := netip.MustParseAddrPort("192.0.2.1:1"), netip.MustParseAddrPort("[2001:db8::1]:2")
 	mapped, none := netip.MustParseAddrPort("[::ffff:192.0.2.1]:1"), netip.AddrPort{}
 	for want, ends := range map[string][2]netip.AddrPort{
-		"TCP4 192.0.2.1 192.0.2.1 1 1":          {mapped, mapped},
-		"TCP4 192.0.2.1 0.0.0.0 1 2":            {v4, v6},
-		"TCP4 192.0.2.1 0.0.0.0 1 0":            {v4, none},
-		"TCP6 2001:db8::1 ::ffff:192.0.2.1 2 1": {v6, v4},
-		"TCP6 2001:db8::1 ::ffff:0.0.0.0 2 0":   {v6, none},
-		"UNKNOWN":                               {none, v4},
+		"TCP4 192.0.2.1 192.0.2.1 1 1": {mapped, mapped},
+		"TCP4 192.0.2.1 0.0.0.0 1 2":   {v4, v6},
+		"TCP4 192.0.2.1 0.0.0.0 1 0":   {v4, none},
+		"TCP6 2001:db8::1 :: 2 1":      {v6, v4},
+		"TCP6 2001:db8::1 :: 2 0":      {v6, none},
+		"UNKNOWN":                      {none, v4},
 	} {
 		if got := string(formatHeader(1, ends[0], ends[1], nil)); got != "PROXY "+want+"\r\n" {
 			t.Errorf("%v gives %q, want %s", ends, got, want)

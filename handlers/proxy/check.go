@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"strconv"
 	"time"
@@ -13,10 +12,8 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
 )
 
-const (
-	maxAnswer = 16 << 10 // in which health_expect must match
-	maxBody   = 1 << 20
-)
+// maxAnswer is how much of an answer is kept, for health_expect to match.
+const maxAnswer = 16 << 10
 
 // A check asks an upstream once whether it works. All that it opens ends with its Future.
 type check struct {
@@ -30,14 +27,19 @@ func startCheck(owner eventloop.Owner, u *Upstream) *eventloop.Future[struct{}] 
 	c := &check{Future: eventloop.NewFuture[struct{}](owner), ActiveChecks: u.handler.HealthChecks.Active, upstream: u}
 	timeout := time.Duration(c.Timeout)
 	eventloop.CallLater(c, timeout, func() {
-		if len(c.answer) > 0 {
-			c.mismatch(c.answer)
+		if len(c.answer) > 0 && !c.matches() {
+			c.mismatch()
 		}
 		c.SetError(fmt.Errorf("no answer within %v: %w", timeout, os.ErrDeadlineExceeded))
 	})
 	if c.URI != "" {
 		client := httpclient.New(c, httpclient.Options{Dial: c.dial})
-		client.Fetch(c, c.request(u)).AddDoneCallback(c.judgeResponse)
+		request := c.request(u)
+		request.OnBody = func(_ *httpclient.Response, piece []byte) *eventloop.Future[struct{}] {
+			c.keep(piece)
+			return nil
+		}
+		client.Fetch(c, request).AddDoneCallback(c.judgeResponse)
 	} else {
 		c.dial(c, httpclient.Origin{}).AddDoneCallback(c.converse)
 	}
@@ -71,7 +73,7 @@ func (c *check) dial(owner eventloop.Owner, _ httpclient.Origin) *eventloop.Futu
 	}
 	dialled.AddDoneCallback(func(s *eventloop.Stream, err error) {
 		if err == nil && u.handler.proxyVersion != 0 {
-			s.Write(formatHeader(u.handler.proxyVersion, netip.AddrPort{}, netip.AddrPort{}, nil))
+			s.Write(checkHeader(u.handler.proxyVersion, s))
 		}
 		if err == nil && u.TLS != nil {
 			u.handshake(s, u.usualTLS).AddDoneCallback(finish)
@@ -100,24 +102,26 @@ func (c *check) converse(s *eventloop.Stream, err error) {
 
 // OnData implements eventloop.Receiver.
 func (c *check) OnData(_ *eventloop.Stream, in []byte) int {
-	c.answer = append(c.answer, in[:min(len(in), maxAnswer-len(c.answer))]...)
-	if c.matches(c.answer) {
+	c.keep(in)
+	if c.matches() {
 		c.SetResult(struct{}{})
 	} else if len(c.answer) == maxAnswer {
-		c.mismatch(c.answer)
+		c.mismatch()
 	}
 	return len(in)
 }
 
 // OnEOF implements eventloop.Receiver.
-func (c *check) OnEOF(*eventloop.Stream, []byte) { c.mismatch(c.answer) }
+func (c *check) OnEOF(*eventloop.Stream, []byte) { c.mismatch() }
 
-func (c *check) matches(answer []byte) bool {
-	return c.expect == nil || c.expect.MatchString(runePerByte(answer[:min(len(answer), maxAnswer)]))
+func (c *check) keep(piece []byte) {
+	c.answer = append(c.answer, piece[:min(len(piece), maxAnswer-len(c.answer))]...)
 }
 
-func (c *check) mismatch(answer []byte) {
-	c.SetError(fmt.Errorf("the answer %.100q does not match health_expect", answer))
+func (c *check) matches() bool { return c.expect == nil || c.expect.MatchString(runePerByte(c.answer)) }
+
+func (c *check) mismatch() {
+	c.SetError(fmt.Errorf("the answer %.100q does not match health_expect", c.answer))
 }
 
 // request has a URL only for the path and the Host field: where and how to connect is up to dial.
@@ -130,9 +134,7 @@ func (a *ActiveChecks) request(u *Upstream) httpclient.Request {
 		_, port, _ := net.SplitHostPort(host)
 		host = net.JoinHostPort(u.usualTLS.ServerName, cmp.Or(port, "443"))
 	}
-	return httpclient.Request{
-		URL: "http://" + host + a.path, Header: a.header, Timeout: time.Duration(a.Timeout), MaxBody: maxBody, MaxRedirects: -1,
-	}
+	return httpclient.Request{URL: "http://" + host + a.path, Header: a.header, Timeout: time.Duration(a.Timeout), MaxRedirects: -1}
 }
 
 func (c *check) judgeResponse(response *httpclient.Response, err error) {
@@ -141,8 +143,8 @@ func (c *check) judgeResponse(response *httpclient.Response, err error) {
 		c.SetError(err)
 	case response.Status != c.Status && response.Status/100 != c.Status:
 		c.SetError(fmt.Errorf("GET %s answered with status %d", c.URI, response.Status))
-	case !c.matches(response.Body):
-		c.mismatch(response.Body)
+	case !c.matches():
+		c.mismatch()
 	default:
 		c.SetResult(struct{}{})
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pires/go-proxyproto"
 
+	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -40,13 +41,25 @@ func clientHeader(version byte, c *layer4.Conn) []byte {
 	return formatHeader(version, c.RemoteAddr(), c.LocalAddr(), extras)
 }
 
-// formatHeader says "no address" for a client that has none: a Unix socket's, or a health check.
+// checkHeader returns the PROXY header for a connection of our own. Version 2 has a command for that.
+// In version 1, some servers refuse UNKNOWN, so the specification asks for the socket's addresses.
+func checkHeader(version byte, s *eventloop.Stream) []byte {
+	if version == 1 {
+		return formatHeader(version, s.LocalAddr(), s.RemoteAddr(), nil)
+	}
+	return formatHeader(version, netip.AddrPort{}, netip.AddrPort{}, nil)
+}
+
+// formatHeader says "no address" for a client that has none.
 func formatHeader(version byte, client, server netip.AddrPort, extras []proxyproto.TLV) []byte {
 	header := proxyproto.HeaderProxyFromAddrs(version, nil, nil)
 	if client.IsValid() {
 		// A header has one family, and the client's address is the one that must stay as it is.
-		if !server.IsValid() || client.Addr().Unmap().Is4() && !server.Addr().Unmap().Is4() {
+		switch from, to := client.Addr().Unmap(), server.Addr().Unmap(); {
+		case from.Is4() && !to.Is4():
 			server = netip.AddrPortFrom(netip.IPv4Unspecified(), server.Port())
+		case from.Is6() && !to.Is6():
+			server = netip.AddrPortFrom(netip.IPv6Unspecified(), server.Port())
 		}
 		header = proxyproto.HeaderProxyFromAddrs(version, net.TCPAddrFromAddrPort(client), net.TCPAddrFromAddrPort(server))
 	}

@@ -106,6 +106,9 @@ func (u *Upstream) provisionAddress() error {
 		network, err := narrowNetwork(u.target.network, u.ResolverPreference)
 		u.target = u.target.on(network)
 		u.seed = xxhash.Sum64String(u.target.name)
+		if ip, _ := netip.ParseAddr(u.target.host); err == nil && !reaches(network, ip) {
+			return fmt.Errorf("%s cannot be reached over %s; remove the network or the resolver_preference", ip, network)
+		}
 		return err
 	}
 
@@ -118,6 +121,11 @@ func (u *Upstream) provisionAddress() error {
 	u.seed = xxhash.Sum64String(u.Dial[0])
 	u.template.network, err = narrowNetwork(u.template.network, u.ResolverPreference)
 	return err
+}
+
+// reaches is false if ip is of the version that network leaves out.
+func reaches(network string, ip netip.Addr) bool {
+	return (network != "tcp4" || !ip.Is6()) && (network != "tcp6" || !ip.Is4())
 }
 
 func narrowNetwork(network, preference string) (string, error) {
@@ -155,10 +163,17 @@ func (u *Upstream) provisionLocalAddrs() error {
 		u.dialer.LocalAddrs = append(u.dialer.LocalAddrs, local)
 	}
 
-	remote, err := netip.ParseAddr(u.target.host)
-	sameFamily := func(local netip.AddrPort) bool { return local.Addr().Unmap().Is4() == remote.Is4() }
-	if err == nil && !slices.ContainsFunc(u.dialer.LocalAddrs, sameFamily) {
-		return fmt.Errorf("none is of the same IP version as %s; add one that is", remote)
+	network := u.target.network
+	if u.template != nil {
+		network = u.template.network
+	}
+	remote, _ := netip.ParseAddr(u.target.host)
+	usable := func(local netip.AddrPort) bool {
+		ip := local.Addr().Unmap()
+		return reaches(network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
+	}
+	if !slices.ContainsFunc(u.dialer.LocalAddrs, usable) {
+		return errors.New("none is of the same IP version as the upstream; add one that is")
 	}
 	return nil
 }

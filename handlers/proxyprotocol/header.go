@@ -32,15 +32,28 @@ func scanHeader(in []byte) (header, error) {
 	if size == 0 || size > len(in) {
 		return header{}, err
 	}
+	if namesNobody(in) {
+		return header{size: size}, nil
+	}
 	parsed, err := proxyproto.Read(bufio.NewReaderSize(bytes.NewReader(in[:size]), size))
 	if err != nil {
 		return header{}, err
 	}
 	remote, local, ok := parsed.TCPAddrs()
-	if !ok || parsed.Command.IsLocal() {
+	if !ok {
 		return header{size: size}, nil
 	}
 	return header{size, unmapped(remote), unmapped(local)}, nil
+}
+
+// namesNobody recognizes version 2's LOCAL, whose family must be ignored, and its UNSPEC. The parser refuses some of both.
+func namesNobody(whole []byte) bool {
+	rest, isV2 := bytes.CutPrefix(whole, proxyproto.SIGV2)
+	if !isV2 {
+		return false
+	}
+	command, family := proxyproto.ProtocolVersionAndCommand(rest[0]), proxyproto.AddressFamilyAndProtocol(rest[1])
+	return command == proxyproto.LOCAL || command == proxyproto.PROXY && family == proxyproto.UNSPEC
 }
 
 // headerSize finds the header's end, or returns 0, because the parser cannot ask for more input.

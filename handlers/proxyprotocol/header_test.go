@@ -23,18 +23,25 @@ var goodHeaders = map[string]struct{ text, remote string }{
 	"v2 extension":    {v2Signature + "\x21\x11\x00\x11" + v2IPv4 + "\x01\x00\x02h2", "192.0.2.1:1000"},
 	"v2 local":        {v2Signature + "\x20\x00\x00\x00", noAddress},
 	"v2 local, named": {v2Signature + "\x20\x11\x00\x0c" + v2IPv4, noAddress},
+	"v2 local, odd":   {v2Signature + "\x20\xff\x00\x01x", noAddress},
+	"v2 unspecified":  {v2Signature + "\x21\x00\x00\x00", noAddress},
+	"v2 UDP":          {v2Signature + "\x21\x12\x00\x0c" + v2IPv4, noAddress},
+	"v2 longest":      {v2Signature + "\x21\x11\x10\x00" + v2IPv4 + "\x04\x0f\xf1" + strings.Repeat("\x00", 4081), "192.0.2.1:1000"},
 	"v2 Unix":         {v2Signature + "\x21\x31\x00\xd8" + strings.Repeat("\x00", 216), noAddress},
 }
 
 var badHeaders = map[string]string{
-	"another protocol":  "G",
-	"v1 bare newline":   "PROXY TCP4 192.0.2.1 192.0.2.2 1000 443\n",
-	"v1 endless":        "PROXY " + strings.Repeat("x", 101),
-	"v1 port":           "PROXY TCP4 192.0.2.1 192.0.2.2 65536 443\r\n",
-	"v1 family":         "PROXY TCP4 2001:db8::1 192.0.2.2 1000 443\r\n",
-	"v2 version":        v2Signature + "\x31\x11\x00\x0c" + v2IPv4,
-	"v2 short":          v2Signature + "\x21\x11\x00\x04abcd",
-	"v2 huge, not sent": v2Signature + "\x21\x11\xff\xff",
+	"another protocol":   "G",
+	"v1 bare newline":    "PROXY TCP4 192.0.2.1 192.0.2.2 1000 443\n",
+	"v1 endless":         "PROXY " + strings.Repeat("x", 101),
+	"v1 port":            "PROXY TCP4 192.0.2.1 192.0.2.2 65536 443\r\n",
+	"v1 family":          "PROXY TCP4 2001:db8::1 192.0.2.2 1000 443\r\n",
+	"v2 version":         v2Signature + "\x31\x11\x00\x0c" + v2IPv4,
+	"v2 command":         v2Signature + "\x22\x00\x00\x00",
+	"v2 family":          v2Signature + "\x21\x41\x00\x0c" + v2IPv4,
+	"v2 a byte too long": v2Signature + "\x21\x11\x10\x01",
+	"v2 short":           v2Signature + "\x21\x11\x00\x04abcd",
+	"v2 huge, not sent":  v2Signature + "\x21\x11\xff\xff",
 }
 
 func TestHeaderGivesItsClientAndLeavesWhatFollows(t *testing.T) {
