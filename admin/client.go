@@ -43,6 +43,7 @@ func (c *client) findEndpoint() error {
 	if c.address != "" {
 		return nil
 	}
+	caddy.BufferedLog() // and never flushed: what the adapter has to say is not what was asked
 	config, file, _, err := caddycmd.LoadConfig(c.config, c.adapter)
 	if err == nil {
 		c.address, err = caddycmd.DetermineAdminAPIAddress("", config, file, c.adapter)

@@ -52,11 +52,11 @@ func connectionsCommand() *cobra.Command {
 				query.Set(name, *value)
 			}
 		}
-		return show(c, http.MethodGet, connectionsPath+"?"+query.Encode(), nil, renderConnections)
+		return show(c, http.MethodGet, connectionsPath+"?"+query.Encode(), nil, openScreen().connections)
 	})
 }
 
-func renderConnections(list connectionList) string {
+func (s screen) connections(list connectionList) string {
 	if list.Matched == 0 {
 		return "No connections.\n"
 	}
@@ -65,11 +65,15 @@ func renderConnections(list connectionList) string {
 		t.add(plain, strconv.FormatUint(c.ID, 10), c.Client, c.Server, orDash(c.ServerName), orDash(c.Upstream),
 			duration(c.Age), size(c.BytesIn), size(c.BytesOut), textIf(c.Closing, "closing"))
 	}
+	hidden := t.fit(s.width, "SERVER", "UPSTREAM", "SERVER NAME")
 	lines := t.lines()
+	if len(hidden) > 0 {
+		lines = append(lines, line{text: "No room for " + strings.Join(hidden, ", ") + "; a pipe or --json gets every column"})
+	}
 	if len(list.Connections) < list.Matched {
 		lines = append(lines, line{text: fmt.Sprintf("%s of %s; --limit 0 lists all", count(len(list.Connections)), count(list.Matched))})
 	}
-	return screen{color: openScreen().color}.render(lines) // not clipped: each column counts
+	return s.unclipped().render(lines)
 }
 
 func closeCommand() *cobra.Command {

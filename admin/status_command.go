@@ -24,7 +24,7 @@ func statusCommand() *cobra.Command {
 			return watch(c, *interval, *all)
 		}
 		return show(c, http.MethodGet, statusPath, nil, func(now status) string {
-			return screen{color: openScreen().color}.render(statusView{now: now, all: *all}.lines())
+			return openScreen().unclipped().render(statusView{now: now, all: *all}.lines())
 		})
 	})
 }

@@ -33,7 +33,7 @@ func TestStatusAnswersWhileALoopIsStuck(t *testing.T) {
 	layer4.Loops()[0].Post(func() { <-unstuck })
 
 	answer, _ := getStatus(nil)
-	if text := (screen{}).render(statusView{now: answer.(status)}.lines()); !regexp.MustCompile(`100 % .* STUCK\n`).MatchString(text) {
+	if text := (screen{}).render(statusView{now: answer.(status)}.lines()); !regexp.MustCompile(`(?s)1 of 1 loop stuck\n.*100 % .* STUCK\n`).MatchString(text) {
 		t.Errorf("the loop is not shown as stuck:\n%s", text)
 	}
 }
@@ -47,9 +47,30 @@ func TestTerminalFrameIsClippedAndShowsADownUpstreamInRed(t *testing.T) {
 	want := goHome + red + "ioloop: up 0s, 0 connections open, 1 of 2 upstre...\x1b[0m\x1b[K\n" +
 		"\x1b[K\n" +
 		"\x1b[1mUPSTREAM  STATE  FOR  OPEN  REASON\x1b[0m\x1b[K\n" +
-		red + `b:1       DOWN    0s     0  it said \x1b[2J, and...` + "\x1b[0m\x1b[K\n" + eraseScreen
-	if got := string(screen{width: 52, height: 5, color: true}.frame(statusView{now: now}.lines())); got != want {
+		red + `b:1       DOWN    0s     0  it said \x1b[2J, and...` + "\x1b[0m\x1b[K\n" +
+		"and 4 more lines\x1b[K\n" + eraseScreen
+	if got := string(screen{width: 52, height: 6, color: true}.frame(statusView{now: now}.lines())); got != want {
 		t.Errorf("got\n%q\nwant\n%q", got, want)
+	}
+}
+
+func TestConnectionsFitATerminalAndSayWhatIsLeftOut(t *testing.T) {
+	c := connection{ID: 123456, Client: "203.0.113.77:54321", Server: "10.0.0.1:443", Upstream: "db1.internal:5432"}
+	named := c
+	named.ServerName = "a.example.com"
+	for _, test := range []struct {
+		width int
+		c     connection
+		want  string
+	}{
+		{0, c, `CLIENT +SERVER +SERVER NAME +UPSTREAM .*\n.*\n$`},
+		{80, c, `CLIENT +SERVER +UPSTREAM .*\n.{70,80}\n$`},
+		{80, named, `CLIENT +SERVER NAME +UPSTREAM .*\n.{70,80}\nNo room for SERVER;`},
+	} {
+		got := screen{width: test.width}.connections(connectionList{1, []connection{test.c}})
+		if !regexp.MustCompile(test.want).MatchString(got) {
+			t.Errorf("in %d columns, got\n%swant %s", test.width, got, test.want)
+		}
 	}
 }
 

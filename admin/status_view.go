@@ -54,19 +54,30 @@ func (v statusView) headline() line {
 	if len(v.now.Loops) == 0 {
 		return line{text: "Caddy is running, and its config does not use ioloop."}
 	}
-	open, trouble := 0, map[proxy.Health]int{}
+	open, stuck, failingLookups, upstreams := 0, 0, 0, map[proxy.Health]int{}
 	for _, loop := range v.now.Loops {
-		open += loop.Connections
-	}
-	for _, u := range v.now.Upstreams {
-		trouble[u.State]++
-	}
-	head := line{heading, fmt.Sprintf("ioloop: up %s, %s open", duration(v.now.Uptime), plural(open, "connection"))}
-	for _, state := range []proxy.Health{proxy.Failing, proxy.Down} {
-		if n := trouble[state]; n > 0 {
-			head = line{healthStyles[state], fmt.Sprintf("%s, %d of %s %s", head.text, n, plural(len(v.now.Upstreams), "upstream"), state)}
+		if open += loop.Connections; loop.Stuck {
+			stuck++
 		}
 	}
+	for _, l := range v.now.Lookups {
+		if l.Failure != "" {
+			failingLookups++
+		}
+	}
+	for _, u := range v.now.Upstreams {
+		upstreams[u.State]++
+	}
+	head := line{heading, fmt.Sprintf("ioloop: up %s, %s open", duration(v.now.Uptime), plural(open, "connection"))}
+	mention := func(look style, n, of int, noun, state string) {
+		if n > 0 {
+			head = line{max(head.style, look), fmt.Sprintf("%s, %d of %s %s", head.text, n, plural(of, noun), state)}
+		}
+	}
+	mention(alarm, stuck, len(v.now.Loops), "loop", "stuck")
+	mention(alarm, upstreams[proxy.Down], len(v.now.Upstreams), "upstream", "down")
+	mention(warning, upstreams[proxy.Failing], len(v.now.Upstreams), "upstream", "failing")
+	mention(warning, failingLookups, len(v.now.Lookups), "lookup", "failing")
 	return head
 }
 
@@ -79,14 +90,15 @@ func (v statusView) upstreams() *table {
 		if u.Draining {
 			look = max(look, warning)
 		}
-		t.add(look, u.Address, upstreamState(u), duration(v.now.Time.Sub(u.Since).Seconds()), count(u.Connections), shortReason(u))
+		t.add(look, u.Address, upstreamState(u), duration(v.now.Time.Sub(u.Since).Seconds()), count(u.Connections), shortReason(u.Address, u.Reason))
 	}
 	return t
 }
 
 // shortReason leaves out what the row already says, so that the rest fits on the screen.
-func shortReason(u proxy.Status) string {
-	return strings.TrimPrefix(strings.TrimPrefix(u.Reason, "dial tcp "+u.Address+": "), "connect: ")
+func shortReason(address, reason string) string {
+	reason = strings.TrimPrefix(strings.TrimPrefix(reason, "dial tcp "+address+": "), "connect: ")
+	return strings.TrimSuffix(reason, ": i/o timeout")
 }
 
 // upstreamState has trouble in capitals, which stand out without colour too.
@@ -153,9 +165,13 @@ func unusualCloses(closes map[string]int64) string {
 }
 
 func (v statusView) lookups() *table {
-	t := newTable("LOOKUP", ">CACHED", ">HITS", ">MISSES", ">SHARED", ">STALE")
+	t := newTable("LOOKUP", ">CACHED", ">HITS", ">MISSES", ">SHARED", ">STALE", "")
 	for _, l := range v.now.Lookups {
-		t.add(plain, l.Service, count(l.Entries), count(l.Hits), count(l.Misses), count(l.Shared), count(l.Stale))
+		look, failure := plain, ""
+		if l.Failure != "" {
+			look, failure = warning, "FAILING: "+shortReason(l.Service, l.Failure)
+		}
+		t.add(look, l.Service, count(l.Entries), count(l.Hits), count(l.Misses), count(l.Shared), count(l.Stale), failure)
 	}
 	return t
 }

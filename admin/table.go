@@ -78,6 +78,30 @@ func (t *table) keepImportant(n int) (dropped int) {
 	return dropped
 }
 
+// fit drops columns until no row is wider than width, unless that is zero: first those
+// of the expendable ones that say nothing, then the others in order, which it returns.
+func (t *table) fit(width int, expendable ...string) (hidden []string) {
+	tooWide := func(l line) bool { return width > 0 && len(l.text) > width }
+	for _, evenIfUsed := range []bool{false, true} {
+		for _, name := range expendable {
+			i := slices.Index(t.head.cells, name)
+			if i < 0 || !slices.ContainsFunc(t.lines(), tooWide) {
+				continue
+			}
+			if evenIfUsed {
+				hidden = append(hidden, name)
+			} else if slices.ContainsFunc(t.rows, func(r row) bool { return r.cells[i] != orDash("") }) {
+				continue
+			}
+			t.head.cells, t.numeric = slices.Delete(t.head.cells, i, i+1), slices.Delete(t.numeric, i, i+1)
+			for j := range t.rows {
+				t.rows[j].cells = slices.Delete(t.rows[j].cells, i, i+1)
+			}
+		}
+	}
+	return hidden
+}
+
 func (t *table) lines() (lines []line) {
 	const maxPadding = 48 // one long cell must not push every row apart
 	rows := append([]row{t.head}, t.rows...)
@@ -115,6 +139,9 @@ func openScreen() screen {
 	return screen{width, height, os.Getenv("NO_COLOR") == ""}
 }
 
+// unclipped is for output that is not redrawn, where a long line may as well wrap.
+func (s screen) unclipped() screen { return screen{color: s.color} }
+
 func (s screen) render(lines []line) string {
 	var text strings.Builder
 	for _, l := range lines {
@@ -134,7 +161,10 @@ func (s screen) frame(lines []line) []byte {
 	if s.height == 0 {
 		return []byte(s.render(lines) + "\n")
 	}
-	text := s.render(lines[:min(len(lines), s.height-1)])
+	if room := max(s.height-1, 1); len(lines) > room {
+		lines = append(lines[:room-1:room-1], line{text: fmt.Sprintf("and %d more lines", len(lines)-room+1)})
+	}
+	text := s.render(lines)
 	return []byte(goHome + strings.ReplaceAll(text, "\n", eraseLine+"\n") + eraseScreen)
 }
 

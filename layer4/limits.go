@@ -3,6 +3,7 @@ package layer4
 import (
 	"errors"
 	"hash/maphash"
+	"math"
 	"net/netip"
 	"sync"
 
@@ -137,7 +138,7 @@ func (s *serverState) countOpenClients() {
 	}
 }
 
-const noLimit = 1<<63 - 1
+const noLimit = math.MaxInt64
 
 // clientCounts are shared by all loops, in shards so that two rarely meet.
 type clientCounts [32]struct {

@@ -1,6 +1,7 @@
 package layer4
 
 import (
+	"bytes"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -66,12 +67,27 @@ func (w *worker) sendAccessBatch() {
 }
 
 func (b *accessBatch) write() {
+	head := zapcore.Entry{LoggerName: accessLoggerName, Level: zap.InfoLevel, Message: "handled connection"}
+	fields := make([]zap.Field, 1)
 	for i := range b.entries {
-		e := &b.entries[i]
-		head := zapcore.Entry{LoggerName: accessLoggerName, Level: zap.InfoLevel, Time: e.closedAt, Message: "handled connection"}
-		currentLog().Check(head, nil).Write(zap.Inline(e))
+		head.Time, fields[0] = b.entries[i].closedAt, zap.Inline(&b.entries[i])
+		if checked := currentLog().Check(head, nil); checked != nil {
+			checked.ErrorOutput = failedAccessWrites{}
+			checked.Write(fields...)
+		}
 	}
 	b.release()
+}
+
+// failedAccessWrites is where zap says, in one Write, that it could not write an entry: the disk is full, say.
+type failedAccessWrites struct{}
+
+func (failedAccessWrites) Sync() error { return nil }
+
+func (failedAccessWrites) Write(report []byte) (int, error) {
+	droppedLogs.Add(1)
+	Log().Warn("the access log cannot be written, so entries are dropped", zap.String("error", string(bytes.TrimSpace(report))))
+	return len(report), nil
 }
 
 func (b *accessBatch) release() {

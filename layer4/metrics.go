@@ -35,7 +35,7 @@ var (
 	loopOpenMetric = describe("loop_connections", "Connections on a loop.", "loop")
 	loopBusyMetric = describe("loop_busy_seconds_total", "Time that a loop has worked. Its rate is the busy share.", "loop")
 	loopLagMetric  = describe("loop_lag_seconds", "How long this scrape's callback waited for a loop.", "loop")
-	droppedMetric  = describe("log_dropped_total", "Log entries dropped because the log could not keep up.")
+	droppedMetric  = describe("log_dropped_total", "Log entries dropped because the log could not keep up, or could not be written.")
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {

@@ -84,6 +84,11 @@ func (t Template) Expand(c *Conn) (text string, err error) {
 	if text, ok := t.Fixed(); ok {
 		return text, nil
 	}
+	if len(t) == 1 && t[0].Value != nil { // which needs no copy
+		if value, ok := t[0].Value(c); ok {
+			return value, nil
+		}
+	}
 	var expanded strings.Builder
 	for _, part := range t {
 		expanded.WriteString(part.Text)

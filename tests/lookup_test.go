@@ -3,10 +3,12 @@
 package tests
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -49,7 +51,12 @@ func expectAdmitted(t *testing.T, server *harness.Server) {
 
 func expectTurnedAway(t *testing.T, server *harness.Server) {
 	t.Helper()
-	client := server.Dial()
+	conn, err := server.Connect()
+	if errors.Is(err, syscall.ECONNRESET) { // which may overtake the connect
+		return
+	}
+	harness.Must(t, err)
+	client := harness.Wrap(t, conn)
 	client.Write([]byte("ab"))
 	client.ExpectClosed()
 }
@@ -65,6 +72,11 @@ var lookupFailures = map[string]http.HandlerFunc{
 	"empty JSON":   respondJSON(200, ""),
 	"not a record": respondJSON(200, "false"),
 	"too large":    respondWith(200, "{}"+strings.Repeat(" ", 64<<10-1)),
+	"endless": func(w http.ResponseWriter, _ *http.Request) {
+		for err := error(nil); err == nil; {
+			_, err = w.Write(make([]byte, 64<<10))
+		}
+	},
 }
 
 func TestLookupKeepsWhatTheClientSendsMeanwhile(t *testing.T) {
@@ -81,6 +93,37 @@ func TestLookupKeepsWhatTheClientSendsMeanwhile(t *testing.T) {
 		client.Expect("ylrae\netal")
 		client.ExpectEOF()
 	})
+}
+
+// A TLS client that closes with the server's session tickets unread is reset by its own kernel.
+func TestLookupPassesOnTheMessageOfAClientThatHasWrittenAndLeft(t *testing.T) {
+	t.Parallel()
+	harness.EachTransport(t, func(t *testing.T, transport harness.Transport) {
+		service, upstream := startWebService(t, nil), harness.Listen(t, nil)
+		server := transport.Serve(t, httpDirective("lookup", service.URL, "timeout 1m")+"proxy "+upstream.Addr)
+		client, request := server.Dial(), service.next()
+		client.Send("last words")
+		client.HalfClose()
+		client.Reset()
+		listed(server.Caddy, "") // a turn of every loop
+		request.answer(200, "")
+		upstream.Accept().Expect("last words")
+	})
+}
+
+func TestLookupFailureResetsTheClientAndShowsInStatusUntilARequestSucceeds(t *testing.T) {
+	t.Parallel()
+	service := startFickleService(t)
+	server := harness.Serve(t, service.gate("timeout 1m"))
+	service.set(service.hold)
+	client := server.Dial()
+	service.next().answer(503, "")
+	client.ExpectReset()
+	expectLines(t, operate(t, server.Caddy, "status"), "1 of 1 lookup failing$", "^"+service.Listener.Addr().String()+" .* FAILING: .*503")
+
+	service.set(respondWith(200, ""))
+	expectAdmitted(t, server)
+	expectLines(t, operate(t, server.Caddy, "status"), " open$", "^"+service.Listener.Addr().String()+"[ 0-9]+$")
 }
 
 func TestLookupAdmitsOnlyOnAGoodAnswer(t *testing.T) {
@@ -193,16 +236,16 @@ func TestLookupThatIsSlowDelaysNoOtherConnection(t *testing.T) {
 
 func TestLookupQueueIsBounded(t *testing.T) {
 	const active, queued = 1024, 10_000
-	service, address := startWebService(t, nil), harness.FreeAddr(t)
-	caddy := harness.Start(t, harness.Appf("loops 1\n%s {\n%sreverse_echo\n}", address,
-		httpDirective("lookup", service.URL+"/{l4.conn.id}", "timeout 1h")))
+	service, server := startWebService(t, nil), harness.Serve(t, "echo")
+	server.Reload(withGlobalOptions("ioloop {\nloops 1\n}",
+		server.Config(httpDirective("lookup", service.URL+"/{l4.conn.id}", "timeout 1h")+"reverse_echo")))
 	for range active + queued {
-		client := harness.Dial(t, address)
+		client := server.Dial()
 		t.Cleanup(func() { harness.Reset(client) }) // a close would keep its port from other tests for a minute
 	}
-	harness.Dial(t, address).ExpectClosed()
+	expectTurnedAway(t, server)
 
-	expectMetricLine(t, caddy, `caddy_ioloop_fetch_errors_total{handler="lookup",reason="overloaded",service=%q} 1`, service.Listener.Addr())
+	expectMetricLine(t, server.Caddy, `caddy_ioloop_fetch_errors_total{handler="lookup",reason="overloaded",service=%q} 1`, service.Listener.Addr())
 	harness.Eventually(t, "the active requests", func() bool { return len(service.held) >= active })
 	service.expectRequests(active)
 }
@@ -257,10 +300,16 @@ func TestLookupServesAStaleAnswerOnlyWhileTheServiceFails(t *testing.T) {
 		expectAdmitted(t, server)
 	}
 
-	service.set(respondWith(403, strings.Repeat("a long page ", 10_000)))
-	expectTurnedAway(t, server)
-	service.set(respondWith(500, ""))
-	expectTurnedAway(t, server)
+	for _, refusal := range []http.HandlerFunc{
+		respondWith(403, strings.Repeat("a long page ", 10_000)), respondRaw("HTTP/1.1 403 Forbidden\r\nContent-Length: 9\r\n\r\n"),
+	} {
+		service.set(respondWith(200, ""))
+		expectAdmitted(t, server)
+		service.set(refusal)
+		expectTurnedAway(t, server)
+		service.set(respondWith(500, ""))
+		expectTurnedAway(t, server)
+	}
 }
 
 func TestLookupAnswersExpire(t *testing.T) {

@@ -117,9 +117,9 @@ func TestCommandsFindTheAdminEndpointAsReloadDoes(t *testing.T) {
 	caddy := harness.Start(t, "{\n}\n")
 	config := harness.WriteFile(t, "Caddyfile", "{\nadmin "+caddy.AdminAddr()+"\n}\n")
 	for _, flags := range [][]string{{"--address", caddy.AdminAddr()}, {"--config", config}} {
-		output, err := harness.Run(t, append([]string{"ioloop", "status"}, flags...)...)
+		output, err := harness.Command(t, harness.Binary(t), append([]string{"ioloop", "status"}, flags...)...).CombinedOutput()
 		harness.Must(t, err)
-		expectLines(t, output, "does not use ioloop")
+		expectLines(t, string(output), `\A.*does not use ioloop\.\n\z`)
 	}
 	_, err := harness.Run(t, "ioloop", "status", "--watch")
 	harness.ExpectError(t, err, "check that Caddy is running")

@@ -120,15 +120,32 @@ func TestAccessLogHasEachConnectionOnceByTheTimeCaddyExits(t *testing.T) {
 	})
 }
 
-func TestStalledAccessLogDropsEntriesAndDelaysNobody(t *testing.T) {
-	t.Parallel()
-	path := filepath.Join(filepath.Dir(harness.WriteFile(t, "unused", "")), "fifo")
+// serveWithLogToPipe returns an echo server, and the reading end of its access log.
+func serveWithLogToPipe(t *testing.T) (*harness.Server, *os.File) {
+	path := filepath.Join(t.TempDir(), "fifo")
 	harness.Must(t, syscall.Mkfifo(path, 0o600))
-	neverRead, err := os.OpenFile(path, os.O_RDWR, 0)
+	reader, err := os.OpenFile(path, os.O_RDWR, 0)
 	harness.Must(t, err)
-	defer neverRead.Close()
 	server := harness.Unix.Serve(t, "echo")
 	server.Reload(withGlobalOptions(accessLogTo(path), server.Config("log\necho")))
+	return server, reader
+}
+
+func TestAccessLogThatCannotBeWrittenSaysSoAndCountsItsEntries(t *testing.T) {
+	t.Parallel()
+	server, reader := serveWithLogToPipe(t)
+	reader.Close()
+	for range 3 {
+		harness.Must(t, server.Visit("hi", "hi"))
+	}
+	server.WaitLog("the access log cannot be written", "broken pipe")
+	server.WaitMetric(3, "log_dropped_total")
+}
+
+func TestStalledAccessLogDropsEntriesAndDelaysNobody(t *testing.T) {
+	t.Parallel()
+	server, neverRead := serveWithLogToPipe(t)
+	defer neverRead.Close()
 
 	storm := harness.StartStorm(t, 8, func() error { return server.Visit("hi", "hi") })
 	storm.Await(18_000)

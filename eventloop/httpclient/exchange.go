@@ -138,6 +138,9 @@ func (x *exchange) activity() string {
 }
 
 func (x *exchange) beginResponse(h *head) error {
+	if x.request.OnStatus != nil {
+		x.request.OnStatus(h.status)
+	}
 	if h.length > x.request.MaxBody {
 		return x.tooLarge()
 	}

@@ -47,6 +47,9 @@ type Request struct {
 	// Gzip asks for a compressed body, and undoes the compression.
 	Gzip bool
 
+	// OnStatus, if set, is told the response's status, which the result lacks if the body then fails.
+	OnStatus func(status int)
+
 	// OnBody, if set, is given the body piece by piece, and the Response's Body stays
 	// empty. A piece is valid until OnBody returns.
 	//

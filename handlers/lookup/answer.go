@@ -9,35 +9,27 @@ import (
 	"strings"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
 	"github.com/caddy-ioloop/ioloop/handlers/httpservice"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
-
-const maxAnswer = 64 << 10
-
-var errAnswerTooLarge = fmt.Errorf("%w: an answer may have %d bytes", httpclient.ErrBodyTooLarge, maxAnswer)
 
 // An answer is an admission or a refusal. It never changes, so loops share it.
 type answer struct {
 	refusal error // nil for an admission
 	fields  map[string]any
+	earlier *answer // in the copy that a connection keeps from its second lookup on
 }
 
 func refuses(status int) bool {
 	return status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusNotFound
 }
 
-func parseAnswer(response *httpclient.Response, body []byte) (*answer, error) {
-	switch {
-	case refuses(response.Status):
-		return &answer{refusal: fmt.Errorf("lookup: the service answered %d", response.Status)}, nil
-	case response.Status/100 != 2:
-		return nil, fmt.Errorf("%w: its status is %d, where 2xx admits and 401, 403 or 404 refuses",
-			httpservice.ErrUnwanted, response.Status)
+func parseAdmission(status int, contentType string, body []byte) (*answer, error) {
+	if status/100 != 2 {
+		return nil, fmt.Errorf("%w: its status is %d, where 2xx admits and 401, 403 or 404 refuses", httpservice.ErrUnwanted, status)
 	}
 	fields := parseObject(body)
-	if fields == nil && response.Status != http.StatusNoContent && httpservice.IsJSON(response.Header.Get("Content-Type")) {
+	if fields == nil && status != http.StatusNoContent && httpservice.IsJSON(contentType) {
 		return nil, fmt.Errorf("%w: it is labelled JSON, and is not a JSON object", httpservice.ErrUnwanted)
 	}
 	return &answer{fields: fields}, nil
@@ -57,16 +49,10 @@ func parseObject(body []byte) (fields map[string]any) {
 	return fields
 }
 
-// admissions are a connection's answers, the latest first.
-type admissions struct {
-	*answer
-	earlier *admissions
-}
+type answerKey struct{}
 
-type admissionsKey struct{}
-
-func admissionsOf(c *layer4.Conn) *admissions {
-	latest, _ := c.Value(admissionsKey{}).(*admissions)
+func latestAnswer(c *layer4.Conn) *answer {
+	latest, _ := c.Value(answerKey{}).(*answer)
 	return latest
 }
 
@@ -75,15 +61,17 @@ func (a *answer) apply(c *layer4.Conn) {
 		c.CloseWith(eventloop.CauseRefused, a.refusal)
 		return
 	}
-	if len(a.fields) > 0 {
-		c.SetValue(admissionsKey{}, &admissions{a, admissionsOf(c)})
+	if earlier := latestAnswer(c); earlier != nil {
+		c.SetValue(answerKey{}, &answer{fields: a.fields, earlier: earlier})
+	} else if len(a.fields) > 0 {
+		c.SetValue(answerKey{}, a)
 	}
 	c.Next()
 }
 
 func fieldPlaceholder(path string) layer4.Placeholder {
 	return func(c *layer4.Conn) (string, bool) {
-		for a := admissionsOf(c); a != nil; a = a.earlier {
+		for a := latestAnswer(c); a != nil; a = a.earlier {
 			if text, ok := field(a.fields, path); ok {
 				return text, true
 			}

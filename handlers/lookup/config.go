@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"math"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -20,6 +19,7 @@ import (
 const (
 	defaultTimeout   = 2 * time.Second
 	defaultCacheSize = 10_000
+	maxAnswer        = 64 << 10
 )
 
 func init() {
@@ -70,8 +70,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	h.service, err = h.Config.Provision(ctx, httpservice.Use{
 		Handler: "lookup",
-		// The body's limit is the flight's to keep, because a refusal counts however long it is.
-		Request: httpclient.Request{Timeout: defaultTimeout, MaxRedirects: -1, MaxBody: math.MaxInt64},
+		Request: httpclient.Request{Timeout: defaultTimeout, MaxRedirects: -1, MaxBody: maxAnswer},
 	})
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ func (h *Handler) Handle(c *layer4.Conn) {
 		h.fly(f, c, caller, request)
 	}
 
-	c.Pause() // so that a client that resets is let go at once, even with input unread
+	// The stream is not paused, which would drop the message of a client that has written and left.
 	w.AddDoneCallback(func(a *answer, err error) {
 		switch {
 		case err == nil:
@@ -36,35 +36,27 @@ func (h *Handler) Handle(c *layer4.Conn) {
 		case errors.Is(err, eventloop.ErrCanceled):
 			h.cache.leave(f, w)
 		default:
-			c.CloseWith(eventloop.CauseUpstreamUnavailable, fmt.Errorf("lookup: %w", err))
+			// A reset, since a clean end would tell a client that has only sent that its bytes arrived.
+			c.Abort(eventloop.CauseUpstreamUnavailable, fmt.Errorf("lookup: %w", err))
 		}
 	})
 }
 
 // fly makes a flight's request. The loop owns it, because the connection that started it may leave.
 func (h *Handler) fly(f *flight, c *layer4.Conn, caller *httpservice.Caller, request httpclient.Request) {
-	var head *httpclient.Response
-	var body []byte
-	request.OnBody = func(response *httpclient.Response, piece []byte) *eventloop.Future[struct{}] {
-		if head = response; len(body)+len(piece) > maxAnswer {
-			f.fetch.SetError(errAnswerTooLarge)
-		} else {
-			body = append(body, piece...)
-		}
-		return nil
-	}
-
-	began := time.Now()
+	status, began := 0, time.Now()
+	request.OnStatus = func(received int) { status = received }
 	f.fetch = caller.Fetch(c.Loop(), request)
 	f.fetch.AddDoneCallback(func(response *httpclient.Response, err error) {
 		var a *answer
 		switch {
+		case refuses(status): // whatever became of its body, a stale admission must not stand in
+			a, err = &answer{refusal: fmt.Errorf("lookup: the service answered %d", status)}, nil
 		case err == nil:
-			a, err = parseAnswer(response, body)
-		case head != nil && refuses(head.Status): // whatever became of its body, a stale admission must not stand in
-			a, err = parseAnswer(head, nil)
+			a, err = parseAdmission(response.Status, response.Header.Get("Content-Type"), response.Body)
 		}
 		h.service.Report(c, began, err)
+		h.cache.counts.noteOutcome(err)
 		h.cache.land(f, a, err)
 	})
 }

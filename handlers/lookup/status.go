@@ -1,6 +1,8 @@
 package lookup
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -8,6 +10,8 @@ import (
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
 // Figures describe the lookups at one service. The counts are of connections, since the process started.
@@ -24,6 +28,8 @@ type Figures struct {
 	Shared uint64 `json:"shared"`
 	// Stale are those misses and shared ones that got an expired answer, because the request failed.
 	Stale uint64 `json:"stale"`
+	// Failure says why the latest request failed, if it did.
+	Failure string `json:"failure,omitempty"`
 }
 
 // Status returns the figures of each service in use, by name. Any goroutine may call it.
@@ -34,6 +40,7 @@ func Status() []Figures {
 		byService[c.service] = Figures{
 			Service: c.service, Entries: byService[c.service].Entries + c.size.Load(),
 			Hits: c.counts.hits.Load(), Misses: c.counts.misses.Load(), Shared: c.counts.shared.Load(), Stale: c.counts.stale.Load(),
+			Failure: *cmp.Or(c.counts.failure.Load(), new(string)),
 		}
 	}
 	return slices.SortedFunc(maps.Values(byService), func(a, b Figures) int { return strings.Compare(a.Service, b.Service) })
@@ -48,7 +55,19 @@ func Purge() (dropped int) {
 }
 
 // counts are by service, so that they outlast a change to a directive.
-type counts struct{ hits, misses, shared, stale atomic.Uint64 }
+type counts struct {
+	hits, misses, shared, stale atomic.Uint64
+	failure                     atomic.Pointer[string]
+}
+
+func (c *counts) noteOutcome(err error) {
+	switch {
+	case err == nil:
+		c.failure.Store(nil)
+	case !errors.Is(err, eventloop.ErrCanceled):
+		c.failure.Store(new(err.Error()))
+	}
+}
 
 var countsByService sync.Map
 
