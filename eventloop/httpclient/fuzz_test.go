@@ -31,6 +31,7 @@ func FuzzHead(f *testing.F) {
 	f.Add([]byte("HTTP/1.1 404\nTransfer-Encoding: Chunked\nConnection: close\n\n"), uint8(3))
 	f.Add([]byte("HTTP/1.0 200 \r\n \r\n\r\n"), uint8(1))
 	f.Add([]byte("HTTP/1.\n\n"), uint8(1))
+	f.Add([]byte("HTTP/1.1 100\nTransfer-Encoding: chunked\n\n"), uint8(1))
 	f.Fuzz(func(t *testing.T, text []byte, step uint8) {
 		h, size, err := scanHead(text, len(text))
 		if whole, cut := fmt.Sprint(h, size, err), fmt.Sprint(scanHead(text, int(step)+1)); whole != cut {
@@ -41,8 +42,9 @@ func FuzzHead(f *testing.F) {
 			return
 		}
 		defer theirs.Body.Close()
-		if size > 0 && err == nil && (h.status != theirs.StatusCode || h.chunked != (theirs.TransferEncoding != nil) ||
-			h.status == http.StatusOK && h.length != theirs.ContentLength) {
+		bodiless := theirs.Body == http.NoBody
+		if size > 0 && err == nil && (h.status != theirs.StatusCode || (h.length == 0) != bodiless ||
+			h.chunked != (theirs.TransferEncoding != nil && !bodiless) || h.status == http.StatusOK && h.length != theirs.ContentLength) {
 			t.Fatalf("we read %+v, and net/http %+v", h, theirs)
 		}
 	})
