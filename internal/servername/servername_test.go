@@ -76,7 +76,8 @@ func FuzzParsedNameMatchesWhatCaddyWould(f *testing.F) {
 		if own := strings.ReplaceAll(name, "*", "a"); !index.Has(Clean(own)) {
 			t.Errorf("%q, read as %q, does not match %q", text, name, own)
 		}
-		if asked = Clean(asked); index.Has(asked) && !certmagic.MatchWildcard(asked, name) {
+		isAddress := strings.ContainsAny(asked, ":[]") // Caddy would first take a port and brackets off
+		if asked = Clean(asked); !isAddress && index.Has(asked) && !certmagic.MatchWildcard(asked, name) {
 			t.Errorf("%q matches %q, and in Caddy does not", name, asked)
 		}
 	})
