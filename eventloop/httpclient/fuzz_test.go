@@ -113,7 +113,7 @@ func FuzzRequest(f *testing.F) {
 
 // A redirect that is followed goes to the origin that was checked, and takes the URL's password nowhere else.
 func FuzzRedirect(f *testing.F) {
-	for _, location := range []string{"../é%2F?a#b", "//other/", "HTTP://HOME:80", "http://home@other", `/\other`, "http:///x", "/.//other"} {
+	for _, location := range []string{"../é%2F?a#b", "//other/", "HTTP://HOME:80", "http://home@other", `/\away`, "http:///x", "/.//other"} {
 		f.Add(location)
 	}
 	f.Fuzz(func(t *testing.T, location string) {

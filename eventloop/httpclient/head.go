@@ -66,8 +66,7 @@ func parseHead(raw []byte, method string) (head, error) {
 	unfold(fields)
 
 	h := head{status: status, header: Header(fields), length: -1}
-	// These end with their head, whatever it says of a body (RFC 9112, 6.3).
-	bodiless := method == "HEAD" || status < http.StatusOK || status == http.StatusNoContent || status == http.StatusNotModified
+	bodiless := endsWithHead(method, status)
 	if bodiless {
 		h.length = 0
 	}
@@ -102,6 +101,11 @@ func parseHead(raw []byte, method string) (head, error) {
 	}
 	h.keepAlive = !closes && (persists || !legacy)
 	return h, nil
+}
+
+// endsWithHead reports whether a response has no body, whatever its fields say (RFC 9112, 6.3).
+func endsWithHead(method string, status int) bool {
+	return method == "HEAD" || status < http.StatusOK || status == http.StatusNoContent || status == http.StatusNotModified
 }
 
 // parseStatus parses the end of a status line, such as "1 200 OK\r\n".
