@@ -11,7 +11,7 @@ RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
-.PHONY: run build test test-interop lint cross bench clean
+.PHONY: run build test test-interop soak lint cross bench clean
 
 run: bin/caddy
 	bin/caddy run --config Caddyfile.example
@@ -27,6 +27,12 @@ test:
 # Every end-to-end test, and those that need outside programs, against the binary that users run.
 test-interop: bin/caddy
 	IOLOOP_CADDY=$(CURDIR)/bin/caddy go test -tags interop -count 1 -timeout 30m $(ARGS) ./...
+
+# Streams under reloads and faults. `make soak RACE=` leaves out the race detector, and so runs many more.
+DURATION ?= 20m
+SEED     ?= $(shell date +%s)
+soak:
+	SOAK_DURATION=$(DURATION) SOAK_SEED=$(SEED) go test $(RACE) -v -count 1 -timeout 0 -run '^TestSoak' ./tests
 
 lint: $(LINT)
 	$(call in_each_module,$(LINT) run --allow-serial-runners ./...)
