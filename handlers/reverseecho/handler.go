@@ -37,37 +37,45 @@ type pieceEcho struct{ *Handler }
 
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
-func (e pieceEcho) OnData(s *eventloop.Stream, in []byte) (consumed int) {
-	var withReprs *[]byte
+func (e pieceEcho) OnData(s *eventloop.Stream, in []byte) int {
+	in, exit := e.throughExit(in)
 	if e.Mode == modeTornado {
-		withReprs = scratch.Get().(*[]byte)
-		*withReprs = (*withReprs)[:0]
-		defer scratch.Put(withReprs)
-	}
-
-	exit := false
-	for consumed < len(in) && !exit {
-		piece := in[consumed:min(consumed+e.MaxBytes, len(in))]
-		consumed += len(piece)
-		exit = e.isExit(piece)
-		if withReprs != nil {
-			*withReprs = appendRepr(*withReprs, piece)
-		}
-		reverseBytes(piece)
-		if withReprs != nil {
-			*withReprs = append(*withReprs, piece...)
-		}
-	}
-
-	if withReprs != nil {
-		s.Write(*withReprs)
+		e.answerWithReprs(s, in)
 	} else {
-		s.Write(in[:consumed])
+		reversePieces(in, e.MaxBytes)
+		s.Write(in)
 	}
 	if exit {
 		s.Close()
 	}
-	return consumed
+	return len(in)
+}
+
+// throughExit cuts in off after the first piece that is the exit word.
+func (e pieceEcho) throughExit(in []byte) (_ []byte, found bool) {
+	start := 0
+	if e.MaxBytes > len(e.Exit)+len("\r\n") {
+		start = len(in) - len(in)%e.MaxBytes // a full piece is too long to be it
+	}
+	for ; start < len(in); start += e.MaxBytes {
+		if end := min(start+e.MaxBytes, len(in)); e.isExit(in[start:end]) {
+			return in[:end], true
+		}
+	}
+	return in, false
+}
+
+func (e pieceEcho) answerWithReprs(s *eventloop.Stream, in []byte) {
+	spare := scratch.Get().(*[]byte)
+	answer := (*spare)[:0]
+	for piece := range slices.Chunk(in, e.MaxBytes) {
+		answer = appendRepr(answer, piece)
+		reversePieces(piece, len(piece))
+		answer = append(answer, piece...)
+	}
+	s.Write(answer)
+	*spare = answer
+	scratch.Put(spare)
 }
 
 func (pieceEcho) OnEOF(s *eventloop.Stream, _ []byte) { s.Close() }

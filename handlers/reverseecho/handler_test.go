@@ -17,14 +17,18 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-func TestReverseBytesAtEveryLength(t *testing.T) {
+func TestPiecesOfEverySizeAreReversed(t *testing.T) {
 	var forwards []byte
 	for n := range 100 {
-		got, want := slices.Clone(forwards), slices.Clone(forwards)
-		reverseBytes(got)
-		slices.Reverse(want)
-		if !slices.Equal(got, want) {
-			t.Fatalf("got %v, want %v", got, want)
+		for size := 1; size <= n+1; size++ {
+			got, want := slices.Clone(forwards), slices.Clone(forwards)
+			reversePieces(got, size)
+			for piece := range slices.Chunk(want, size) {
+				slices.Reverse(piece)
+			}
+			if !slices.Equal(got, want) {
+				t.Fatalf("in pieces of %d: got %v, want %v", size, got, want)
+			}
 		}
 		forwards = append(forwards, byte(n))
 	}

@@ -7,17 +7,29 @@ import (
 	"unicode/utf8"
 )
 
-// reverseBytes swaps eight bytes at a time, which is several times faster than slices.Reverse.
-func reverseBytes(p []byte) {
-	const word = 8
-	for len(p) >= 2*word {
-		tail := p[len(p)-word:]
-		first, last := binary.LittleEndian.Uint64(p), binary.LittleEndian.Uint64(tail)
-		binary.BigEndian.PutUint64(p, last)
-		binary.BigEndian.PutUint64(tail, first)
-		p = p[word : len(p)-word]
+// reversePieces reverses each piece of the given size, and a shorter one at the end. It swaps
+// whole words, which is several times faster than slices.Reverse. The last two may overlap.
+func reversePieces(all []byte, size int) {
+	little, big := binary.LittleEndian, binary.BigEndian
+	for len(all) > 0 {
+		p := all[:min(size, len(all))]
+		all = all[len(p):]
+		for len(p) >= 8 {
+			tail := p[len(p)-8:]
+			first, last := little.Uint64(p), little.Uint64(tail)
+			big.PutUint64(p, last)
+			big.PutUint64(tail, first)
+			p = p[8:max(8, len(p)-8)]
+		}
+		if len(p) >= 4 {
+			tail := p[len(p)-4:]
+			first, last := little.Uint32(p), little.Uint32(tail)
+			big.PutUint32(p, last)
+			big.PutUint32(tail, first)
+		} else if len(p) >= 2 {
+			p[0], p[len(p)-1] = p[len(p)-1], p[0]
+		}
 	}
-	slices.Reverse(p)
 }
 
 // reverseText reverses by code point, or by byte if text is not UTF-8.
@@ -30,7 +42,7 @@ func reverseText(text []byte) {
 			rest = skipASCII(rest[size:])
 		}
 	}
-	reverseBytes(text)
+	reversePieces(text, len(text))
 }
 
 func skipASCII(text []byte) []byte {
