@@ -52,6 +52,7 @@ func RunSync[T any](l *Loop, body func(co *Coroutine) (T, error)) (T, error) {
 	if l.stopwatch.running {
 		panic("RunSync was called on a running loop; use Go and Await there")
 	}
+	l.tick()
 	r := start(l, body)
 	for r.co.state != returned {
 		if l.stopping.Load() {

@@ -10,7 +10,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
-// yieldInterval is how long a busy loop runs before it lets other goroutines have its processor.
+// yieldInterval is how long a loop works before it lets other goroutines have its processor.
 const yieldInterval = time.Millisecond
 
 // pollInterval is how long a loop that has work queued may go without asking for I/O, which costs as much as several callbacks.
@@ -36,8 +36,8 @@ type Loop struct {
 	chores  chores
 
 	epoch     time.Time
-	clock     time.Duration // since epoch, as of the last wait or callback
-	lastYield time.Duration
+	clock     time.Duration // since epoch, as of the last wait, callback or flush
+	lastYield time.Duration // what Busy was then
 	lastPoll  time.Duration
 	busy      atomic.Int64
 	stopwatch stopwatch
@@ -75,6 +75,7 @@ func New(options Options) (*Loop, error) {
 
 // Run runs the loop until Stop. It may be called again afterwards.
 func (l *Loop) Run() {
+	l.tick()
 	for !l.stopping.Load() {
 		l.turn()
 	}
@@ -89,26 +90,28 @@ func (l *Loop) turn() {
 	l.queueDueTimers() //    and the timers that are due.
 	l.runQueued()      // 4. Run the callbacks queued so far.
 	l.flush()          // 5. Send what was written.
-	l.busy.Add(int64(l.tick() - began))
+	l.busy.Add(int64(l.clock - began))
 }
 
 func (l *Loop) wait() (events []sys.Event) {
-	if l.clock-l.lastYield > yieldInterval {
-		l.lastYield = l.clock
+	if worked := l.Busy(); worked-l.lastYield > yieldInterval {
+		l.lastYield = worked
 		runtime.Gosched()
+		l.tick()
 	}
 	next, timed := l.timers.next()
 	switch {
 	case l.ready.len() > 0 || len(l.unflushed) > 0 || timed && next <= l.clock:
-		if l.clock-l.lastPoll >= pollInterval {
-			events, l.lastPoll = l.poller.Poll(), l.clock
+		if l.clock-l.lastPoll < pollInterval {
+			return nil
 		}
+		events = l.poller.Poll()
 	case timed:
 		events = l.poller.Sleep(l.epoch.Add(next))
 	default:
 		events = l.poller.Sleep(time.Time{})
 	}
-	l.tick()
+	l.lastPoll = l.tick()
 	return events
 }
 
@@ -119,6 +122,9 @@ func (l *Loop) runQueued() {
 }
 
 func (l *Loop) flush() {
+	if len(l.unflushed) == 0 {
+		return
+	}
 	for i := 0; i < len(l.unflushed); i++ { // a Drain that ends may close a stream, which adds it
 		s := l.unflushed[i]
 		l.unflushed[i] = nil
@@ -126,8 +132,11 @@ func (l *Loop) flush() {
 		s.flush()
 	}
 	l.unflushed = l.unflushed[:0]
+	l.tick()
 }
 
+// tick reads the clock. Whatever starts to run turns calls it first, or the time
+// for which the loop stood still would count against the next callback.
 func (l *Loop) tick() time.Duration {
 	l.clock = time.Since(l.epoch)
 	return l.clock
@@ -194,7 +203,7 @@ func (l *Loop) Close() {
 	if l.root.ended {
 		return
 	}
-	l.tick() // or the time since Run returned would count against the first callback
+	l.tick()
 	for s := range l.eachStream {
 		if s.state == open {
 			s.Abort(CauseShutdown, nil)

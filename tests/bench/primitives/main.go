@@ -27,7 +27,7 @@ var (
 	only    = flag.String("run", "", "measure only the operations that match this regular expression")
 	sizes   = flag.String("pending", "10,1000000", "how many operations are pending at once")
 	repeats = flag.Int("repeats", 3, "how many times each figure is taken")
-	python  = flag.String("python", "python3", "the interpreter whose asyncio is measured")
+	python  = flag.String("python", "/usr/bin/python3", "the interpreter whose asyncio is measured")
 	child   = flag.Bool("child", false, "take one figure, for the arguments: operation, pending, rounds")
 )
 
