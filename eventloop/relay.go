@@ -7,8 +7,12 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
-// spliceSize is the read from which splicing is cheaper than copying.
-const spliceSize = 32 << 10
+const (
+	// spliceSize is the read from which splicing is cheaper than copying.
+	spliceSize = 32 << 10
+	// smallSplices in a row end a transfer. Fewer only show that we have caught up with the sender.
+	smallSplices = 8
+)
 
 // Relay joins two streams of one loop: each one's input, starting with what its
 // last Receiver left, is the other's output, at the pace of the slower. The end
@@ -28,7 +32,9 @@ func Relay(a, b *Stream) {
 type relay struct{}
 
 func (relay) OnData(s *Stream, in []byte) int {
-	s.bulk = len(in) >= spliceSize && s.tls == nil && s.sink.tls == nil
+	if len(in) >= spliceSize && s.tls == nil && s.sink.tls == nil {
+		s.splicesLeft = smallSplices
+	}
 	s.sink.Write(in)
 	return len(in)
 }
@@ -71,7 +77,7 @@ func (s *Stream) endRelay() {
 // splice moves input to the sink without copying it, and reports whether that took the place of a read.
 func (s *Stream) splice() bool {
 	sink := s.sink
-	if !s.bulk || s.urgent || s.broken() || s.receiver != (relay{}) || sink.hasOutput() || !sink.takesOutput() {
+	if s.splicesLeft == 0 || s.urgent || s.broken() || s.receiver != (relay{}) || sink.hasOutput() || !sink.takesOutput() {
 		return false
 	}
 	p := s.loop.pipes.get(s.loop)
@@ -93,7 +99,9 @@ func (s *Stream) splice() bool {
 	}
 	s.bytesIn += int64(n)
 	s.moved()
-	s.bulk = n >= spliceSize
+	if s.splicesLeft--; n >= spliceSize {
+		s.splicesLeft = smallSplices
+	}
 	p.held, sink.pipe = n, p
 	sink.flush()
 	return true

@@ -50,7 +50,8 @@ type Stream struct {
 	paused  bool
 	unseen  bool // in holds bytes that it should be offered
 	toldEOF bool
-	bulk    bool // relayed input is coming in pieces large enough to splice
+
+	splicesLeft uint8 // before relayed input is copied again
 
 	// Where the loop has it noted.
 	queued bool // in loop.ready
