@@ -17,14 +17,19 @@ type watched struct {
 }
 
 func (l *Loop) watch(fd int, w watcher, flags sys.Flags) error {
+	entry := l.entry(fd)
+	if err := l.poller.Add(fd, entry.generation, flags); err != nil {
+		return err
+	}
+	entry.watcher = w
+	return nil
+}
+
+func (l *Loop) entry(fd int) *watched {
 	if missing := fd + 1 - len(l.watched); missing > 0 {
 		l.watched = append(l.watched, make([]watched, missing)...)
 	}
-	if err := l.poller.Add(fd, l.watched[fd].generation, flags); err != nil {
-		return err
-	}
-	l.watched[fd].watcher = w
-	return nil
+	return &l.watched[fd]
 }
 
 func (l *Loop) rewatch(fd int, flags sys.Flags) error {

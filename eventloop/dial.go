@@ -178,7 +178,7 @@ func (d *dial) await(fd int, remote netip.AddrPort, err error) {
 		return
 	}
 	a := &attempt{dial: d, fd: fd, remote: remote}
-	if err := d.loop.watch(fd, a, streamEvents|sys.Writable); err != nil {
+	if err := d.loop.watch(fd, a, watchFlags[allEvents]); err != nil {
 		sys.Close(fd)
 		d.attemptFailed(err)
 		return
@@ -224,7 +224,7 @@ func (a *attempt) run() {
 	}
 
 	s := d.loop.newStream(a.fd, a.remote)
-	s.watchesOutput = true
+	s.watchedFor = allEvents
 	d.loop.watched[a.fd].watcher = s
 	s.notice(a.flags &^ sys.Failed)
 	d.connected(s)

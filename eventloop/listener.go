@@ -170,10 +170,8 @@ func (l *Loop) adopt(fd int, remote netip.AddrPort, accept func(*Stream), duplic
 	}
 	s := l.newStream(fd, remote)
 	s.sink, s.duplicated = s, duplicated
+	l.entry(fd).watcher = s
 	l.ready.push(&acceptedStream{s, accept})
-	if err := l.watch(fd, s, streamEvents); err != nil {
-		s.Abort(CauseNetworkError, err)
-	}
 }
 
 type acceptedStream struct {
@@ -181,5 +179,15 @@ type acceptedStream struct {
 	accept func(*Stream)
 }
 
-func (a *acceptedStream) run()                { a.accept(a.stream) }
 func (a *acceptedStream) blame() (Owner, any) { return a.stream, a.accept }
+
+func (a *acceptedStream) run() {
+	s := a.stream
+	defer s.watchFor(inputEvents)
+	a.accept(s)
+	// An adopted socket's first bytes have usually come. If they lead to Detach, it need never enter epoll.
+	if s.duplicated && s.state == open {
+		s.readable = true
+		s.run()
+	}
+}

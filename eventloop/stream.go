@@ -43,8 +43,8 @@ type Stream struct {
 	urgent     bool // the peer uses TCP's urgent data, at which reads stop short
 
 	// How it is watched.
-	watchesOutput bool
-	duplicated    bool // another descriptor may refer to the socket
+	watchedFor watchLevel
+	duplicated bool // another descriptor may refer to the socket
 
 	// What the receiver has seen and asked for.
 	paused  bool
@@ -87,8 +87,34 @@ func (s *Stream) extra() *rareFields {
 	return s.rare
 }
 
-// streamEvents leaves out Writable, which a stream asks for when its socket is first full.
-const streamEvents = sys.Readable | sys.Urgent | sys.PeerClosed | sys.EdgeTriggered
+// A watchLevel only rises. An accepted stream asks for room to write when its socket is first full.
+type watchLevel uint8
+
+const (
+	noEvents watchLevel = iota
+	inputEvents
+	allEvents
+)
+
+var watchFlags = [...]sys.Flags{
+	inputEvents: sys.EdgeTriggered | sys.Readable | sys.Urgent | sys.PeerClosed,
+	allEvents:   sys.EdgeTriggered | sys.Readable | sys.Urgent | sys.PeerClosed | sys.Writable,
+}
+
+func (s *Stream) watchFor(level watchLevel) {
+	if s.state == closed || level <= s.watchedFor {
+		return
+	}
+	var err error
+	if s.watchedFor == noEvents {
+		err = s.loop.watch(int(s.fd), s, watchFlags[level])
+	} else {
+		err = s.loop.rewatch(int(s.fd), watchFlags[level])
+	}
+	if s.watchedFor = level; err != nil {
+		s.breakWith(err)
+	}
+}
 
 // newStream makes a stream of a socket, which the caller has the loop watch.
 func (l *Loop) newStream(fd int, remote netip.AddrPort) *Stream {

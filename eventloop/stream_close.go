@@ -227,7 +227,7 @@ func (s *Stream) release() {
 		done, unread := s.rare.linger.detached, bytes.Clone(s.in.bytes())
 		s.loop.ready.push(plainTask(func() { done(unread) }))
 	}
-	if s.duplicated {
+	if s.duplicated && s.watchedFor != noEvents {
 		s.loop.unwatch(fd)
 	} else {
 		s.loop.forget(fd)

@@ -143,12 +143,7 @@ func (s *Stream) noteSent(n int, err error) {
 		s.moved()
 	case wouldBlock(err):
 		s.full = true
-		if !s.watchesOutput {
-			s.watchesOutput = true
-			if err := s.loop.rewatch(int(s.fd), streamEvents|sys.Writable); err != nil {
-				s.breakWith(err)
-			}
-		}
+		s.watchFor(allEvents)
 	default:
 		s.breakWith(err)
 	}
