@@ -1,6 +1,9 @@
 package eventloop
 
-import "iter"
+import (
+	"errors"
+	"iter"
+)
 
 // A Coroutine is a function that runs on the loop and can wait, with
 // [Future.Await]. It is the [Owner] of what it starts: when it returns, its
@@ -83,6 +86,9 @@ func (f *Future[T]) Await(co *Coroutine) (T, error) {
 		co.suspend(struct{}{})
 	}
 	if co.scope.ended {
+		if !errors.Is(f.err, ErrTimeout) { // which is no news once the waiter has gone
+			f.reportUnlessSeen()
+		}
 		panic(unwind{})
 	}
 	return f.Result()

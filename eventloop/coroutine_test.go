@@ -4,6 +4,7 @@ package eventloop_test
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"strings"
 	"testing"
@@ -79,6 +80,18 @@ func TestACoroutineThatEndsItsOwnerCanReturnButNotWait(t *testing.T) {
 	st.settle()
 	wantResult(t, returns, 1)
 	wantFailure(t, waits, eventloop.ErrCanceled)
+}
+
+func TestAnErrorIsReportedIfItsWaiterIsCancelledBeforeItWakes(t *testing.T) {
+	st := newStepper(t)
+	owner, failure := st.owner(), errors.New("disk full")
+	awaited := eventloop.NewFuture[int](owner)
+	eventloop.Go(owner, awaited.Await)
+	st.settle()
+	awaited.SetError(failure)
+	owner.Cancel()
+	st.settle()
+	wantIs(t, st.takeReport(), failure)
 }
 
 func explode(*eventloop.Coroutine) (int, error) { panic("boom") }

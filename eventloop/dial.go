@@ -271,5 +271,11 @@ func (d *dial) succeed(s *Stream) {
 	if s.state == open {
 		d.owner.owned().add(&s.link, s)
 	}
-	d.SetResult(s)
+	d.lend(s, (*unclaimedStream)(s))
 }
+
+// An unclaimedStream is closed if its dial is cancelled before anybody has taken it.
+type unclaimedStream Stream
+
+func (*unclaimedStream) seen()       {}
+func (s *unclaimedStream) giveBack() { (*Stream)(s).Close() }

@@ -5,6 +5,7 @@ package eventloop_test
 import (
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -161,6 +162,25 @@ func TestADialledStreamEndsAsItsOwnerDoes(t *testing.T) {
 	rude.reset()
 	forRude.expectCut()
 	forRude.expectCause(eventloop.CauseUpstreamCut)
+}
+
+func TestFirstOfTwoDialsThatHaveBothConnectedClosesTheLoser(t *testing.T) {
+	loop, ln := looptest.Start(t), netListen(t, "tcp", "127.0.0.1:0")
+	var dials []*eventloop.Future[*eventloop.Stream]
+	var peers []socket
+	for range 2 {
+		dial := looptest.Get(t, loop, func() *eventloop.Future[*eventloop.Stream] {
+			return eventloop.Dialer{}.Dial(loop, "tcp", ln.Addr().String())
+		})
+		dials, peers = append(dials, dial), append(peers, netAccept(t, ln))
+		looptest.Eventually(t, "the dial is done", func() bool { return looptest.Get(t, loop, dial.Done) })
+	}
+	winner, err := looptest.Await(t, loop, func() *eventloop.Future[*eventloop.Stream] { return eventloop.First(loop, dials...) })
+	succeed(t, err)
+	overTCP.newWire(t, winner, peers[0]).echo().roundTrip()
+	succeed(t, peers[1].SetReadDeadline(time.Now().Add(looptest.Patience)))
+	_, err = peers[1].Read(make([]byte, 1))
+	wantIs(t, err, io.EOF)
 }
 
 func TestADialKeepsWhatAServerSaidBeforeItReset(t *testing.T) {

@@ -95,7 +95,8 @@ func (f *Future[T]) SetError(err error) {
 //
 // It does nothing to a Future that is done, with one exception. An item of a
 // [Queue], a permit of a [Semaphore] or the bytes of a read go back where they
-// came from, if neither Result, Await nor a callback has been given them yet.
+// came from, and a dialled stream is closed, if neither Result, Await nor a
+// callback has been given them yet.
 func (f *Future[T]) Cancel() {
 	if borrowed := f.takeLoan(); borrowed != nil {
 		var zero T

@@ -138,6 +138,7 @@ func (s *Stream) closeBroken() {
 	switch {
 	case !waiting, accepted && s.paused: // a handler that pauses means to answer, and the peer is gone
 		s.abortForFault()
+	case s.input == ended: // whole, and its sender takes it for delivered, so it waits as long as any input
 	case accepted && s.rare.linger.timer == nil:
 		s.rare.linger.timer = CallLater(s, cutGrace, s.abortForFault)
 	}

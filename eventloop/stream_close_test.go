@@ -163,12 +163,26 @@ func TestAResetIsNoticedWhileNothingIsBeingRead(t *testing.T) {
 	})
 }
 
-func TestAResetStreamThatNobodyTakesIsReleased(t *testing.T) {
+func TestTheWholeInputOfAPeerThatLeftWaitsLongerThanCutInput(t *testing.T) {
 	t.Parallel()
-	w := overTCP.accepted(t, looptest.Start(t))
-	w.send([]byte("unread"))
-	w.reset()
-	w.expectCause(eventloop.CauseReset)
+	eachTCPTransport(t, func(t *testing.T, over transport) {
+		t.Parallel()
+		loop := looptest.Start(t)
+		left, cut := over.accepted(t, loop), over.accepted(t, loop)
+		left.send([]byte("whole"))
+		succeed(t, left.peer.Close())
+		left.until("a write has drawn a reset", func(s *eventloop.Stream) bool {
+			s.WriteString("anyone there?")
+			return s.Broken()
+		})
+		cut.send([]byte("part"))
+		cut.reset()
+		cut.expectCause(eventloop.CauseReset)
+
+		input := left.collect()
+		looptest.Receive(t, input.ended)
+		sameBytes(t, input.data, []byte("whole"))
+	})
 }
 
 func TestCloseCallbacksRunInOrderEvenWhenAddedLate(t *testing.T) {
