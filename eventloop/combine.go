@@ -140,7 +140,7 @@ func (w *follower[T]) blame() (Owner, any) { return w.owner, w.done }
 
 func (w *follower[T]) run() {
 	if w.owner.owned().ended {
-		w.future.reportUnlessSeen() // it counted on us to look
+		w.future.abandon()
 	} else {
 		w.done()
 	}

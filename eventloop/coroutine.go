@@ -1,9 +1,6 @@
 package eventloop
 
-import (
-	"errors"
-	"iter"
-)
+import "iter"
 
 // A Coroutine is a function that runs on the loop and can wait, with
 // [Future.Await]. It is the [Owner] of what it starts: when it returns, its
@@ -86,9 +83,7 @@ func (f *Future[T]) Await(co *Coroutine) (T, error) {
 		co.suspend(struct{}{})
 	}
 	if co.scope.ended {
-		if !errors.Is(f.err, ErrTimeout) { // which is no news once the waiter has gone
-			f.reportUnlessSeen()
-		}
+		f.abandon()
 		panic(unwind{})
 	}
 	return f.Result()

@@ -94,6 +94,28 @@ func TestAnErrorIsReportedIfItsWaiterIsCancelledBeforeItWakes(t *testing.T) {
 	wantIs(t, st.takeReport(), failure)
 }
 
+func TestAClientThatCutsAReadShortCausesNoReport(t *testing.T) {
+	loop := looptest.Start(t) // which fails the test at a report
+	for _, timed := range []bool{false, true} {
+		w, reading, unwound := overTCP.accepted(t, loop), make(chan struct{}), make(chan struct{})
+		w.do(func(s *eventloop.Stream) {
+			eventloop.Go(s, func(co *eventloop.Coroutine) ([]byte, error) {
+				defer close(unwound)
+				line := s.ReadUntil(co, "\n", 100)
+				if timed {
+					line = eventloop.WithTimeout(co, time.Hour, line)
+				}
+				close(reading)
+				return line.Await(co)
+			})
+		})
+		looptest.Receive(t, reading)
+		w.reset()
+		looptest.Receive(t, unwound)
+		w.expectCause(eventloop.CauseReset)
+	}
+}
+
 func explode(*eventloop.Coroutine) (int, error) { panic("boom") }
 
 func TestAnAwaitedCoroutinesPanicIsItsErrorWithItsOwnStack(t *testing.T) {

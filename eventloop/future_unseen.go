@@ -3,6 +3,8 @@ package eventloop
 import (
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"runtime"
 	"slices"
 )
@@ -83,6 +85,16 @@ func (f *Future[T]) reportUnlessSeen() {
 	} else {
 		u.ownerEnded(false)
 	}
+}
+
+// abandon is for a waiter that was cancelled before it could look. By then, how a wait or a read ended is no news.
+func (f *Future[T]) abandon() {
+	for _, ordinary := range [...]error{ErrTimeout, ErrTooLarge, net.ErrClosed, io.EOF, io.ErrUnexpectedEOF} {
+		if errors.Is(f.err, ordinary) {
+			return
+		}
+	}
+	f.reportUnlessSeen()
 }
 
 // An unseenError stays in its owner's scope until somebody looks at it, or it is reported.

@@ -185,8 +185,11 @@ func (a *acceptedStream) run() {
 	s := a.stream
 	defer s.watchFor(inputEvents)
 	a.accept(s)
-	// An adopted socket's first bytes have usually come. If they lead to Detach, it need never enter epoll.
-	if s.duplicated && s.state == open {
+	switch {
+	case s.state == closing: // no event has yet told of its input, which would make the close a reset
+		s.readable = true
+	case s.duplicated && s.state == open:
+		// An adopted socket's first bytes have usually come. If they lead to Detach, it need never enter epoll.
 		s.readable = true
 		s.run()
 	}

@@ -20,6 +20,7 @@ const (
 // when both directions have ended. If either is cut, so is the other.
 func Relay(a, b *Stream) {
 	a.sink, b.sink = b, a
+	a.splicesLeft, b.splicesLeft = 0, 0
 	a.SetReceiver(relay{})
 	b.SetReceiver(relay{})
 	for _, s := range [...]*Stream{a, b} {

@@ -138,8 +138,15 @@ func (s *Stream) closeBroken() {
 	switch {
 	case !waiting, accepted && s.paused: // a handler that pauses means to answer, and the peer is gone
 		s.abortForFault()
-	case s.input == ended: // whole, and its sender takes it for delivered, so it waits as long as any input
-	case accepted && s.rare.linger.timer == nil:
+	case len(s.rare.drains) > 0, accepted && s.input != ended:
+		// Input that is whole has no such limit: its sender takes it for delivered.
+		s.abortSoon()
+	}
+}
+
+// abortSoon gives the input of a broken stream a last chance to be taken.
+func (s *Stream) abortSoon() {
+	if s.state == open && s.rare.linger.timer == nil {
 		s.rare.linger.timer = CallLater(s, cutGrace, s.abortForFault)
 	}
 }

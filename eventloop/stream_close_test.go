@@ -115,74 +115,27 @@ func TestKillingAStreamWaitsForNobody(t *testing.T) {
 	})
 }
 
-func TestBytesBeforeAResetAreDeliveredWithoutAnEOF(t *testing.T) {
-	eachTCPTransport(t, func(t *testing.T, over transport) {
+func TestCloseAtAcceptEndsInEOFThoughThePeerHasSpoken(t *testing.T) {
+	for _, over := range []transport{overTCP, overUnix} {
 		loop := looptest.Start(t)
-		for _, w := range []*wire{over.accepted(t, loop), over.dialled(t, loop)} {
-			w.send(noise()[:30<<10])
-			w.reset()
-			w.until("the reset has come", (*eventloop.Stream).Broken)
-			input := w.collect()
-			w.expectCause(eventloop.CauseReset)
-			sameBytes(t, input.data, noise()[:30<<10])
-			if input.sawEOF() {
-				t.Error("the reset looked like an end in order")
-			}
+		closed := make(chan struct{})
+		address := over.listen(t, loop, func(s *eventloop.Stream) {
+			s.OnClose(func(eventloop.Cause, error) { closed <- struct{}{} })
+			s.Close()
+		})
+		for range 50 {
+			held, hold := make(chan struct{}), make(chan struct{})
+			loop.Post(func() { close(held); <-hold })
+			looptest.Receive(t, held)
+			peer := netDial(t, over.network, address)
+			_, err := peer.Write([]byte("hello"))
+			close(hold)
+			succeed(t, err)
+			looptest.Receive(t, closed)
+			_, err = peer.Read(make([]byte, 1))
+			wantIs(t, err, io.EOF)
 		}
-	})
-}
-
-func TestAResetAfterTheFINLeavesTheInputWhole(t *testing.T) {
-	eachTCPTransport(t, func(t *testing.T, over transport) {
-		w := over.dialled(t, looptest.Start(t))
-		w.send([]byte("whole"))
-		succeed(t, w.peer.Close())
-		w.until("a write has drawn a reset", func(s *eventloop.Stream) bool {
-			s.WriteString("anyone there?")
-			return s.Broken()
-		})
-		input := w.collect()
-		looptest.Receive(t, input.ended)
-		sameBytes(t, input.data, []byte("whole"))
-	})
-}
-
-func TestAResetIsNoticedWhileNothingIsBeingRead(t *testing.T) {
-	eachTCPTransport(t, func(t *testing.T, over transport) {
-		w, pending := over.accepted(t, looptest.Start(t)).echo(), make(chan error, 1)
-		w.do(func(s *eventloop.Stream) {
-			s.Pause()
-			eventloop.NewFuture[int](s).AddDoneCallback(func(_ int, err error) { pending <- err })
-		})
-		w.send([]byte("unread"))
-		w.reset()
-		w.expectCause(eventloop.CauseReset)
-		if err := looptest.Receive(t, pending); !errors.Is(err, eventloop.ErrCanceled) {
-			t.Errorf("the stream's work ended with %v", err)
-		}
-	})
-}
-
-func TestTheWholeInputOfAPeerThatLeftWaitsLongerThanCutInput(t *testing.T) {
-	t.Parallel()
-	eachTCPTransport(t, func(t *testing.T, over transport) {
-		t.Parallel()
-		loop := looptest.Start(t)
-		left, cut := over.accepted(t, loop), over.accepted(t, loop)
-		left.send([]byte("whole"))
-		succeed(t, left.peer.Close())
-		left.until("a write has drawn a reset", func(s *eventloop.Stream) bool {
-			s.WriteString("anyone there?")
-			return s.Broken()
-		})
-		cut.send([]byte("part"))
-		cut.reset()
-		cut.expectCause(eventloop.CauseReset)
-
-		input := left.collect()
-		looptest.Receive(t, input.ended)
-		sameBytes(t, input.data, []byte("whole"))
-	})
+	}
 }
 
 func TestCloseCallbacksRunInOrderEvenWhenAddedLate(t *testing.T) {

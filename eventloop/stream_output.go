@@ -26,6 +26,9 @@ const (
 // that could outrun the peer checks Congested.
 func (s *Stream) Write(p []byte) {
 	if !s.takesOutput() || len(p) == 0 {
+		if s.broken() && s.sink == s {
+			s.abortSoon() // a handler that only writes has no other way to learn that its client left
+		}
 		return
 	}
 	switch {
@@ -79,6 +82,9 @@ func (s *Stream) Drain() *Future[struct{}] {
 	}
 	rare.drains = append(rare.drains, drained)
 	s.flushLater()
+	if s.broken() {
+		s.abortSoon()
+	}
 	return drained
 }
 
