@@ -73,5 +73,9 @@ func twoClients(co *eventloop.Coroutine, slow handler) ([]byte, error) {
 		}
 	}
 	client.WriteString("anybody there?\n")
-	return client.ReadUntilClose(co, 100).Await(co)
+	answer, err := client.ReadUntilClose(co, 100).Await(co)
+	if err == nil {
+		_, err = first.Await(co) // nothing can interrupt time.Sleep, so see it out
+	}
+	return answer, err
 }
