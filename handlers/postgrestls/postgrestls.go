@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/handlers/internal/preamble"
+	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -17,8 +18,6 @@ const (
 	// A request is its length, 8, and then its code: 1234 and 5679 or 5680.
 	sslRequest    = "\x00\x00\x00\x08\x04\xd2\x16\x2f"
 	gssEncRequest = "\x00\x00\x00\x08\x04\xd2\x16\x30"
-
-	tlsHandshakeRecord = 0x16
 )
 
 var errNoTLS = errors.New("the client did not ask for TLS; have it connect with sslmode=require")
@@ -51,7 +50,7 @@ type negotiation struct {
 
 func (n *negotiation) scan(in []byte) (size int, whole bool, err error) {
 	switch request := string(in[n.answered:min(len(in), n.answered+len(sslRequest))]); {
-	case in[0] == tlsHandshakeRecord: // sslnegotiation=direct
+	case in[0] == tlswire.HandshakeRecord: // sslnegotiation=direct
 		return 0, true, nil
 	case request == sslRequest:
 		n.answer("S")

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/net/publicsuffix"
 
 	"github.com/caddy-ioloop/ioloop/handlers/upstreamtls"
+	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -16,7 +17,7 @@ import (
 func (t *addressTemplate) clientChoosesHost() bool {
 	fromClient := func(part layer4.Part) bool { return part.Name != "" && !strings.HasPrefix(part.Name, "l4.lookup.") }
 	_, domain, _ := strings.Cut(t.host[len(t.host)-1].Text, ".")
-	domain = strings.ToLower(strings.TrimSuffix(domain, "."))
+	domain = servername.Clean(domain)
 	suffix, icann := publicsuffix.PublicSuffix(domain)
 	forSale := icann || strings.Contains(suffix, ".") // as under duckdns.org; an unlisted top level is the operator's
 	return slices.ContainsFunc(t.host, fromClient) && (!isDomain(domain) || forSale && suffix == domain)
@@ -30,7 +31,7 @@ func isDomain(text string) bool {
 
 // A hostPattern is an IP range, a name, a name whose first label is *, or * alone.
 type hostPattern struct {
-	ips  netip.Prefix
+	ips  layer4.Ranges
 	name string
 }
 
@@ -41,11 +42,9 @@ func parseHostPatterns(texts []string) (patterns hostPatterns, err error) {
 		if text, err = layer4.ExpandGlobals(text); err != nil {
 			return nil, err
 		}
-		name := strings.ToLower(strings.TrimSuffix(text, "."))
-		if ips, err := netip.ParsePrefix(text); err == nil {
+		name := servername.Clean(text)
+		if ips, err := layer4.ParseRanges([]string{text}); err == nil {
 			patterns = append(patterns, hostPattern{ips: ips})
-		} else if ip, err := netip.ParseAddr(text); err == nil {
-			patterns = append(patterns, hostPattern{ips: netip.PrefixFrom(ip.Unmap(), ip.Unmap().BitLen())})
 		} else if name == "*" || isDomain(strings.TrimPrefix(name, "*.")) {
 			patterns = append(patterns, hostPattern{name: name})
 		} else {

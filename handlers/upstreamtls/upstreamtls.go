@@ -121,8 +121,11 @@ func (c *Config) loadClientCertificate(ctx caddy.Context) error {
 		return errors.New("give either a name to automate, or a certificate file and its key file")
 	}
 	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
+	if err != nil {
+		return fmt.Errorf("the client certificate %s with the key %s cannot be loaded: %w", certFile, keyFile, err)
+	}
 	c.base.Certificates = []tls.Certificate{certificate}
-	return err
+	return nil
 }
 
 // automate looks the certificate up at each handshake, so that a renewed one is used at once.

@@ -8,11 +8,11 @@ const (
 	HeaderSize = 5
 	// MaxHello is the most that a ClientHello may take, with its records' headers.
 	MaxHello = 64 << 10
-	// MaxRecord is the most that one record may take.
-	MaxRecord = HeaderSize + 16384 + 2048
+	// HandshakeRecord is the type of a connection's first record, and so its first byte.
+	HandshakeRecord = 22
 
+	maxRecord       = HeaderSize + 16384 + 2048
 	firstRecordType = 20
-	handshakeRecord = 22
 	lastRecordType  = 23
 	clientHelloType = 1
 )
@@ -25,7 +25,7 @@ func RecordSize(in []byte) int {
 	}
 	size := HeaderSize + int(binary.BigEndian.Uint16(in[3:]))
 	switch {
-	case in[0] < firstRecordType || in[0] > lastRecordType || size > MaxRecord:
+	case in[0] < firstRecordType || in[0] > lastRecordType || size > maxRecord:
 		return HeaderSize
 	case size > len(in):
 		return 0
@@ -82,5 +82,5 @@ func (h *HelloScanner) whole() bool {
 
 func startsHandshakeRecord(in []byte) bool {
 	const majorVersion = 3
-	return (len(in) < 1 || in[0] == handshakeRecord) && (len(in) < 2 || in[1] == majorVersion)
+	return (len(in) < 1 || in[0] == HandshakeRecord) && (len(in) < 2 || in[1] == majorVersion)
 }
