@@ -68,8 +68,8 @@ func (x *Index) Find(name string, from int) (first int, found bool) {
 		if i, _ := slices.BinarySearch(numbers, from); i < len(numbers) && (!found || numbers[i] < first) {
 			first, found = numbers[i], true
 		}
-		label, rest, _ := strings.Cut(name, ".")
-		if label == "" || wildcards == x.maxWildcards {
+		label, rest, dotted := strings.Cut(name, ".")
+		if label == "" || dotted && rest == "" || wildcards == x.maxWildcards {
 			return first, found
 		}
 		name = rest

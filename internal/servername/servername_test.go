@@ -66,6 +66,7 @@ func TestParseGivesWhatClientsSend(t *testing.T) {
 func FuzzParsedNameMatchesWhatCaddyWould(f *testing.F) {
 	f.Add("*.Example.com.", "DB.example.com")
 	f.Add("*.*.bücher.test", "a.b.xn--bcher-kva.test")
+	f.Add("*", "a..")
 	f.Fuzz(func(t *testing.T, text, asked string) {
 		name, err := Parse(text)
 		if err != nil {
