@@ -19,6 +19,14 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
+func TestModulesDoNotTakeCaddyL4sNames(t *testing.T) {
+	for _, id := range caddy.Modules() {
+		if strings.Contains(id, "layer4") || id == "tls.handshake_match.alpn" {
+			t.Errorf("%s is registered, so a binary with both plugins would panic", id)
+		}
+	}
+}
+
 // fragile is a third party's handler. It echoes, but panics at an exclamation mark.
 type fragile struct{}
 

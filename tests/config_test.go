@@ -176,18 +176,13 @@ func TestJSONConfigServesAndCanBeEditedInPlace(t *testing.T) {
 	harness.Must(t, harness.Visit(address, nil, "ab\n", "ba\n"))
 }
 
-func TestModulesDoNotTakeCaddyL4sNames(t *testing.T) {
+func TestListModulesShowsOurs(t *testing.T) {
 	t.Parallel()
 	modules, err := harness.Run(t, "list-modules")
 	harness.Must(t, err)
 	for _, ours := range []string{"ioloop", "ioloop.handlers.reverse_echo"} {
 		if !strings.Contains(modules, "\n"+ours+"\n") {
 			t.Errorf("%s is not listed", ours)
-		}
-	}
-	for _, theirs := range []string{"layer4", "tls.handshake_match.alpn"} {
-		if strings.Contains(modules, theirs) {
-			t.Errorf("%s is registered, so a binary with both plugins would panic", theirs)
 		}
 	}
 }
