@@ -185,11 +185,8 @@ func (a *acceptedStream) run() {
 	s := a.stream
 	defer s.watchFor(inputEvents)
 	a.accept(s)
-	switch {
-	case s.state == closing: // no event has yet told of its input, which would make the close a reset
-		s.readable = true
-	case s.duplicated && s.state == open:
-		// An adopted socket's first bytes have usually come. If they lead to Detach, it need never enter epoll.
+	// An adopted socket's first bytes have usually come. If they lead to Detach, it need never enter epoll.
+	if s.duplicated && s.state == open {
 		s.readable = true
 		s.run()
 	}

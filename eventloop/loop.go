@@ -138,7 +138,7 @@ func (l *Loop) flush() {
 // tick reads the clock. Whatever starts to run turns calls it first, or the time
 // for which the loop stood still would count against the next callback.
 func (l *Loop) tick() time.Duration {
-	l.clock = time.Since(l.epoch)
+	l.clock = l.elapsed()
 	return l.clock
 }
 

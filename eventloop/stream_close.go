@@ -26,6 +26,7 @@ func (s *Stream) Close() { s.CloseWith(CauseDone, nil) }
 // CloseWith is Close with a cause, and optionally an error that gives the detail.
 func (s *Stream) CloseWith(cause Cause, err error) {
 	if s.state == open {
+		s.readable = true // linger must also drop input that no event has told of yet
 		s.CloseWrite()
 		s.end(closing, cause, err)
 	}

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func HandshakeRecords(size int, message []byte) (records []byte) {
+func handshakeRecords(size int, message []byte) (records []byte) {
 	for piece := range slices.Chunk(message, size) {
 		records = append(append(records, HandshakeRecord, 3, 1, byte(len(piece)>>8), byte(len(piece))), piece...)
 	}
@@ -33,7 +33,7 @@ func TestRecordSize(t *testing.T) {
 func TestAHelloIsWholeAtItsLastByteInRecordsOfAnySize(t *testing.T) {
 	for size := 1; size <= len(hello); size++ {
 		var scanner HelloScanner
-		in := HandshakeRecords(size, hello)
+		in := handshakeRecords(size, hello)
 		for n := range in {
 			if got := scanner.Scan(in[:n]); got != Partial {
 				t.Fatalf("records of %d: %v after %d of %d bytes", size, got, n, len(in))
@@ -55,8 +55,8 @@ func TestWhatIsNoHelloIsRefusedAtItsFirstWrongByte(t *testing.T) {
 }
 
 func FuzzTheVerdictDoesNotDependOnSegments(f *testing.F) {
-	f.Add(HandshakeRecords(1, hello), uint8(2))
-	f.Add(HandshakeRecords(1000, hello), uint8(0))
+	f.Add(handshakeRecords(1, hello), uint8(2))
+	f.Add(handshakeRecords(1000, hello), uint8(0))
 	f.Add([]byte("\x16\x03\x01\x00\x02\x01\x00\x15\x03\x01\x00\x02\x02\x28"), uint8(4))
 	f.Fuzz(func(t *testing.T, in []byte, step uint8) {
 		if size := RecordSize(in); size > min(len(in), maxRecord) {
