@@ -79,6 +79,28 @@ func TestLookupAdmitsByAddress(t *testing.T) {
 	harness.Must(t, harness.Exchange(harness.Wrap(t, conn), "ab", "ba"))
 }
 
+func TestLookupIsToldBothAddressesOfTheConnection(t *testing.T) {
+	t.Parallel()
+	asked := make(chan string, 1)
+	service := startWebService(t, func(_ http.ResponseWriter, r *http.Request) { asked <- r.FormValue("key") })
+	client := harness.Serve(t, service.lookUp("{l4.conn.remote_addr},{l4.conn.local_addr}")+"reverse_echo").Dial()
+	harness.Must(t, harness.Exchange(client, "ab", "ba"))
+	if got, want := <-asked, client.LocalAddr().String()+","+client.RemoteAddr().String(); got != want {
+		t.Errorf("the service was told %q, want %q", got, want)
+	}
+}
+
+func TestLookupCachesNoMoreAnswersThanCacheSize(t *testing.T) {
+	t.Parallel()
+	service := startWebService(t, respondWith(200, ""))
+	server := harness.Serve(t, httpDirective("lookup", service.URL+"/{l4.conn.id}", "timeout 1m", "cache 1h", "cache_size 2")+"reverse_echo")
+	for range 5 {
+		expectAdmitted(t, server)
+	}
+	service.expectRequests(5)
+	expectMetricLine(t, server.Caddy, `caddy_ioloop_lookup_cache_entries{service=%q} 2`, service.Listener.Addr())
+}
+
 func TestLookupAdmitsByClientCertificateAndVarsBranchesOnAField(t *testing.T) {
 	t.Parallel()
 	ca := harness.NewCA(t)

@@ -135,6 +135,20 @@ func TestAllowHostsMatchesWholeLabelsAndRanges(t *testing.T) {
 	}
 }
 
+func TestAllowHostsTakesPrivateRangesAndSeesThroughMappedAddresses(t *testing.T) {
+	patterns, err := parseHostPatterns([]string{"private_ranges"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for host, allowed := range map[string]bool{
+		"192.168.1.1": true, "::ffff:10.0.0.1": true, "192.0.2.1": false, "::ffff:192.0.2.1": false, "private_ranges": false,
+	} {
+		if patterns.match(host) != allowed {
+			t.Errorf("%s is allowed: %v", host, !allowed)
+		}
+	}
+}
+
 func TestAHeaderHasOneFamilyAndKeepsTheClientsAddress(t *testing.T) {
 	v4, v6 := netip.MustParseAddrPort("192.0.2.1:1"), netip.MustParseAddrPort("[2001:db8::1]:2")
 	mapped, none := netip.MustParseAddrPort("[::ffff:192.0.2.1]:1"), netip.AddrPort{}
