@@ -263,8 +263,10 @@ func TestWrapperLosesNoAcceptedConnectionToReloads(t *testing.T) {
 	site.WaitMetric(float64(served.Load()), "connections_total")
 }
 
-func TestWrapperLosesNoConnectionAtAllWhenTheKernelMovesAcceptQueues(t *testing.T) {
+func TestWrapperLosesNoQueuedConnectionWhenTheKernelMovesAcceptQueues(t *testing.T) {
 	t.Parallel()
+	// Linux can reset a handshake that ends on one CPU while another closes the listener. No queue has it yet.
+	harness.OnOneCPU(t)
 	harness.InOwnNetwork(t, func() {
 		if err := os.WriteFile("/proc/sys/net/ipv4/tcp_migrate_req", []byte("1"), 0); err != nil {
 			t.Skipf("the test cannot set this for its own network: %v", err)
