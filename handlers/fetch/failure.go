@@ -8,7 +8,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
-	"github.com/caddy-ioloop/ioloop/handlers/httpservice"
+	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
 )
 
 var (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
-	"github.com/caddy-ioloop/ioloop/handlers/httpservice"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
 )
 
 // wholeSize is the largest body that is gathered before any of it is written.

@@ -10,9 +10,9 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/handlers/httpservice"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
 )
 
 func TestRefusedLinesTakeNoMoreOfATurnThanThePipeline(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/handlers/httpservice"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
 )
 
 // An answer is an admission or a refusal. It never changes, so loops share it.

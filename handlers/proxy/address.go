@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/caddy-ioloop/ioloop/handlers/upstreamtls"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // A target is somewhere to connect to.
@@ -48,7 +48,7 @@ func parseTarget(text string) (target, error) {
 		return target{address: address.Host}.on("unix"), nil
 	}
 	host := cmp.Or(address.Host, "127.0.0.1")
-	if _, err := netip.ParseAddr(host); err != nil && !upstreamtls.IsHost(host) {
+	if _, err := netip.ParseAddr(host); err != nil && !upstream.IsHost(host) {
 		return target{}, fmt.Errorf("%q is not a host name or an IP address; write for example db.internal:5432", host)
 	}
 	if address.PortRangeSize() > 1 {
@@ -116,7 +116,7 @@ func (t *addressTemplate) checkFixedText() error {
 		}
 		return text
 	}
-	if !upstreamtls.IsHost(sample(t.host)) {
+	if !upstream.IsHost(sample(t.host)) {
 		return errors.New("the text around its placeholders cannot be part of a host name; write for example {l4.tls.server_name}.internal:443")
 	}
 	if len(t.port) > 0 {
@@ -153,7 +153,7 @@ func (t *addressTemplate) expand(c *layer4.Conn, allowed hostPatterns) (*target,
 	if err != nil {
 		return nil, err
 	}
-	if !upstreamtls.IsHost(host) {
+	if !upstream.IsHost(host) {
 		return nil, fmt.Errorf("%.300q is not a host name or an IP address", host)
 	}
 	to := tcpTarget(t.network, host, port)

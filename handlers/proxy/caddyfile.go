@@ -9,8 +9,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddy-ioloop/ioloop/handlers/upstreamtls"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // UnmarshalCaddyfile reads:
@@ -84,7 +84,7 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 func (u *Upstream) options() directive.Options {
-	return upstreamtls.Options(&u.TLS, directive.Options{
+	return upstream.TLSOptions(&u.TLS, directive.Options{
 		"dial":                directive.Strings(&u.Dial),
 		"weight":              directive.Count(&u.Weight),
 		"max_connections":     directive.OrOff(directive.Count(&u.MaxConnections)),

@@ -15,8 +15,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/handlers/upstreamtls"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 const maxWeight = 10_000
@@ -39,7 +39,7 @@ type Upstream struct {
 	ResolverPreference string `json:"resolver_preference,omitempty"`
 
 	// TLS, if set, encrypts the connection.
-	TLS *upstreamtls.Config `json:"tls,omitempty"`
+	TLS *upstream.TLS `json:"tls,omitempty"`
 
 	handler  *Handler
 	target   target           // if the address is fixed

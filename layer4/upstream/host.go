@@ -1,4 +1,4 @@
-package upstreamtls
+package upstream
 
 import (
 	"net/netip"

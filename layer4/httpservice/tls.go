@@ -13,18 +13,18 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
-	"github.com/caddy-ioloop/ioloop/handlers/upstreamtls"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // provisionTLS sets how the service's clients connect. No redirect leaves the URL's origin, so one config does.
-func (s *Service) provisionTLS(ctx caddy.Context, options *upstreamtls.Config, address *url.URL) error {
+func (s *Service) provisionTLS(ctx caddy.Context, options *upstream.TLS, address *url.URL) error {
 	if address.Scheme != "https" {
 		if options != nil {
 			return errors.New("the tls options need a URL that starts with https://; write that, or remove them")
 		}
 		return nil
 	}
-	options = cmp.Or(options, new(upstreamtls.Config))
+	options = cmp.Or(options, new(upstream.TLS))
 	if err := options.Provision(ctx); err != nil {
 		return err
 	}

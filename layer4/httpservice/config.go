@@ -17,9 +17,9 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
-	"github.com/caddy-ioloop/ioloop/handlers/upstreamtls"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // Config is the part of a handler's config that names its service. Embed it.
@@ -34,7 +34,7 @@ type Config struct {
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 
 	// TLS is for an https URL. Default: the system's authorities, and the URL's host as the server name.
-	TLS *upstreamtls.Config `json:"tls,omitempty"`
+	TLS *upstream.TLS `json:"tls,omitempty"`
 }
 
 // ReadCaddyfile reads a handler's directive, whose block may also have the options in own:
@@ -51,7 +51,7 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 	c.URL = line.Args[0]
 	options := directive.Options{"header": c.readHeader, "timeout": directive.Duration(&c.Timeout)}
 	maps.Copy(options, own)
-	return line.Options(upstreamtls.Options(&c.TLS, options))
+	return line.Options(upstream.TLSOptions(&c.TLS, options))
 }
 
 func (c *Config) readHeader(line directive.Line) error {

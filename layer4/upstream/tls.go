@@ -1,8 +1,4 @@
-// Package upstreamtls holds the tls_ options of the handlers that connect to other servers.
-//
-// A handler keeps a *Config, which is nil when TLS is not asked for, adds [Options] to
-// those of its Caddyfile block, and calls [Config.Provision] from its own Provision.
-package upstreamtls
+package upstream
 
 import (
 	"cmp"
@@ -21,11 +17,11 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
-// cachedSessions is how many server names a Config can resume a session with.
+// cachedSessions is how many server names a TLS can resume a session with.
 const cachedSessions = 1024
 
-// Config says how to speak TLS to a server. The zero value trusts the system's authorities.
-type Config struct {
+// TLS says how to speak TLS to a server. The zero value trusts the system's authorities.
+type TLS struct {
 	// ServerName is the name to ask for and to verify. It may hold placeholders. Default: the host that is dialled.
 	ServerName string `json:"server_name,omitempty"`
 
@@ -55,7 +51,7 @@ type Config struct {
 }
 
 // Provision checks the options and reads their files.
-func (c *Config) Provision(ctx caddy.Context) (err error) {
+func (c *TLS) Provision(ctx caddy.Context) (err error) {
 	c.base = &tls.Config{
 		InsecureSkipVerify: c.InsecureSkipVerify, //nolint:gosec // the operator's choice
 		ClientSessionCache: tls.NewLRUClientSessionCache(cachedSessions),
@@ -85,7 +81,7 @@ func (c *Config) Provision(ctx caddy.Context) (err error) {
 	return nil
 }
 
-func (c *Config) loadTrustPool(ctx caddy.Context) error {
+func (c *TLS) loadTrustPool(ctx caddy.Context) error {
 	if c.CARaw == nil {
 		return nil
 	}
@@ -104,7 +100,7 @@ func (c *Config) loadTrustPool(ctx caddy.Context) error {
 	return nil
 }
 
-func (c *Config) loadClientCertificate(ctx caddy.Context) error {
+func (c *TLS) loadClientCertificate(ctx caddy.Context) error {
 	name, nameErr := layer4.ExpandGlobals(c.ClientCertificateAutomate)
 	certFile, certErr := layer4.ExpandGlobals(c.ClientCertificateFile)
 	keyFile, keyErr := layer4.ExpandGlobals(c.ClientCertificateKeyFile)
@@ -129,7 +125,7 @@ func (c *Config) loadClientCertificate(ctx caddy.Context) error {
 }
 
 // automate looks the certificate up at each handshake, so that a renewed one is used at once.
-func (c *Config) automate(ctx caddy.Context, name string) error {
+func (c *TLS) automate(ctx caddy.Context, name string) error {
 	app, err := layer4.AppOf(ctx)
 	if err != nil {
 		return err
@@ -151,13 +147,13 @@ func (c *Config) automate(ctx caddy.Context, name string) error {
 }
 
 // FixedName returns the name to ask host for, unless that depends on the connection.
-func (c *Config) FixedName(host string) (name string, ok bool) {
+func (c *TLS) FixedName(host string) (name string, ok bool) {
 	name, ok = c.name.Fixed()
 	return cmp.Or(name, host), ok
 }
 
 // Name returns the name to ask host for on behalf of a connection.
-func (c *Config) Name(conn *layer4.Conn, host string) (string, error) {
+func (c *TLS) Name(conn *layer4.Conn, host string) (string, error) {
 	if name, fixed := c.FixedName(host); fixed {
 		return name, nil
 	}
@@ -172,9 +168,9 @@ func (c *Config) Name(conn *layer4.Conn, host string) (string, error) {
 }
 
 // Client returns a new tls.Config that asks for the given name, from Name or
-// FixedName, and offers the given ALPN protocols. All of a Config's clients
+// FixedName, and offers the given ALPN protocols. All such configs
 // resume one another's sessions.
-func (c *Config) Client(name string, protocols ...string) *tls.Config {
+func (c *TLS) Client(name string, protocols ...string) *tls.Config {
 	config := c.base.Clone()
 	config.ServerName, config.NextProtos = name, protocols
 	return config

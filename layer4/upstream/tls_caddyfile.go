@@ -1,4 +1,4 @@
-package upstreamtls
+package upstream
 
 import (
 	"maps"
@@ -13,7 +13,7 @@ import (
 
 const trustPools = "tls.ca_pool.source"
 
-// Options returns a handler's own options together with the following, any of which sets *into.
+// TLSOptions returns a handler's own options together with the following, any of which sets *into.
 //
 //	tls
 //	tls_server_name <name>
@@ -22,8 +22,8 @@ const trustPools = "tls.ca_pool.source"
 //	tls_client_auth <name> | <cert_file> <key_file>
 //	tls_curves <curve>...
 //	tls_timeout <duration>
-func Options(into **Config, own directive.Options) directive.Options {
-	c := new(Config)
+func TLSOptions(into **TLS, own directive.Options) directive.Options {
+	c := new(TLS)
 	all := directive.Options{
 		"tls":                      directive.Flag(new(bool)),
 		"tls_server_name":          directive.String(&c.ServerName),
@@ -41,7 +41,7 @@ func Options(into **Config, own directive.Options) directive.Options {
 	return all
 }
 
-func (c *Config) readTrustPool(l directive.Line) error {
+func (c *TLS) readTrustPool(l directive.Line) error {
 	if len(l.Args) == 0 {
 		return l.Errorf("needs a source; write for example tls_trust_pool file ca.pem")
 	}
@@ -63,7 +63,7 @@ func (c *Config) readTrustPool(l directive.Line) error {
 	return nil
 }
 
-func (c *Config) readClientAuth(l directive.Line) error {
+func (c *TLS) readClientAuth(l directive.Line) error {
 	switch len(l.Args) {
 	case 1:
 		c.ClientCertificateAutomate = l.Args[0]

@@ -1,0 +1,2 @@
+// Package upstream connects clients to other servers.
+package upstream
