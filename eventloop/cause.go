@@ -1,9 +1,15 @@
 package eventloop
 
+import (
+	"fmt"
+	"slices"
+	"sync"
+)
+
 // A Cause says why a stream closed. Its String is the name in logs and metrics.
 type Cause uint8
 
-// Every close has one of these causes.
+// These are the causes that the loop knows. [NewCause] defines more.
 const (
 	CauseNone                Cause = iota // the stream is open
 	CauseDone                             // it ended in order
@@ -24,10 +30,12 @@ const (
 	CauseKilled                           // an operator closed it
 	CausePanic                            // one of its callbacks panicked
 	CauseShutdown                         // the loop or the program stopped
-
-	// NumCauses is the size of an array that has a place for each Cause.
-	NumCauses = iota
 )
+
+// NumCauses is the size of an array that has a place for each Cause, however many are defined.
+const NumCauses = 64
+
+var causesLock sync.Mutex // for the names that are still empty
 
 var causeNames = [NumCauses]string{
 	CauseNone:                "none",
@@ -53,7 +61,28 @@ var causeNames = [NumCauses]string{
 
 func (c Cause) String() string { return causeNames[c] }
 
-// impatient causes reset a stream without waiting for its output to be delivered.
-func (c Cause) impatient() bool {
-	return c == CauseIdleTimeout || c == CauseKilled || c == CauseShutdown
+// NewCause returns the Cause with the given name, such as "quota_exceeded", and defines
+// it if there is none yet. Call it once, for a package's variable. It panics if the
+// name is empty, or if there are [NumCauses] already.
+func NewCause(name string) Cause {
+	causesLock.Lock()
+	defer causesLock.Unlock()
+	i := slices.IndexFunc(causeNames[:], func(known string) bool { return known == name || known == "" })
+	if i < 0 || name == "" {
+		panic(fmt.Sprintf("NewCause(%q): a cause needs a name, and there can be %d at most", name, NumCauses))
+	}
+	if causeNames[i] == "" {
+		causeNames[i] = name
+	}
+	return Cause(i)
+}
+
+// Causes lists every Cause that has been defined, except CauseNone.
+func Causes() (all []Cause) {
+	causesLock.Lock()
+	defer causesLock.Unlock()
+	for c := CauseDone; c < NumCauses && causeNames[c] != ""; c++ {
+		all = append(all, c)
+	}
+	return all
 }

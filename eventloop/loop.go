@@ -206,11 +206,11 @@ func (l *Loop) Close() {
 	l.tick()
 	for s := range l.eachStream {
 		if s.state == open {
-			s.Abort(CauseShutdown, nil)
+			s.Reset(CauseShutdown, nil)
 		}
 	}
 	l.root.end(false)
-	CallLater(&l.chores, cutGrace, func() { l.AbortStreams(CauseShutdown) })
+	CallLater(&l.chores, cutGrace, func() { l.ResetStreams(CauseShutdown) })
 	for l.streams > 0 {
 		l.turn()
 	}
@@ -228,10 +228,10 @@ func (l *Loop) Close() {
 	l.logging.Wait()
 }
 
-// AbortStreams calls Abort on every stream of the loop.
-func (l *Loop) AbortStreams(cause Cause) {
+// ResetStreams calls Reset on every stream of the loop.
+func (l *Loop) ResetStreams(cause Cause) {
 	for s := range l.eachStream {
-		s.Abort(cause, nil)
+		s.Reset(cause, nil)
 	}
 }
 

@@ -68,8 +68,8 @@ func (s *Stream) endRelay() {
 	switch cause, err := s.Cause(); {
 	case s.state == closing && s.toldEOF && other.toldEOF:
 		other.Close()
-	case cause.impatient():
-		other.Abort(cause, err)
+	case s.state == resetting:
+		other.Reset(cause, err)
 	default:
 		other.Abort(CauseUpstreamCut, err)
 	}

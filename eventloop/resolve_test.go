@@ -27,7 +27,7 @@ func reached(t *testing.T, loop *eventloop.Loop, network, address string) string
 	t.Helper()
 	s, err := dialFrom(t, loop, eventloop.Dialer{}, network, address)
 	succeed(t, err)
-	looptest.Do(t, loop, func() { s.Abort(eventloop.CauseKilled, nil) })
+	looptest.Do(t, loop, func() { s.Reset(eventloop.CauseShutdown, nil) })
 	return s.RemoteAddr().Addr().String()
 }
 

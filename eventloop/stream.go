@@ -64,6 +64,7 @@ const (
 	open      streamState = iota
 	closing               // delivering its output, then closing in order
 	cutting               // delivering its output, then resetting
+	resetting             // resetting at its next run
 	detaching             // sending its output, then letting go of the socket
 	closed
 )
@@ -252,7 +253,7 @@ func (s *Stream) checkIdle() {
 			delivered, queued = delivered+alsoDelivered, queued+alsoQueued
 		}
 		if queued == 0 || delivered == idle.delivered {
-			s.Abort(CauseIdleTimeout, nil)
+			s.Reset(CauseIdleTimeout, nil)
 			return
 		}
 		idle.lastActive, idle.delivered = now, delivered

@@ -32,18 +32,25 @@ func (s *Stream) CloseWith(cause Cause, err error) {
 	}
 }
 
-// Abort cuts the stream so that the peer can tell: a reset, and over TLS no
-// close_notify. What was written is delivered first, as long as the peer keeps
-// reading, unless the cause is [CauseIdleTimeout], [CauseKilled] or [CauseShutdown].
-// A stream that is already closing is cut only by those three.
+// Abort cuts the stream after its output, so that the peer can tell: a reset, and
+// over TLS no close_notify. What was written is delivered first, as long as the
+// peer keeps reading. It does nothing to a stream that is already closing.
 func (s *Stream) Abort(cause Cause, err error) {
-	switch {
-	case s.state == open:
+	if s.state == open {
 		s.end(cutting, cause, err)
-	case s.state != closed && cause.impatient():
-		s.state = cutting
+	}
+}
+
+// Reset cuts the stream now, even if it is already closing, and drops the output that has not been sent.
+func (s *Stream) Reset(cause Cause, err error) {
+	switch s.state {
+	case open:
+		s.end(resetting, cause, err)
+	case closing, cutting, detaching:
+		s.state = resetting
 		s.setCause(cause, err)
 		s.wake()
+	case resetting, closed:
 	}
 }
 
@@ -193,7 +200,7 @@ func (s *Stream) linger() {
 		}
 		s.state = cutting
 		s.release()
-	case s.state == cutting && s.cause.impatient():
+	case s.state == resetting:
 		s.release()
 	case s.hasOutput():
 		s.waitForReader()
@@ -230,7 +237,7 @@ func (s *Stream) waitForReader() {
 func (s *Stream) release() {
 	fd := int(s.fd)
 	switch s.state {
-	case cutting:
+	case cutting, resetting:
 		sys.ResetOnClose(fd)
 	case detaching:
 		done, unread := s.rare.linger.detached, bytes.Clone(s.in.bytes())

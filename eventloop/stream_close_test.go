@@ -62,10 +62,10 @@ func TestCloseWaitsLongerThanACutDoes(t *testing.T) {
 		closed[i].do(func(s *eventloop.Stream) { s.Write(noise()[:stuck]); s.Close() })
 	}
 	for i := range transports {
-		cut[i].do(func(s *eventloop.Stream) { s.Write(noise()[:stuck]); s.Abort(eventloop.CauseBadInput, nil) })
+		cut[i].do(func(s *eventloop.Stream) { s.Write(noise()[:stuck]); s.Abort(eventloop.CauseTooLarge, nil) })
 	}
 	for _, w := range cut {
-		w.expectCause(eventloop.CauseBadInput)
+		w.expectCause(eventloop.CauseTooLarge)
 	}
 	for _, w := range closed {
 		w.expect(noise()[:stuck])
@@ -92,12 +92,12 @@ func TestAbortDeliversItsOutputAndThenLooksCut(t *testing.T) {
 		detail := errors.New("the detail")
 		w.do(func(s *eventloop.Stream) {
 			s.Write(noise()[:stuck])
-			s.Abort(eventloop.CauseBadInput, detail)
+			s.Abort(eventloop.CauseTooLarge, detail)
 			s.Close() // changes nothing
 		})
 		w.expect(noise()[:stuck])
 		w.expectCut()
-		w.expectCause(eventloop.CauseBadInput)
+		w.expectCause(eventloop.CauseTooLarge)
 		if _, err := w.stream.Cause(); !errors.Is(err, detail) {
 			t.Errorf("the detail is %v", err)
 		}
@@ -110,8 +110,8 @@ func TestKillingAStreamWaitsForNobody(t *testing.T) {
 			s.Write(noise()[:stuck])
 			s.Close()
 		})
-		w.do(func(s *eventloop.Stream) { s.Abort(eventloop.CauseKilled, nil) })
-		w.expectCause(eventloop.CauseKilled)
+		w.do(func(s *eventloop.Stream) { s.Reset(eventloop.CauseShutdown, nil) })
+		w.expectCause(eventloop.CauseShutdown)
 	})
 }
 
@@ -159,8 +159,8 @@ func TestAClosedStreamCannotReachTheNextUserOfItsDescriptor(t *testing.T) {
 	loop := looptest.Start(t)
 	old := overUnix.accepted(t, loop)
 	ln := netListen(t, "unix", overUnix.freeAddress())
-	old.do(func(s *eventloop.Stream) { s.Abort(eventloop.CauseKilled, nil) })
-	old.expectCause(eventloop.CauseKilled)
+	old.do(func(s *eventloop.Stream) { s.Reset(eventloop.CauseShutdown, nil) })
+	old.expectCause(eventloop.CauseShutdown)
 
 	var next *wire
 	for next == nil || next.stream.Descriptor() < old.stream.Descriptor() {
@@ -177,7 +177,7 @@ func TestAClosedStreamCannotReachTheNextUserOfItsDescriptor(t *testing.T) {
 		s.SetIdleTimeout(time.Nanosecond)
 		s.CloseWrite()
 		s.Close()
-		s.Abort(eventloop.CauseKilled, nil)
+		s.Reset(eventloop.CauseShutdown, nil)
 	})
 	peer := netAccept(t, ln)
 	next.do(func(s *eventloop.Stream) { s.WriteString("mine"); s.Close() })
@@ -319,7 +319,7 @@ func TestAClosedLoopLeavesNoDescriptor(t *testing.T) {
 	eachPairing(t, func(_ *testing.T, client, upstream *wire) {
 		client.keepSending()
 		upstream.until("its output is congested", (*eventloop.Stream).Congested)
-		client.do(func(s *eventloop.Stream) { s.Abort(eventloop.CauseKilled, nil) })
+		client.do(func(s *eventloop.Stream) { s.Reset(eventloop.CauseShutdown, nil) })
 	})
 	if after := looptest.Descriptors(t, ""); after > before {
 		t.Errorf("%d descriptors before, %d after", before, after)

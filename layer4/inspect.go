@@ -56,7 +56,7 @@ func Kill(id uint64) (found bool) {
 	for _, w := range allWorkers() {
 		w.eachConn(func(c *Conn) {
 			if c.id == id {
-				c.Abort(eventloop.CauseKilled, nil)
+				c.Reset(eventloop.CauseKilled, nil)
 				found = true
 			}
 		})

@@ -172,7 +172,7 @@ func (p *lifecycle) drain() {
 	for openStreams() > 0 {
 		if time.Now().After(p.exitAt) {
 			for _, w := range allWorkers() {
-				w.do(func() { w.loop.AbortStreams(eventloop.CauseShutdown) })
+				w.do(func() { w.loop.ResetStreams(eventloop.CauseShutdown) })
 			}
 		}
 		time.Sleep(pollInterval)

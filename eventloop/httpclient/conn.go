@@ -242,7 +242,7 @@ func (k *conn) close() {
 // abort resets the connection at once, which tells the server to stop.
 func (k *conn) abort() {
 	if k.stream != nil {
-		k.stream.Abort(eventloop.CauseKilled, nil)
+		k.stream.Reset(eventloop.CauseUpstreamCut, nil)
 	}
 	k.detach()
 	k.life.Cancel()
