@@ -32,7 +32,7 @@ test-interop: bin/caddy
 DURATION ?= 20m
 SEED     ?= $(shell date +%s)
 soak:
-	SOAK_DURATION=$(DURATION) SOAK_SEED=$(SEED) go test $(RACE) -v -count 1 -timeout 0 -run '^TestSoak' ./tests
+	SOAK_DURATION=$(DURATION) SOAK_SEED=$(SEED) go test $(RACE) -v -count 1 -timeout 0 -run '^TestSoak' ./tests/soak
 
 lint: $(LINT)
 	$(call in_each_module,$(LINT) run --allow-serial-runners ./...)

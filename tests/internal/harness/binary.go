@@ -16,6 +16,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // Root returns the repository's directory.
@@ -51,6 +53,16 @@ func Program(t testing.TB, name, debianPackage string) string {
 	return path
 }
 
+// SkipOutsideCI skips a test for want of something that the system does not give it. With CI=true it fails the test,
+// since nobody would see the skip.
+func SkipOutsideCI(t testing.TB, format string, args ...any) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf(format+" (with CI=true, this is a failure and not a skip)", args...)
+	}
+	t.Skipf(format, args...)
+}
+
 var binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("IOLOOP_CADDY"); path != "" {
 		return exec.LookPath(path)
@@ -59,13 +71,23 @@ var binary = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 
+	// Test packages run as parallel processes. The first one builds, and the others find the binary up to date.
+	source, err := os.Open(filepath.Join(Root(), "tests", "internal", "caddy"))
+	if err != nil {
+		return "", err
+	}
+	defer source.Close()
+	if err := unix.Flock(int(source.Fd()), unix.LOCK_EX); err != nil {
+		return "", fmt.Errorf("locking %s: %w", source.Name(), err)
+	}
+
 	// The path is the same on every run, because go build leaves an up-to-date binary alone.
 	path := filepath.Join(Root(), "bin", "caddy-test")
 	if raceEnabled {
 		path += "-race"
 	}
 	build := exec.Command("go", "build", "-race="+strconv.FormatBool(raceEnabled), "-ldflags=-s -w", "-o", path,
-		"./tests/internal/caddy")
+		source.Name())
 	build.Dir = Root()
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building caddy: %w\n%s", err, output)
@@ -77,7 +99,7 @@ var binary = sync.OnceValues(func() (string, error) {
 // that a cached result is void once the plugin has changed.
 func dependOnSources() error {
 	return filepath.WalkDir(Root(), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && path != Root() && strings.HasPrefix(entry.Name(), ".") {
+		if err == nil && entry.IsDir() && path != Root() && (entry.Name() == "bin" || strings.HasPrefix(entry.Name(), ".")) {
 			return fs.SkipDir
 		}
 		return err

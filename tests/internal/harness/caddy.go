@@ -186,6 +186,14 @@ func (c *Caddy) Run(args ...string) (string, error) {
 	return output(c.t, c.Command(args...))
 }
 
+// Operate runs caddy ioloop with the arguments given, which must succeed, and returns what it prints.
+func (c *Caddy) Operate(args ...string) string {
+	c.t.Helper()
+	printed, err := c.Run(append([]string{"ioloop"}, args...)...)
+	Must(c.t, err)
+	return printed
+}
+
 // Command prepares what [Caddy.Run] would run, for a test that needs its input or its output as it comes.
 func (c *Caddy) Command(args ...string) *exec.Cmd {
 	c.t.Helper()

@@ -56,6 +56,16 @@ func ExpectError(t testing.TB, err error, fragments ...string) {
 	}
 }
 
+// ExpectLines fails the test unless each pattern matches in some line of a command's output.
+func ExpectLines(t testing.TB, output string, patterns ...string) {
+	t.Helper()
+	for _, pattern := range patterns {
+		if !regexp.MustCompile("(?m)" + pattern).MatchString(output) {
+			t.Errorf("no line matches %s in:\n%s", pattern, output)
+		}
+	}
+}
+
 // caddyCommand confines caddy to a home of its own. With no PATH it cannot run the programs that change a trust
 // store, whatever its config says.
 func caddyCommand(t testing.TB, binary, home string, args ...string) *exec.Cmd {

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Conn is a client's or an upstream's end of a connection. No Read or Write waits longer than [Patience].
@@ -68,6 +70,21 @@ func ExpectRefused(t testing.TB, address string) {
 func Wrap(t testing.TB, conn net.Conn) *Conn {
 	t.Cleanup(func() { _ = socket(conn).Close() })
 	return &Conn{Conn: conn, t: t}
+}
+
+// SendApart returns once the peer of a Unix socket has read text, so that what follows arrives on its own.
+func (c *Conn) SendApart(text string) {
+	c.t.Helper()
+	c.Send(text)
+	raw, err := c.Conn.(*net.UnixConn).SyscallConn()
+	Must(c.t, err)
+	Eventually(c.t, "the piece to be read", func() (read bool) {
+		_ = raw.Control(func(fd uintptr) {
+			queued, err := unix.IoctlGetInt(int(fd), unix.SIOCOUTQ)
+			read = err == nil && queued == 0
+		})
+		return read
+	})
 }
 
 // StartTLS shakes hands on a connection that is already open, and returns the encrypted one.

@@ -17,5 +17,5 @@
 // A helper that returns no error fails the test, and belongs on the test's goroutine. One that returns an error may
 // be called from any.
 //
-// Caddy is built once per run. Set IOLOOP_CADDY to the absolute path of a binary to test that one instead.
+// Caddy is built once for all test packages. Set IOLOOP_CADDY to the absolute path of a binary to test that one instead.
 package harness

@@ -33,7 +33,7 @@ func InOwnNetwork(t *testing.T, body func()) {
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
 	if err := cmd.Start(); err != nil {
-		t.Skipf("this system gives the test no network namespace: %v", err)
+		SkipOutsideCI(t, "this system gives the test no network namespace: %v", err)
 	}
 	if err := cmd.Wait(); err != nil {
 		t.Fatalf("%v\n%s", err, &output)
@@ -67,6 +67,6 @@ func raiseLoopback(t *testing.T) {
 	Must(t, err)
 	request.SetUint16(unix.IFF_UP)
 	if err := unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request); err != nil {
-		t.Skipf("this system does not let the test configure its network namespace: %v", err)
+		SkipOutsideCI(t, "this system does not let the test configure its network namespace: %v", err)
 	}
 }

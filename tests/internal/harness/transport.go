@@ -22,7 +22,16 @@ const (
 
 // EachTransport runs a test over every transport, in parallel subtests.
 func EachTransport(t *testing.T, test func(t *testing.T, transport Transport)) {
-	for _, transport := range []Transport{TCP, TLS, Unix, Wrapper} {
+	each(t, test, TCP, TLS, Unix, Wrapper)
+}
+
+// EachBareTransport is [EachTransport] for a server that deals with TLS itself.
+func EachBareTransport(t *testing.T, test func(t *testing.T, transport Transport)) {
+	each(t, test, TCP, Unix, Wrapper)
+}
+
+func each(t *testing.T, test func(t *testing.T, transport Transport), transports ...Transport) {
+	for _, transport := range transports {
 		t.Run(string(transport), func(t *testing.T) {
 			t.Parallel()
 			test(t, transport)
@@ -93,6 +102,14 @@ http://:%s {
 func (s *Server) Dial() *Conn {
 	s.t.Helper()
 	return DialTLS(s.t, s.Addr, s.client)
+}
+
+// DialEcho connects to an echo server, sends a PROXY header unless that is empty, and expects to be served.
+func (s *Server) DialEcho(header string) *Conn {
+	s.t.Helper()
+	client := s.Dial()
+	Must(s.t, Exchange(client, header+"hi", "hi"))
+	return client
 }
 
 // Connect is [Server.Dial] for a connection that may fail. The caller closes it.

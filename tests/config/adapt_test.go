@@ -1,0 +1,61 @@
+package config_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
+)
+
+var update = flag.Bool("update", false, "write the JSON of each Caddyfile in testdata")
+
+// Each tests/testdata/NAME.caddyfile has a NAME.json. People store that JSON, so a change to it is a change to the product.
+// To add a pair, write the Caddyfile, run go test ./tests/config -run Adapts/NAME -update, and read the result.
+func TestCaddyfileAdaptsToItsStoredJSON(t *testing.T) {
+	t.Parallel()
+	paths, _ := filepath.Glob("../testdata/*.caddyfile")
+	if len(paths) == 0 {
+		t.Fatal("there is no Caddyfile in testdata")
+	}
+	for _, path := range paths {
+		stem := strings.TrimSuffix(path, ".caddyfile")
+		t.Run(filepath.Base(stem), func(t *testing.T) {
+			t.Parallel()
+			adapted, err := harness.Adapt(t, harness.ReadFile(t, path))
+			harness.Must(t, err)
+			if *update {
+				var indented bytes.Buffer
+				harness.Must(t, json.Indent(&indented, []byte(adapted), "", "\t"))
+				harness.Must(t, os.WriteFile(stem+".json", indented.Bytes(), 0o644))
+			}
+
+			stored := harness.ReadFile(t, stem+".json")
+			expectSameJSON(t, adapted, stored)
+			harness.Must(t, harness.Validate(t, harness.WithRealFiles(t, stored)))
+		})
+	}
+}
+
+func TestCaddyfileAdaptsAlikeWithCRLFAndNoLastNewline(t *testing.T) {
+	t.Parallel()
+	caddyfile := strings.TrimSpace(harness.ReadFile(t, "../testdata/servers.caddyfile"))
+	adapted, err := harness.Adapt(t, strings.ReplaceAll(caddyfile, "\n", "\r\n"))
+	harness.Must(t, err)
+	expectSameJSON(t, adapted, harness.ReadFile(t, "../testdata/servers.json"))
+}
+
+func expectSameJSON(t *testing.T, got, want string) {
+	t.Helper()
+	var gotValue, wantValue any
+	harness.Must(t, json.Unmarshal([]byte(got), &gotValue))
+	harness.Must(t, json.Unmarshal([]byte(want), &wantValue))
+	if !reflect.DeepEqual(gotValue, wantValue) {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
