@@ -9,6 +9,9 @@ SOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -path
 # The race detector needs cgo, which Go turns on where it finds a C compiler.
 RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
+# Most tests wait more than they compute, so each package runs four at a time even on two cores.
+GO_TEST := go test -parallel 4 -timeout 30m
+
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
 .PHONY: run build test test-interop soak lint cross bench clean
@@ -22,11 +25,11 @@ bin/caddy: $(SOURCES)
 	go tool xcaddy build $(CADDY_VERSION) --with $(MODULE)@v0.0.0=. --output $@
 
 test:
-	$(call in_each_module,go test $(RACE) -timeout 30m $(ARGS) ./...)
+	$(call in_each_module,$(GO_TEST) $(RACE) $(ARGS) ./...)
 
 # Every end-to-end test, and those that need outside programs, against the binary that users run.
 test-interop: bin/caddy
-	IOLOOP_CADDY=$(CURDIR)/bin/caddy go test -tags interop -count 1 -timeout 30m $(ARGS) ./...
+	IOLOOP_CADDY=$(CURDIR)/bin/caddy $(GO_TEST) -tags interop -count 1 $(ARGS) ./...
 
 # Streams under reloads and faults. `make soak RACE=` leaves out the race detector, and so runs many more.
 DURATION ?= 20m

@@ -131,17 +131,17 @@ func TestListenerWaitsQuietlyForDescriptorsAndRecovers(t *testing.T) {
 
 func TestRepeatedErrorDoesNotFloodTheLog(t *testing.T) {
 	t.Parallel()
-	server := harness.Serve(t, "reverse_echo lines {\nmax_bytes 4\n}")
+	server := harness.Serve(t, "proxy_protocol\necho")
 	const clients = 500
 	for range clients {
 		client := server.Dial()
-		client.Send("too long\n")
-		client.ExpectEOF()
+		client.Send("this is no PROXY header\n")
+		client.ExpectClosed()
 		client.Close()
 	}
 	server.Stop()
-	if entries := len(server.Logs(`"logger":"ioloop`)); entries > clients/5 {
-		t.Errorf("%d bad clients made %d log entries", clients, entries)
+	if entries := len(server.Logs("got no valid header")); entries == 0 || entries > clients/5 {
+		t.Errorf("%d bad clients made %d log entries, want a few", clients, entries)
 	}
 }
 
