@@ -14,7 +14,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-// A style is how much a line stands out.
+// A style is a line's emphasis.
 type style int
 
 const (
@@ -24,7 +24,7 @@ const (
 	alarm
 )
 
-// What a terminal is told.
+// ANSI escape sequences.
 const (
 	resetStyle  = "\x1b[0m"
 	goHome      = "\x1b[H"
@@ -69,7 +69,7 @@ func (t *table) add(look style, cells ...string) {
 	t.rows = append(t.rows, row{look, cells})
 }
 
-// keepImportant puts the rows that stand out first, and drops plain ones beyond n rows.
+// keepImportant puts warnings and alarms first, and drops plain ones beyond n rows.
 func (t *table) keepImportant(n int) (dropped int) {
 	slices.SortStableFunc(t.rows, func(a, b row) int { return cmp.Compare(b.style, a.style) })
 	for len(t.rows) > n && t.rows[len(t.rows)-1].style == plain {
@@ -79,7 +79,7 @@ func (t *table) keepImportant(n int) (dropped int) {
 }
 
 // fit drops columns until no row is wider than width, unless that is zero: first those
-// of the expendable ones that say nothing, then the others in order, which it returns.
+// of the expendable ones that are empty, then the others in order, which it returns.
 func (t *table) fit(width int, expendable ...string) (hidden []string) {
 	tooWide := func(l line) bool { return width > 0 && len(l.text) > width }
 	for _, evenIfUsed := range []bool{false, true} {

@@ -102,13 +102,13 @@ func (c *Client) Fetch(owner eventloop.Owner, request Request) *eventloop.Future
 	} else if c.active < c.options.MaxActive {
 		x.start()
 	} else {
-		x.place = c.queue.PushBack(x)
+		x.queued = c.queue.PushBack(x)
 	}
 	return result
 }
 
-// admit starts as many queued requests as there is room for.
-func (c *Client) admit() {
+// startQueued starts as many queued requests as there is room for.
+func (c *Client) startQueued() {
 	for c.active < c.options.MaxActive && c.queue.Len() > 0 {
 		x := c.queue.Front().Value.(*exchange)
 		x.leaveQueue()

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// forever leaves the timing of a dial to its request.
-	forever = 100 * 365 * 24 * time.Hour
-	// closeGrace is how long a closed connection waits for a server that takes nothing.
-	closeGrace = 5 * time.Second
+	// noTimeout is for dials, which their request's timeout bounds.
+	noTimeout = 100 * 365 * 24 * time.Hour
+	// closeTimeout is how long a closed connection waits for a server that does not read.
+	closeTimeout = 5 * time.Second
 )
 
 func dialWith(config *tls.Config) func(eventloop.Owner, Origin) *eventloop.Future[*eventloop.Stream] {
@@ -23,7 +23,7 @@ func dialWith(config *tls.Config) func(eventloop.Owner, Origin) *eventloop.Futur
 	}
 	config.NextProtos = []string{"http/1.1"}
 	return func(owner eventloop.Owner, origin Origin) *eventloop.Future[*eventloop.Stream] {
-		dialer := eventloop.Dialer{Timeout: forever}
+		dialer := eventloop.Dialer{Timeout: noTimeout}
 		if origin.Secure {
 			dialer.TLS = config
 		}
@@ -35,7 +35,7 @@ func dialWith(config *tls.Config) func(eventloop.Owner, Origin) *eventloop.Futur
 type conn struct {
 	client *Client
 	origin Origin
-	life   *eventloop.Future[struct{}] // owns the dial, then the stream
+	owner  *eventloop.Future[struct{}] // of the dial, then of the stream
 	stream *eventloop.Stream
 
 	exchange  *exchange // nil while the connection is idle, and once it is closed
@@ -56,15 +56,15 @@ const (
 )
 
 func (c *Client) dial(x *exchange) {
-	k := &conn{client: c, origin: x.message.site.Origin, exchange: x, life: eventloop.NewFuture[struct{}](c.owner)}
+	k := &conn{client: c, origin: x.message.site.Origin, exchange: x, owner: eventloop.NewFuture[struct{}](c.owner)}
 	x.conn = k
-	c.options.Dial(k.life, k.origin).AddDoneCallback(k.dialled)
+	c.options.Dial(k.owner, k.origin).AddDoneCallback(k.dialled)
 }
 
 func (k *conn) dialled(stream *eventloop.Stream, err error) {
 	k.stream = stream
 	switch {
-	case !k.wanted():
+	case !k.hasRequest():
 		k.abort()
 	case err != nil:
 		k.fail(err)
@@ -81,17 +81,17 @@ func (k *conn) send(x *exchange) {
 	k.stream.Write(x.message.wire)
 }
 
-func (k *conn) wanted() bool { return k.exchange != nil && !k.exchange.result.Done() }
+func (k *conn) hasRequest() bool { return k.exchange != nil && !k.exchange.result.Done() }
 
 // OnData reads a response. Bytes that nobody waits for end the connection, so that no later request gets them.
 func (k *conn) OnData(_ *eventloop.Stream, in []byte) int {
-	if !k.wanted() {
-		k.client.forgetIdle(k)
+	if !k.hasRequest() {
+		k.client.removeIdle(k)
 		k.abort()
 		return len(in)
 	}
 	x, rest := k.exchange, in
-	for len(rest) > 0 && x.conn == k && k.wanted() && !x.held {
+	for len(rest) > 0 && x.conn == k && k.hasRequest() && !x.paused {
 		read := k.readHead
 		if k.phase == readingBody {
 			read = k.readBody
@@ -164,10 +164,10 @@ func (k *conn) readBody(in []byte) (int, error) {
 // OnEOF ends a body that has no other framing. Any other response has been cut.
 func (k *conn) OnEOF(stream *eventloop.Stream, _ []byte) {
 	switch x := k.exchange; {
-	case !k.wanted() || k.phase != readingBody || k.body.state != untilEOF:
-		k.lost(errors.New("the server closed it"))
+	case !k.hasRequest() || k.phase != readingBody || k.body.state != untilEOF:
+		k.disconnected(errors.New("the server closed it"))
 	case stream.MissingCloseNotify(): // RFC 9112, 9.8
-		k.lost(errors.New("the body has no length, and TLS ended without close_notify"))
+		k.disconnected(errors.New("the body has no length, and TLS ended without close_notify"))
 	default:
 		k.finish(false)
 		x.endBody()
@@ -178,15 +178,15 @@ func (k *conn) closed(cause eventloop.Cause, err error) {
 	if err == nil {
 		err = errors.New(cause.String())
 	}
-	k.lost(err)
+	k.disconnected(err)
 }
 
-func (k *conn) lost(why error) {
+func (k *conn) disconnected(why error) {
 	switch {
-	case !k.wanted():
-		k.client.forgetIdle(k)
+	case !k.hasRequest():
+		k.client.removeIdle(k)
 		k.close()
-	case k.life.Done(): // the client's owner has ended
+	case k.owner.Done(): // the client's owner has ended
 		k.fail(eventloop.ErrCanceled)
 	case k.phase == awaitingResponse && k.mayRetry():
 		k.retry()
@@ -210,18 +210,18 @@ func (k *conn) fail(err error) {
 	k.abort()
 }
 
-// finish ends the connection's part in an exchange. Clean means that the input stopped just where the response did.
+// finish pools or closes the connection. Clean means that no bytes followed the response.
 func (k *conn) finish(clean bool) {
 	if !clean || !k.keepAlive || k.stream.PeerClosed() || k.stream.Congested() {
 		k.close()
 		return
 	}
-	if k.exchange.held {
+	if k.exchange.paused {
 		k.stream.Resume()
 	}
 	k.detach()
 	k.reused = true
-	k.client.keepIdle(k)
+	k.client.putIdle(k)
 }
 
 func (k *conn) detach() {
@@ -232,11 +232,11 @@ func (k *conn) detach() {
 
 func (k *conn) close() {
 	if !k.stream.Closed() {
-		k.stream.SetIdleTimeout(closeGrace)
+		k.stream.SetIdleTimeout(closeTimeout)
 		k.stream.Close()
 	}
 	k.detach()
-	k.life.Cancel()
+	k.owner.Cancel()
 }
 
 // abort resets the connection at once, which tells the server to stop.
@@ -245,5 +245,5 @@ func (k *conn) abort() {
 		k.stream.Reset(eventloop.CauseUpstreamCut, nil)
 	}
 	k.detach()
-	k.life.Cancel()
+	k.owner.Cancel()
 }

@@ -10,15 +10,15 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
-// A Content-Length is trusted with some memory before its bytes come, and then with a multiple of what has come.
+// A Content-Length may be false, so memory is reserved in proportion to what has arrived.
 const (
 	firstReservation  = 1 << 20
 	reservationGrowth = 16
 )
 
 // An exchange is one Fetch, from the queue through its redirects to the end of
-// its body. Exchanges are reused, and their timers stay set from one job to the
-// next, so that a fetch that ends in time costs no timer operation.
+// its body. Exchanges are reused with their buffers and timers, which
+// BenchmarkSmallReplies in handlers/fetch shows to pay.
 type exchange struct {
 	job
 	client   *Client
@@ -33,10 +33,10 @@ type job struct {
 	message  message
 	deadline time.Duration
 
-	place  *list.Element // in the queue
-	active bool          // counted towards MaxActive
+	queued *list.Element
+	active bool // counted towards MaxActive
 	conn   *conn
-	held   bool // the connection is paused
+	paused bool
 
 	response *Response
 	size     int64 // of the body so far
@@ -56,7 +56,7 @@ func (x *exchange) begin(result *eventloop.Future[*Response], r *Request) error 
 	x.request.Timeout = cmp.Or(r.Timeout, defaultTimeout)
 	x.request.MaxBody = cmp.Or(r.MaxBody, defaultMaxBody)
 	x.request.MaxRedirects = cmp.Or(r.MaxRedirects, defaultMaxRedirects)
-	x.expireIn(min(x.request.Timeout, forever))
+	x.expireIn(min(x.request.Timeout, noTimeout))
 	return x.message.compose(x.client, r)
 }
 
@@ -87,9 +87,9 @@ func (x *exchange) release(struct{}, error) {
 }
 
 func (x *exchange) leaveQueue() {
-	if x.place != nil {
-		x.client.queue.Remove(x.place)
-		x.place = nil
+	if x.queued != nil {
+		x.client.queue.Remove(x.queued)
+		x.queued = nil
 	}
 }
 
@@ -101,7 +101,7 @@ func (x *exchange) setActive(active bool) {
 		x.client.active++
 	} else {
 		x.client.active--
-		x.client.admit()
+		x.client.startQueued()
 	}
 }
 
@@ -127,7 +127,7 @@ func (x *exchange) checkDeadline() {
 
 func (x *exchange) activity() string {
 	switch {
-	case x.place != nil:
+	case x.queued != nil:
 		return "queued behind other requests"
 	case x.response != nil:
 		return "reading the body"
@@ -164,8 +164,8 @@ func (x *exchange) receive(piece []byte) {
 	if x.inflater != nil {
 		x.inflater.feed(piece)
 	} else if wait := x.deliver(piece); wait != nil {
-		x.hold()
-		x.await(wait, x.flow)
+		x.pause()
+		x.await(wait, x.resume)
 	}
 }
 
@@ -175,7 +175,6 @@ func (x *exchange) deliver(piece []byte) *eventloop.Future[struct{}] {
 	case x.size > x.request.MaxBody:
 		x.result.SetError(x.tooLarge())
 	case x.request.OnBody != nil:
-		x.result.Loop().Blame(x.request.OnBody)
 		return x.request.OnBody(x.response, piece)
 	case x.size > int64(cap(x.response.Body)) && x.response.ContentLength > 0:
 		// The small steps of append would copy a large body several times, on the loop.
@@ -189,19 +188,19 @@ func (x *exchange) deliver(piece []byte) *eventloop.Future[struct{}] {
 
 func (x *exchange) endBody() {
 	x.received = true
-	if !x.held {
-		x.flow()
+	if !x.paused {
+		x.resume()
 	}
 }
 
-// await stops the clock and gives up the exchange's turn until wait is done.
+// await exempts the exchange from its timeout and from MaxActive until wait is done.
 func (x *exchange) await(wait *eventloop.Future[struct{}], resume func()) {
 	result, left := x.result, x.deadline-x.client.now()
 	x.deadline = never
 	x.setActive(false)
 	wait.AddDoneCallback(func(_ struct{}, err error) {
 		switch {
-		case result.Done(): // x may be on another job by now
+		case result.Done(): // x may have been reused
 		case err != nil:
 			result.SetError(err)
 		default:
@@ -212,14 +211,14 @@ func (x *exchange) await(wait *eventloop.Future[struct{}], resume func()) {
 	})
 }
 
-func (x *exchange) hold() {
-	x.held = true
+func (x *exchange) pause() {
+	x.paused = true
 	x.conn.stream.Pause()
 }
 
-// flow goes on with the body, when all that has come so far has been dealt with.
-func (x *exchange) flow() {
-	switch x.held = false; {
+// resume continues the body once the caller has taken all that has arrived.
+func (x *exchange) resume() {
+	switch x.paused = false; {
 	case !x.received:
 		x.conn.stream.Resume()
 	case x.inflater != nil:

@@ -36,7 +36,7 @@ func newInflater(x *exchange) *inflater {
 	return f
 }
 
-// feed holds the connection until the piece has been used up.
+// feed pauses the connection until the piece has been used up.
 func (f *inflater) feed(piece []byte) {
 	x := f.exchange
 	if f.total += int64(len(piece)); f.total > x.request.MaxBody {
@@ -45,7 +45,7 @@ func (f *inflater) feed(piece []byte) {
 	}
 	f.buffer = append(f.buffer[:0], piece...)
 	f.input = f.buffer
-	x.hold()
+	x.pause()
 	f.stepSoon()
 }
 
@@ -73,7 +73,7 @@ func (f *inflater) step() {
 	case len(f.input) > 0:
 		f.stepSoon()
 	default:
-		x.flow()
+		x.resume()
 	}
 }
 

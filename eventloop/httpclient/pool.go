@@ -19,7 +19,7 @@ func (c *Client) SetIdleTimeout(timeout time.Duration) {
 	c.sweep()
 }
 
-// takeIdle returns the most recently used connection to origin, so that those not needed grow old.
+// takeIdle returns the most recently used connection to origin, so that surplus ones expire.
 func (c *Client) takeIdle(origin Origin) *conn {
 	for i, k := range slices.Backward(c.idle) {
 		if k.origin == origin && !k.stream.Closed() {
@@ -30,7 +30,7 @@ func (c *Client) takeIdle(origin Origin) *conn {
 	return nil
 }
 
-func (c *Client) keepIdle(k *conn) {
+func (c *Client) putIdle(k *conn) {
 	if c.idleTimeout <= 0 {
 		k.close()
 		return
@@ -43,7 +43,7 @@ func (c *Client) keepIdle(k *conn) {
 	c.sweepIn(c.idleTimeout)
 }
 
-func (c *Client) forgetIdle(k *conn) {
+func (c *Client) removeIdle(k *conn) {
 	if i := slices.Index(c.idle, k); i >= 0 {
 		c.idle = slices.Delete(c.idle, i, i+1)
 	}
@@ -83,7 +83,7 @@ func (c *Client) sweepIn(delay time.Duration) {
 	}
 }
 
-// sweep lets go of what is not in use, so that a Client that is left alone ends up holding nothing.
+// sweep frees spare exchanges and expired connections, so that an unused Client holds nothing.
 func (c *Client) sweep() {
 	c.sweeper.Cancel()
 	c.sweeper = nil

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// harmlessFields are those that follow a redirect to another origin. Any other might be a credential.
-var harmlessFields = []string{
+// crossOriginFields are those that follow a redirect to another origin. Any other might be a credential.
+var crossOriginFields = []string{
 	"accept", "accept-encoding", "accept-language", "cache-control", "connection",
 	"content-encoding", "content-language", "content-type", "range", "user-agent",
 }
@@ -34,7 +34,7 @@ func (x *exchange) redirect(h *head) bool {
 	}
 	for name, value := range Header(old.wire[old.fieldsStart:old.fieldsEnd]).All() {
 		lower := strings.ToLower(name)
-		if (sameOrigin || slices.Contains(harmlessFields, lower)) && (keepsBody || !strings.HasPrefix(lower, "content-")) {
+		if (sameOrigin || slices.Contains(crossOriginFields, lower)) && (keepsBody || !strings.HasPrefix(lower, "content-")) {
 			next.Header = append(next.Header, Field{name, value})
 		}
 	}

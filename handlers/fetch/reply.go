@@ -32,7 +32,7 @@ type reply struct {
 	spool  spool // the rest of a large body whose length must be counted
 	err    error
 
-	// The methods that the client calls, bound once for all of the reply's lives.
+	// Method values, allocated once.
 	onBody func(*httpclient.Response, []byte) *signal
 	onDone func(*httpclient.Response, error)
 }
@@ -48,6 +48,7 @@ const (
 	failed                      // only a reset can tell the client
 )
 
+// BenchmarkSmallReplies shows that reusing replies pays.
 var spareReplies sync.Pool
 
 func newReply(s *session) *reply {
@@ -169,7 +170,7 @@ func (r *reply) write() (done bool) {
 func (r *reply) writeStart() {
 	conn := r.session.conn
 	if r.session.handler.framed {
-		// The head is built behind the body, where as a rule there is room already.
+		// The body's spare capacity serves as scratch space for the head.
 		size := len(r.body)
 		both := append(strconv.AppendInt(r.body, int64(r.status), 10), ' ')
 		both = append(strconv.AppendInt(both, r.length, 10), '\n')

@@ -32,7 +32,7 @@ func keyOf(request *httpclient.Request) key {
 type cache struct {
 	capacity   int64
 	fresh      time.Duration // zero if no answer is kept
-	staleAfter time.Duration // how long past fresh an answer stands in for a failure
+	staleAfter time.Duration // how long past fresh an answer is used if the request fails
 	service    string
 	counts     *counts
 
@@ -44,7 +44,7 @@ type shard struct {
 	sync.Mutex
 	entries map[key]*list.Element
 	byUse   list.List // of *entry, the most recently used first
-	flights map[key]*flight
+	calls   map[key]*call
 }
 
 type entry struct {
@@ -53,12 +53,12 @@ type entry struct {
 	expires time.Time
 }
 
-// A flight is a request that connections on any loop wait for. It runs on the loop of the first.
-type flight struct {
+// A call is a request that connections on any loop wait for. It runs on the loop of the first.
+type call struct {
 	key     key
 	starter *waiter
 	fetch   *eventloop.Future[*httpclient.Response] // only that loop touches it
-	waiters map[*waiter]struct{}                    // under the shard's lock; nil once it has landed
+	waiters map[*waiter]struct{}                    // under the shard's lock; nil once it is complete
 }
 
 type waiter = eventloop.Future[*answer]
@@ -76,9 +76,9 @@ func (c *cache) lock(k key) *shard {
 	return s
 }
 
-// find returns a fresh answer. If there is none, it returns the flight that will
-// bring one, and owner's place among its waiters. The starter must make the request.
-func (c *cache) find(k key, owner eventloop.Owner) (*answer, *flight, *waiter) {
+// find returns a fresh answer. If there is none, it returns the call that will
+// bring one, and a waiter for it. The starter must make the request.
+func (c *cache) find(k key, owner eventloop.Owner) (*answer, *call, *waiter) {
 	s := c.lock(k)
 	defer s.Unlock()
 	if a := s.get(k, 0); a != nil {
@@ -86,83 +86,83 @@ func (c *cache) find(k key, owner eventloop.Owner) (*answer, *flight, *waiter) {
 		return a, nil, nil
 	}
 
-	w, f := eventloop.NewFuture[*answer](owner), s.flights[k]
-	if f == nil {
+	w, pending := eventloop.NewFuture[*answer](owner), s.calls[k]
+	if pending == nil {
 		c.counts.misses.Add(1)
-		f = &flight{key: k, starter: w, waiters: map[*waiter]struct{}{}}
-		s.flights[k] = f
+		pending = &call{key: k, starter: w, waiters: map[*waiter]struct{}{}}
+		s.calls[k] = pending
 	} else {
 		c.counts.shared.Add(1)
 	}
-	f.waiters[w] = struct{}{}
-	return nil, f, w
+	pending.waiters[w] = struct{}{}
+	return nil, pending, w
 }
 
 // leave cancels the request if w was the last to wait for it.
-func (c *cache) leave(f *flight, w *waiter) {
-	s := c.lock(f.key)
-	delete(f.waiters, w)
-	deserted := f.waiters != nil && len(f.waiters) == 0
-	if deserted {
-		s.unlist(f)
+func (c *cache) leave(pending *call, w *waiter) {
+	s := c.lock(pending.key)
+	delete(pending.waiters, w)
+	unwanted := pending.waiters != nil && len(pending.waiters) == 0
+	if unwanted {
+		s.remove(pending)
 	}
 	s.Unlock()
-	if deserted {
-		f.starter.Loop().Post(func() { f.fetch.Cancel() })
+	if unwanted {
+		pending.starter.Loop().Post(func() { pending.fetch.Cancel() })
 	}
 }
 
-// land gives a flight's outcome to its waiters. Call it on the flight's loop.
-func (c *cache) land(f *flight, a *answer, err error) {
-	s := c.lock(f.key)
-	waiters := f.waiters
-	f.waiters = nil
-	if listed := s.unlist(f); err != nil {
-		if stale := s.get(f.key, c.staleAfter); stale != nil {
+// complete gives a call's outcome to its waiters. Call it on the call's loop.
+func (c *cache) complete(pending *call, a *answer, err error) {
+	s := c.lock(pending.key)
+	waiters := pending.waiters
+	pending.waiters = nil
+	if current := s.remove(pending); err != nil {
+		if stale := s.get(pending.key, c.staleAfter); stale != nil {
 			c.counts.stale.Add(uint64(len(waiters)))
 			a, err = stale, nil
 		}
-	} else if listed && c.fresh > 0 {
-		c.put(s, &entry{f.key, a, time.Now().Add(c.fresh)})
+	} else if current && c.fresh > 0 {
+		c.put(s, &entry{pending.key, a, time.Now().Add(c.fresh)})
 	}
 	s.Unlock()
 
 	for w := range waiters {
-		settle := func() { w.SetResult(a) }
+		deliver := func() { w.SetResult(a) }
 		if err != nil {
-			settle = func() { w.SetError(err) }
+			deliver = func() { w.SetError(err) }
 		}
-		if w.Loop() == f.starter.Loop() {
-			settle()
+		if w.Loop() == pending.starter.Loop() {
+			deliver()
 		} else {
-			w.Loop().Post(settle)
+			w.Loop().Post(deliver)
 		}
 	}
 }
 
-// unlist keeps new connections from joining a flight, and reports whether they could until now.
-func (s *shard) unlist(f *flight) bool {
-	listed := s.flights[f.key] == f
-	if listed {
-		delete(s.flights, f.key)
+// remove keeps new connections from joining a call, and reports whether they could until now.
+func (s *shard) remove(pending *call) bool {
+	current := s.calls[pending.key] == pending
+	if current {
+		delete(s.calls, pending.key)
 	}
-	return listed
+	return current
 }
 
 // get returns an answer, unless it expired more than grace ago.
 func (s *shard) get(k key, grace time.Duration) *answer {
-	place := s.entries[k]
-	if place == nil || time.Since(place.Value.(*entry).expires) >= grace {
+	element := s.entries[k]
+	if element == nil || time.Since(element.Value.(*entry).expires) >= grace {
 		return nil
 	}
-	s.byUse.MoveToFront(place)
-	return place.Value.(*entry).answer
+	s.byUse.MoveToFront(element)
+	return element.Value.(*entry).answer
 }
 
 func (c *cache) put(s *shard, e *entry) {
-	if place := s.entries[e.key]; place != nil {
-		place.Value = e
-		s.byUse.MoveToFront(place)
+	if element := s.entries[e.key]; element != nil {
+		element.Value = e
+		s.byUse.MoveToFront(element)
 		return
 	}
 	s.entries[e.key] = s.byUse.PushFront(e)
@@ -172,14 +172,14 @@ func (c *cache) put(s *shard, e *entry) {
 	}
 }
 
-// purge also unlists the flights, whose answers may be from before the change that it is for.
+// purge also forgets the calls in flight, whose answers may be out of date too.
 func (c *cache) purge() (dropped int) {
 	for i := range c.shards {
 		s := &c.shards[i]
 		s.Lock()
 		dropped += len(s.entries)
 		c.size.Add(-int64(len(s.entries)))
-		s.entries, s.flights = map[key]*list.Element{}, map[key]*flight{}
+		s.entries, s.calls = map[key]*list.Element{}, map[key]*call{}
 		s.byUse.Init()
 		s.Unlock()
 	}

@@ -27,9 +27,9 @@ func idleLoop(t *testing.T) *eventloop.Loop {
 func visit(c *cache, loop *eventloop.Loop, name int) bool {
 	var k key
 	binary.LittleEndian.PutUint64(k[:], uint64(name))
-	cached, f, _ := c.find(k, loop)
+	cached, pending, _ := c.find(k, loop)
 	if cached == nil {
-		c.land(f, new(answer), nil)
+		c.complete(pending, new(answer), nil)
 	}
 	return cached != nil
 }
@@ -75,7 +75,7 @@ func TestPurgeForgetsAnswersEvenThoseOnTheirWay(t *testing.T) {
 	defer caches.Delete(t.Name())
 	visit(c, loop, 1)
 	visit(c, loop, 1)
-	_, f, w := c.find(key{}, loop)
+	_, pending, w := c.find(key{}, loop)
 	if got := Status(); len(got) != 1 || got[0].Entries != 1 || got[0].Misses != 2*got[0].Hits {
 		t.Errorf("the status is %+v", got)
 	}
@@ -83,7 +83,7 @@ func TestPurgeForgetsAnswersEvenThoseOnTheirWay(t *testing.T) {
 	if dropped := Purge(); dropped != 1 {
 		t.Errorf("it dropped %d answers", dropped)
 	}
-	c.land(f, new(answer), nil)
+	c.complete(pending, new(answer), nil)
 	if !w.Done() || visit(c, loop, 0) || visit(c, loop, 1) {
 		t.Error("the waiter has no answer, or one from before the purge is cached")
 	}

@@ -19,13 +19,13 @@ func (h *Handler) Handle(c *layer4.Conn) {
 		c.CloseWith(eventloop.CauseBadInput, fmt.Errorf("lookup: %w", err))
 		return
 	}
-	cached, f, w := h.cache.find(keyOf(&request), c)
+	cached, pending, w := h.cache.find(keyOf(&request), c)
 	if cached != nil {
 		cached.apply(c)
 		return
 	}
-	if f.starter == w {
-		h.fly(f, c, caller, request)
+	if pending.starter == w {
+		h.start(pending, c, caller, request)
 	}
 
 	// The stream is not paused, which would drop the message of a client that has written and left.
@@ -34,7 +34,7 @@ func (h *Handler) Handle(c *layer4.Conn) {
 		case err == nil:
 			a.apply(c)
 		case errors.Is(err, eventloop.ErrCanceled):
-			h.cache.leave(f, w)
+			h.cache.leave(pending, w)
 		default:
 			// A reset, since a clean end would tell a client that has only sent that its bytes arrived.
 			c.Abort(eventloop.CauseUpstreamUnavailable, fmt.Errorf("lookup: %w", err))
@@ -42,21 +42,21 @@ func (h *Handler) Handle(c *layer4.Conn) {
 	})
 }
 
-// fly makes a flight's request. The loop owns it, because the connection that started it may leave.
-func (h *Handler) fly(f *flight, c *layer4.Conn, caller *httpservice.Caller, request httpclient.Request) {
+// start makes a call's request. The loop owns it, because the connection that started it may leave.
+func (h *Handler) start(pending *call, c *layer4.Conn, caller *httpservice.Caller, request httpclient.Request) {
 	status, began := 0, time.Now()
 	request.OnStatus = func(received int) { status = received }
-	f.fetch = caller.Fetch(c.Loop(), request)
-	f.fetch.AddDoneCallback(func(response *httpclient.Response, err error) {
+	pending.fetch = caller.Fetch(c.Loop(), request)
+	pending.fetch.AddDoneCallback(func(response *httpclient.Response, err error) {
 		var a *answer
 		switch {
-		case refuses(status): // whatever became of its body, a stale admission must not stand in
+		case refuses(status): // even if its body failed, so that no stale admission is used
 			a, err = &answer{refusal: fmt.Errorf("lookup: the service answered %d", status)}, nil
 		case err == nil:
 			a, err = parseAdmission(response.Status, response.Header.Get("Content-Type"), response.Body)
 		}
 		h.service.Report(c, began, err)
-		h.cache.counts.noteOutcome(err)
-		h.cache.land(f, a, err)
+		h.cache.counts.recordResult(err)
+		h.cache.complete(pending, a, err)
 	})
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
-// Figures describe the lookups at one service. The counts are of connections, since the process started.
-type Figures struct {
+// Stats describe the lookups at one service. The counts are of connections, since the process started.
+type Stats struct {
 	// Service is the host and port of the URL.
 	Service string `json:"service"`
 	// Entries is how many answers are cached.
@@ -32,18 +32,18 @@ type Figures struct {
 	Failure string `json:"failure,omitempty"`
 }
 
-// Status returns the figures of each service in use, by name. Any goroutine may call it.
-func Status() []Figures {
-	byService := map[string]Figures{}
+// Status returns the statistics of each service in use, by name. Any goroutine may call it.
+func Status() []Stats {
+	byService := map[string]Stats{}
 	for _, shared := range caches.Range {
 		c := shared.(*cache)
-		byService[c.service] = Figures{
+		byService[c.service] = Stats{
 			Service: c.service, Entries: byService[c.service].Entries + c.size.Load(),
 			Hits: c.counts.hits.Load(), Misses: c.counts.misses.Load(), Shared: c.counts.shared.Load(), Stale: c.counts.stale.Load(),
 			Failure: *cmp.Or(c.counts.failure.Load(), new(string)),
 		}
 	}
-	return slices.SortedFunc(maps.Values(byService), func(a, b Figures) int { return strings.Compare(a.Service, b.Service) })
+	return slices.SortedFunc(maps.Values(byService), func(a, b Stats) int { return strings.Compare(a.Service, b.Service) })
 }
 
 // Purge empties every cache, and returns how many answers that dropped. Any goroutine may call it.
@@ -60,7 +60,7 @@ type counts struct {
 	failure                     atomic.Pointer[string]
 }
 
-func (c *counts) noteOutcome(err error) {
+func (c *counts) recordResult(err error) {
 	switch {
 	case err == nil:
 		c.failure.Store(nil)
@@ -95,11 +95,11 @@ func (collector) Describe(to chan<- *prometheus.Desc) {
 }
 
 func (collector) Collect(to chan<- prometheus.Metric) {
-	for _, f := range Status() {
-		for result, count := range map[string]uint64{"hit": f.Hits, "miss": f.Misses, "shared": f.Shared} {
-			to <- prometheus.MustNewConstMetric(lookupsMetric, prometheus.CounterValue, float64(count), f.Service, result)
+	for _, s := range Status() {
+		for result, count := range map[string]uint64{"hit": s.Hits, "miss": s.Misses, "shared": s.Shared} {
+			to <- prometheus.MustNewConstMetric(lookupsMetric, prometheus.CounterValue, float64(count), s.Service, result)
 		}
-		to <- prometheus.MustNewConstMetric(staleMetric, prometheus.CounterValue, float64(f.Stale), f.Service)
-		to <- prometheus.MustNewConstMetric(entriesMetric, prometheus.GaugeValue, float64(f.Entries), f.Service)
+		to <- prometheus.MustNewConstMetric(staleMetric, prometheus.CounterValue, float64(s.Stale), s.Service)
+		to <- prometheus.MustNewConstMetric(entriesMetric, prometheus.GaugeValue, float64(s.Entries), s.Service)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -35,8 +34,6 @@ func (h *Handler) isExit(text []byte) bool {
 // pieceEcho has no state of its own, so an idle connection costs only its stream.
 type pieceEcho struct{ *Handler }
 
-var scratch = sync.Pool{New: func() any { return new([]byte) }}
-
 func (e pieceEcho) OnData(s *eventloop.Stream, in []byte) int {
 	in, exit := e.throughExit(in)
 	if e.Mode == modeTornado {
@@ -66,16 +63,13 @@ func (e pieceEcho) throughExit(in []byte) (_ []byte, found bool) {
 }
 
 func (e pieceEcho) answerWithReprs(s *eventloop.Stream, in []byte) {
-	spare := scratch.Get().(*[]byte)
-	answer := (*spare)[:0]
+	answer := make([]byte, 0, 3*len(in))
 	for piece := range slices.Chunk(in, e.MaxBytes) {
 		answer = appendRepr(answer, piece)
 		reversePieces(piece, len(piece))
 		answer = append(answer, piece...)
 	}
 	s.Write(answer)
-	*spare = answer
-	scratch.Put(spare)
 }
 
 func (pieceEcho) OnEOF(s *eventloop.Stream, _ []byte) { s.Close() }
@@ -92,7 +86,7 @@ func (e *lineEcho) OnEOF(s *eventloop.Stream, rest []byte) {
 	s.Close()
 }
 
-// answer reverses each whole line where it lies, and writes them together.
+// answer reverses each whole line in place, and writes them together.
 func (e *lineEcho) answer(s *eventloop.Stream, in []byte, atEOF bool) (consumed int) {
 	for {
 		line, n, ok := e.lines.Cut(in[consumed:], atEOF)

@@ -35,7 +35,7 @@ func reversePieces(all []byte, size int) {
 // reverseText reverses by code point, or by byte if text is not UTF-8.
 func reverseText(text []byte) {
 	if utf8.Valid(text) {
-		// Each code point is turned here, and turned back with the whole.
+		// Each code point's bytes are reversed twice, which leaves them in order.
 		for rest := skipASCII(text); len(rest) > 0; {
 			_, size := utf8.DecodeRune(rest)
 			slices.Reverse(rest[:size])
