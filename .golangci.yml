@@ -44,7 +44,7 @@ linters:
       require-explanation: true
       require-specific: true
 
-    # The layers: module.go, then admin, then handlers, then layer4, then eventloop. Imports point downwards only.
+    # Imports point one way: admin, layer4/app, internal/process, handlers, layer4/upstream, layer4, eventloop.
     depguard:
       rules:
         eventloop:
@@ -52,18 +52,41 @@ linters:
           deny:
             - { pkg: github.com/caddyserver, desc: eventloop is a library that knows nothing of Caddy }
             - { pkg: go.uber.org/zap, desc: eventloop is a library that knows nothing of Caddy }
+            - { pkg: github.com/caddy-ioloop/ioloop/internal/process, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/handlers, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
-        layer4:
-          files: ["**/layer4/**", "!$test"]
+        layer4-root:
+          files: ["**/layer4/*.go", "!$test"]
           deny:
+            - { pkg: github.com/caddy-ioloop/ioloop/layer4/upstream, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/layer4/matchers, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/layer4/httpservice, desc: imports point downwards }
+        layer4:
+          files: ["**/layer4/**", "!**/layer4/app/*", "!$test"]
+          deny:
+            - { pkg: github.com/caddy-ioloop/ioloop/internal/process, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/layer4/app, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/handlers, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
         handlers:
           files: ["**/handlers/**", "!$test"]
           deny:
             - { pkg: golang.org/x/sys, desc: system calls belong in eventloop/internal/sys }
+            - { pkg: github.com/caddy-ioloop/ioloop/internal/process, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/internal/limits, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/layer4/app, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
+        process:
+          files: ["**/internal/process/*", "!$test"]
+          deny:
+            - { pkg: github.com/caddy-ioloop/ioloop/layer4/app, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/handlers, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
+        app:
+          files: ["**/layer4/app/*", "!$test"]
+          deny:
+            - { pkg: github.com/caddy-ioloop/ioloop/handlers, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
 
   exclusions:

@@ -11,7 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 
-	"github.com/caddy-ioloop/ioloop/layer4"
+	ioloopapp "github.com/caddy-ioloop/ioloop/layer4/app"
 )
 
 func readAll(t testing.TB, pattern string) (texts []string) {
@@ -51,7 +51,7 @@ func expectJSONOrAPlace(t *testing.T, caddyfile string) {
 		t.Fatal(err)
 	}
 	if app := config.AppsRaw["ioloop"]; app != nil {
-		if err := caddy.StrictUnmarshalJSON(app, new(layer4.App)); err != nil {
+		if err := caddy.StrictUnmarshalJSON(app, new(ioloopapp.App)); err != nil {
 			t.Errorf("the app cannot read what the adapter wrote: %v\n%s", err, app)
 		}
 	}

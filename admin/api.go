@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/handlers/lookup"
 	"github.com/caddy-ioloop/ioloop/handlers/proxy"
+	"github.com/caddy-ioloop/ioloop/internal/process"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -99,7 +100,7 @@ func closeConnection(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, refusal(http.StatusBadRequest, notAnID(r.PathValue("id")))
 	}
-	if !layer4.Kill(id) {
+	if !process.Kill(id) {
 		return nil, refusal(http.StatusNotFound, fmt.Errorf("connection %d is not open; caddy ioloop connections lists those that are", id))
 	}
 	return closed{id}, nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddy-ioloop/ioloop/internal/process"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -35,7 +36,7 @@ type connection struct {
 	Closing    bool    `json:"closing"`
 }
 
-type condition = func(layer4.ConnInfo) bool
+type condition = func(process.ConnInfo) bool
 
 // filters are the query's parameters and, with dashes, the command's flags.
 var filters = map[string]struct {
@@ -44,24 +45,24 @@ var filters = map[string]struct {
 }{
 	"client": {"Only clients with this IP address, or in this CIDR range", func(value string) (condition, error) {
 		ranges, err := layer4.ParseRanges([]string{strings.ReplaceAll(value, "{", `\{`)}) // a query has no placeholders
-		return func(c layer4.ConnInfo) bool { return ranges.Contains(c.Client.Addr()) }, err
+		return func(c process.ConnInfo) bool { return ranges.Contains(c.Client.Addr()) }, err
 	}},
 	"server": {"Only those of the server with this address", func(value string) (condition, error) {
 		word := " " + value + " "
-		return func(c layer4.ConnInfo) bool { return strings.Contains(" "+c.Server+" ", word) }, nil
+		return func(c process.ConnInfo) bool { return strings.Contains(" "+c.Server+" ", word) }, nil
 	}},
 	"server_name": {"Only those that asked for this name by TLS", func(value string) (condition, error) {
-		return func(c layer4.ConnInfo) bool { return strings.EqualFold(c.ServerName, value) }, nil
+		return func(c process.ConnInfo) bool { return strings.EqualFold(c.ServerName, value) }, nil
 	}},
 	"upstream": {"Only those sent to this upstream", func(value string) (condition, error) {
-		return func(c layer4.ConnInfo) bool { return strings.EqualFold(c.Upstream, value) }, nil
+		return func(c process.ConnInfo) bool { return strings.EqualFold(c.Upstream, value) }, nil
 	}},
 	"min_age": {"Only those open for at least this long, such as 10m", func(value string) (condition, error) {
 		age, err := caddy.ParseDuration(value)
 		if err != nil {
 			return nil, fmt.Errorf("%q is not a duration; write for example 10m", value)
 		}
-		return func(c layer4.ConnInfo) bool { return c.Age >= age }, nil
+		return func(c process.ConnInfo) bool { return c.Age >= age }, nil
 	}},
 }
 
@@ -70,7 +71,7 @@ func listConnections(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, refusal(http.StatusBadRequest, err)
 	}
-	found := layer4.Connections(func(c layer4.ConnInfo) bool {
+	found := process.Connections(func(c process.ConnInfo) bool {
 		return !slices.ContainsFunc(conditions, func(holds condition) bool { return !holds(c) })
 	})
 	list := connectionList{Matched: len(found), Connections: []connection{}}

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/internal/process"
 )
 
 func FuzzQuery(f *testing.F) {
@@ -19,7 +19,7 @@ func FuzzQuery(f *testing.F) {
 			t.Fatalf("got the limit %d, %d conditions and the error %v", limit, len(conditions), err)
 		}
 		for _, holds := range conditions {
-			holds(layer4.ConnInfo{Client: netip.MustParseAddrPort("10.0.0.1:1")})
+			holds(process.ConnInfo{Client: netip.MustParseAddrPort("10.0.0.1:1")})
 		}
 	})
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/handlers/lookup"
 	"github.com/caddy-ioloop/ioloop/handlers/proxy"
-	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/internal/process"
 )
 
 // busySample is how long the loops are watched for their busy share. Keeping a running one would wake an idle process.
@@ -43,9 +43,9 @@ type serverStatus struct {
 }
 
 func getStatus(*http.Request) (any, error) {
-	before := layer4.Survey()
+	before := process.ReadStats()
 	time.Sleep(busySample)
-	now := layer4.Survey()
+	now := process.ReadStats()
 
 	s := status{
 		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,

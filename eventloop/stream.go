@@ -71,7 +71,6 @@ const (
 
 // rareFields are those that a plain, healthy stream does without. Idle streams are many.
 type rareFields struct {
-	local      netip.AddrPort
 	inputLimit int
 	lastRead   *read // until its result is taken
 	drains     []*Future[struct{}]
@@ -184,23 +183,10 @@ func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
 // LocalAddr returns the address that the peer is connected to. It is zero for a
 // Unix socket, and once the stream's socket has been released.
 func (s *Stream) LocalAddr() netip.AddrPort {
-	if s.rare != nil && s.rare.local.IsValid() {
-		return s.rare.local
-	}
-	return s.SocketAddr()
-}
-
-// SocketAddr is LocalAddr as the kernel has it, whatever SetAddrs said.
-func (s *Stream) SocketAddr() netip.AddrPort {
 	if s.state == closed {
 		return netip.AddrPort{}
 	}
 	return sys.LocalAddr(int(s.fd))
-}
-
-// SetAddrs replaces both addresses, for a stream that came through another proxy.
-func (s *Stream) SetAddrs(remote, local netip.AddrPort) {
-	s.remote, s.extra().local = remote, local
 }
 
 // NetAddr turns a stream's address into package net's form.

@@ -1,116 +1,153 @@
-// Package layer4 is the Caddy app "ioloop". It accepts connections onto event
-// loops, chooses a route by their first bytes, and runs that route's handlers.
-//
-// A [Handler] is a Caddy module in the namespace ioloop.handlers, and a [Matcher]
-// is one in ioloop.matchers. Both run on a loop, so they must never block.
 package layer4
 
 import (
-	"slices"
-	"strings"
+	"crypto/tls"
+	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
-// A Handler does something with a connection. One value serves all connections, on all loops.
-//
-// Connections outlive their config, so a Handler must keep working after its
-// Cleanup, and must not depend on its caddy.Context.
-type Handler interface {
-	// Handle takes over the stream, or calls c.Next, now or from a callback.
-	Handle(c *Conn)
-}
-
-// A Terminal handler can say that it never calls Next. A config that puts anything after it is then refused.
-type Terminal interface {
-	Terminal() bool
-}
-
-// A Conn is a client's stream on its way through a server's routes. Like the
+// A Conn is a client with a stream, on its way through a server's routes. Like the
 // stream, it is an [eventloop.Owner], and belongs to one loop.
 type Conn struct {
 	*eventloop.Stream
-
-	id     uint64
-	server *Server
-	began  time.Duration // since the process started
-	worker *worker
-	slot   int32 // in worker.conns
-
-	admission admission
-	forwarded bool // its addresses are another proxy's word
-
-	position  position
-	matching  *matching // only while matchers are being asked
-	helloName *string
-	upstream  *string
-	values    *connValue
+	Client
 }
 
-// ID returns the connection's number, which no other in this process has.
-func (c *Conn) ID() uint64 { return c.id }
-
-// ServerName returns the name that the client asked for by TLS, in lower case, or "".
-// Of TLS that is passed through, it is known once a tls matcher has seen the hello.
-func (c *Conn) ServerName() string {
-	if state := c.TLS(); state != nil {
-		return strings.ToLower(state.ServerName)
-	}
-	if c.helloName != nil {
-		return *c.helloName
-	}
-	return ""
+// MakeConn is for the host, which then gives the Conn to [Router.Handle].
+func MakeConn(stream *eventloop.Stream, id uint64, origin Origin) Conn {
+	return Conn{stream, Client{origin: origin, id: id}}
 }
 
-// SetServerName is for a matcher that has read a ClientHello. It takes the name in lower case.
-func (c *Conn) SetServerName(name string) {
-	c.helloName = nil
-	if name != "" {
-		c.helloName = new(name)
-	}
+// Loop returns the loop that the connection is on.
+func (c *Conn) Loop() *eventloop.Loop { return c.Stream.Loop() }
+
+// TLS is [Client.TLS].
+func (c *Conn) TLS() *tls.ConnectionState { return c.Stream.TLS() }
+
+// RemoteAddr is [Client.RemoteAddr]. Behind another proxy, the stream's own is that proxy's.
+func (c *Conn) RemoteAddr() netip.AddrPort { return c.Client.RemoteAddr() }
+
+// LocalAddr is [Client.LocalAddr].
+func (c *Conn) LocalAddr() netip.AddrPort { return c.Client.LocalAddr() }
+
+// Next passes the connection on, with the input that has not been consumed. It
+// takes effect when the current callback returns.
+func (c *Conn) Next() {
+	c.SetReceiver(nil)
+	eventloop.CallSoon(c, c.advance)
 }
 
-// SetUpstream records where the connection was sent, for the access log and the
-// admin API. It takes a pointer so that connections can share the text.
-func (c *Conn) SetUpstream(address *string) { c.upstream = address }
-
-// connValue is a list, because most connections have no values and the rest have few.
-type connValue struct {
-	key, value any
-	next       *connValue
+// Handle sends a connection through r's routes, and passes it on if none keeps it.
+func (r *Router) Handle(c *Conn) {
+	c.enterRouter(r)
+	c.advance()
 }
 
-// SetValue keeps a value for later handlers, matchers and placeholders, or with
-// nil forgets it. As with a context, the key should be of a type of your own.
-func (c *Conn) SetValue(key, value any) {
-	at := &c.values
-	for *at != nil && (*at).key != key {
-		at = &(*at).next
-	}
-	switch v := *at; {
-	case v != nil && value != nil:
-		v.value = value
-	case v != nil:
-		*at = v.next
-	case value != nil:
-		*at = &connValue{key: key, value: value}
-	}
-}
-
-// Value returns what SetValue or Capture kept under key, or nil.
-func (c *Conn) Value(key any) any {
-	if c.matching != nil {
-		for _, captured := range slices.Backward(c.matching.captures) {
-			if captured.key == key {
-				return captured.value
-			}
+// advance runs the next handler, after finding its route.
+func (c *Conn) advance() {
+	for c.position != nil && !c.position.hasHandler() {
+		if c.silent() {
+			c.enterSilentRoute()
+			continue
+		}
+		switch c.findRoute() {
+		case NeedMore:
+			c.waitForInput()
+			return
+		case No:
+			c.position = c.position.outer
+		case Yes:
 		}
 	}
-	for v := c.values; v != nil; v = v.next {
-		if v.key == key {
-			return v.value
-		}
+	if handler := c.takeHandler(); handler == nil {
+		c.origin.Unrouted()
+	} else if c.origin.Admit(handler) {
+		handler.Handle(c)
 	}
-	return nil
+	c.endMatching()
+}
+
+// An inputWait is the stream's Receiver while a matcher needs more input. It consumes nothing.
+type inputWait struct {
+	conn             *Conn
+	timeout, silence *eventloop.Timer
+}
+
+func (c *Conn) waitForInput() {
+	m, router, w := c.beginMatching(), c.position.router, &inputWait{conn: c}
+	m.waiting = true
+	w.timeout = eventloop.CallLater(c, time.Duration(router.MatchingTimeout), func() { w.giveUp(CauseMatchingTimeout, nil) })
+	if router.OnSilence != nil && len(m.peeked) == 0 {
+		w.silence = eventloop.CallLater(c, time.Duration(router.OnSilence.After), w.onSilence)
+	}
+	c.SetReceiver(w)
+}
+
+func (w *inputWait) OnData(_ *eventloop.Stream, in []byte) int {
+	w.silence.Cancel()
+	m := w.conn.matching
+	m.peeked = in[:min(len(in), MaxPeek)]
+	switch {
+	case w.conn.findRoute() != NeedMore:
+		w.finish()
+	case len(in) >= MaxPeek:
+		w.giveUp(eventloop.CauseTooLarge, fmt.Errorf("no route was chosen by the first %d bytes", MaxPeek))
+	case m.decided == nil:
+		m.decided = map[*Matcher]decision{}
+	}
+	m.peeked = nil
+	return 0
+}
+
+func (w *inputWait) OnEOF(_ *eventloop.Stream, rest []byte) {
+	w.conn.matching.peeked, w.conn.matching.sawEOF = rest, true
+	w.finish()
+}
+
+func (w *inputWait) finish() {
+	w.timeout.Cancel()
+	w.silence.Cancel()
+	w.conn.matching.waiting = false
+	w.conn.SetReceiver(nil)
+	w.conn.advance()
+}
+
+func (w *inputWait) giveUp(cause eventloop.Cause, err error) {
+	w.conn.matching = nil
+	w.conn.CloseWith(cause, err)
+}
+
+// silenceKey finds how many bytes a client had sent when a router found it silent.
+type silenceKey struct{ *Router }
+
+func (w *inputWait) onSilence() {
+	c := w.conn
+	c.SetValue(silenceKey{c.position.router}, c.BytesIn())
+	w.finish()
+}
+
+// silent holds across the handlers of routes that pass the connection on, until the client speaks.
+func (c *Conn) silent() bool {
+	router := c.position.router
+	return router.OnSilence != nil && c.Value(silenceKey{router}) == c.BytesIn()
+}
+
+// enterSilentRoute is findRoute without the routes that wait for input, and with on_silence as the last resort.
+func (c *Conn) enterSilentRoute() {
+	at := c.position
+	routes := at.router.Routes
+	verdict := c.findRoute()
+	for ; verdict == NeedMore; verdict = c.findRoute() {
+		if run := routes[at.route].run; run != nil {
+			at.route = run.last
+		}
+		at.route++
+	}
+	if verdict == No || len(routes[at.route-1].matchers) == 0 {
+		c.SetValue(silenceKey{at.router}, nil)
+		at.enter(&at.router.OnSilence.chain)
+	}
 }

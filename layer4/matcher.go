@@ -17,11 +17,18 @@ const (
 	NeedMore
 )
 
-// A Matcher recognizes connections. One value serves all connections, on all loops.
+// A Matcher recognizes clients. One value serves all of them, on all loops.
 type Matcher interface {
 	// Match is given all the input so far, which may be none, and is asked again as
 	// more arrives. It says No as early as it can, and neither keeps nor changes peeked.
-	Match(c *Conn, peeked []byte) Verdict
+	Match(c *Client, peeked []byte) Verdict
+}
+
+// A DatagramMatcher also recognizes clients that send datagrams. It is given one at a
+// time, and NeedMore asks for the next. Any other Matcher says No to such a client, unasked.
+type DatagramMatcher interface {
+	Matcher
+	MatchesDatagrams()
 }
 
 // A ServerNameMatcher can take part in an index, so that thousands of routes by name cost what one does.
@@ -33,16 +40,16 @@ type ServerNameMatcher interface {
 	OnlyServerNames() []string
 
 	// PeekServerName is Match for a ClientHello with any name, which it returns in lower case.
-	PeekServerName(c *Conn, peeked []byte) (string, Verdict)
+	PeekServerName(c *Client, peeked []byte) (string, Verdict)
 }
 
 // SawEOF tells a Matcher that no more input will come. NeedMore then counts as No.
-func (c *Conn) SawEOF() bool { return c.matching != nil && c.matching.sawEOF }
+func (c *Client) SawEOF() bool { return c.matching != nil && c.matching.sawEOF }
 
 // Memo returns the T in which matchers keep what they have found out about the
 // peeked input, so that none of it is read twice. T should be a type of your own.
 // It starts as zero, and does so again once a handler has had the stream.
-func Memo[T any](c *Conn) *T {
+func Memo[T any](c *Client) *T {
 	m := c.beginMatching()
 	for _, memo := range m.memos {
 		if found, ok := memo.(*T); ok {
@@ -55,7 +62,7 @@ func Memo[T any](c *Conn) *T {
 }
 
 // Capture is SetValue for a Matcher that is about to say Yes. The value lasts only if the route is taken for that reason.
-func (c *Conn) Capture(key, value any) {
+func (c *Client) Capture(key, value any) {
 	m := c.beginMatching()
 	m.captures = append(m.captures, capture{key, value})
 }
@@ -64,11 +71,11 @@ func (c *Conn) Capture(key, value any) {
 type MatcherSet []Matcher
 
 // Match implements Matcher.
-func (set MatcherSet) Match(c *Conn, peeked []byte) Verdict {
+func (set MatcherSet) Match(c *Client, peeked []byte) Verdict {
 	m := c.beginMatching()
 	verdict, before := Yes, len(m.captures)
 	for i := 0; i < len(set) && verdict != No; i++ {
-		if v := m.ask(&set[i], peeked); v != Yes {
+		if v := c.ask(&set[i], peeked); v != Yes {
 			verdict = v
 		}
 	}
@@ -82,7 +89,7 @@ func (set MatcherSet) Match(c *Conn, peeked []byte) Verdict {
 type MatcherSets []MatcherSet
 
 // Match implements Matcher.
-func (sets MatcherSets) Match(c *Conn, peeked []byte) Verdict {
+func (sets MatcherSets) Match(c *Client, peeked []byte) Verdict {
 	verdict := No
 	for _, set := range sets {
 		switch set.Match(c, peeked) {
@@ -98,19 +105,19 @@ func (sets MatcherSets) Match(c *Conn, peeked []byte) Verdict {
 
 // LoadMatcherSets loads and provisions the matchers of a JSON config.
 func LoadMatcherSets(ctx caddy.Context, raw []caddy.ModuleMap) (MatcherSets, error) {
-	sets := make(MatcherSets, len(raw))
+	s, sets := scopeOf(ctx), make(MatcherSets, len(raw))
+	ctx = ctx.WithValue(scopeKey{}, s)
 	for i, modules := range raw {
-		names := slices.Sorted(maps.Keys(modules))
-		if at := slices.Index(names, "not"); at >= 0 { // it may hold a vars, which reads what the others capture
-			names = append(slices.Delete(names, at, at+1), "not")
-		}
-		for _, name := range names {
+		var block []*loadedMatcher
+		for _, name := range slices.Sorted(maps.Keys(modules)) {
+			provided, required := len(s.provided), len(s.required)
 			matcher, err := loadModule[Matcher](ctx, matcherModules, name, modules[name])
 			if err != nil {
 				return nil, err
 			}
-			sets[i] = append(sets[i], matcher)
+			block = append(block, &loadedMatcher{matcher, s.provided[provided:], s.required[required:]})
 		}
+		sets[i] = providersFirst(block)
 	}
-	return sets, nil
+	return sets, s.checkRequired()
 }

@@ -1,6 +1,7 @@
 package layer4
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,7 +55,10 @@ func loadModule[T any](ctx caddy.Context, n namespace, name string, config json.
 	if err != nil {
 		return loaded, fmt.Errorf("%s: %w", name, err)
 	}
+	s := scopeOf(ctx)
+	s.loading = append(s.loading, n)
 	module, err := ctx.LoadModuleByID(string(info.ID), config)
+	s.loading = s.loading[:len(s.loading)-1]
 	if err != nil {
 		// Caddy's own words for the module would only repeat its name.
 		problem := strings.TrimPrefix(err.Error(), "provision "+string(info.ID)+": ")
@@ -79,7 +83,7 @@ func loadHandlers(ctx caddy.Context, raw []json.RawMessage) (handlers []Handler,
 			return nil, false, fmt.Errorf("%s comes after %s, which never passes a connection on; move it before %[2]s or remove it", name, previous)
 		}
 		handler, err := loadModule[Handler](ctx, handlerModules, name, config)
-		if err != nil {
+		if err = cmp.Or(err, scopeOf(ctx).checkRequired()); err != nil {
 			return nil, false, err
 		}
 		last, ok := handler.(Terminal)

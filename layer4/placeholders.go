@@ -9,40 +9,64 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
-// A Placeholder looks up a value of a connection, and reports whether it has one.
-type Placeholder func(*Conn) (value string, ok bool)
+// A Placeholder looks up a value of a client, and reports whether it has one.
+type Placeholder func(*Client) (value string, ok bool)
 
-var (
-	placeholders = map[string]Placeholder{
-		"l4.conn.id":          always(func(c *Conn) string { return strconv.FormatUint(c.id, 10) }),
-		"l4.conn.remote_addr": always(func(c *Conn) string { return eventloop.NetAddr(c.RemoteAddr()).String() }),
-		"l4.conn.remote_ip":   nonEmpty((*Conn).remoteIP),
-		"l4.conn.local_addr":  always(func(c *Conn) string { return eventloop.NetAddr(c.LocalAddr()).String() }),
-		"l4.conn.local_port":  nonEmpty((*Conn).localPort),
-		"l4.tls.server_name":  nonEmpty((*Conn).ServerName),
-	}
-	placeholderFamilies = map[string]func(rest string) Placeholder{}
-)
+// A Source says where the values of some placeholders come from. A module that gives them calls [Source.Provide].
+type Source struct {
+	// Providers names those modules for an error message, as in "an http matcher".
+	Providers string
 
-// RegisterPlaceholder adds a placeholder, whose name has at least one dot and no braces. Call it from init.
-func RegisterPlaceholder(name string, p Placeholder) { placeholders[name] = p }
+	// Await is for values that come from the client's first bytes. It says NeedMore while they are on their way.
+	Await func(c *Client, peeked []byte) Verdict
 
-// RegisterPlaceholders adds all placeholders whose names start with prefix. Call it from
-// init. The function is given the rest of a name, and returns nil if that cannot exist.
-func RegisterPlaceholders(prefix string, compile func(rest string) Placeholder) {
-	placeholderFamilies[prefix] = compile
+	// AwaitProvides says that Await itself finds the values, so that a matcher that calls it needs no provider.
+	AwaitProvides bool
+
+	// IgnoreCase says that the values are names, in which letter case means nothing.
+	IgnoreCase bool
 }
 
-func findPlaceholder(name string) Placeholder {
-	if p := placeholders[name]; p != nil {
-		return p
+// A registration makes a placeholder from what follows its registered name.
+type registration struct {
+	source  *Source
+	compile func(rest string) Placeholder
+}
+
+var placeholders, placeholderFamilies = map[string]registration{}, map[string]registration{}
+
+func init() {
+	RegisterPlaceholder("l4.conn.id", nil, nonEmpty(func(c *Client) string { return strconv.FormatUint(c.id, 10) }))
+	RegisterPlaceholder("l4.conn.remote_addr", nil, nonEmpty(func(c *Client) string { return eventloop.NetAddr(c.RemoteAddr()).String() }))
+	RegisterPlaceholder("l4.conn.remote_ip", nil, nonEmpty((*Client).remoteIP))
+	RegisterPlaceholder("l4.conn.local_addr", nil, nonEmpty(func(c *Client) string { return eventloop.NetAddr(c.LocalAddr()).String() }))
+	RegisterPlaceholder("l4.conn.local_port", nil, nonEmpty((*Client).localPort))
+}
+
+// RegisterPlaceholder adds a placeholder, whose name has at least one dot and no braces. Call it
+// from init. The source is nil for a value that every client has from the start.
+func RegisterPlaceholder(name string, source *Source, p Placeholder) {
+	placeholders[name] = registration{source, func(string) Placeholder { return p }}
+}
+
+// RegisterPlaceholders is RegisterPlaceholder for all names that start with prefix.
+// The function is given the rest of a name, and returns nil if that cannot exist.
+func RegisterPlaceholders(prefix string, source *Source, compile func(rest string) Placeholder) {
+	placeholderFamilies[prefix] = registration{source, compile}
+}
+
+// findPlaceholder returns a Part with no Value if there is none of that name.
+func findPlaceholder(name string) Part {
+	end := len(name)
+	found, ok := placeholders[name]
+	for !ok && end > 1 { // the longest prefix wins
+		end--
+		found, ok = placeholderFamilies[name[:end]]
 	}
-	for end := len(name) - 1; end > 0; end-- { // the longest prefix wins
-		if compile := placeholderFamilies[name[:end]]; compile != nil {
-			return compile(name[end:])
-		}
+	if !ok {
+		return Part{}
 	}
-	return nil
+	return Part{Name: name, Value: found.compile(name[end:]), Source: found.source}
 }
 
 func unknownPlaceholder(name string, own []string) error {
@@ -62,21 +86,22 @@ func unknownPlaceholder(name string, own []string) error {
 	return fmt.Errorf("there is no placeholder {%s} here; %s", name, directive.Suggest("{"+name+"}", known))
 }
 
-func always(value func(*Conn) string) Placeholder {
-	return func(c *Conn) (string, bool) { return value(c), true }
-}
-
-func nonEmpty(value func(*Conn) string) Placeholder {
-	return func(c *Conn) (string, bool) {
+func nonEmpty(value func(*Client) string) Placeholder {
+	return func(c *Client) (string, bool) {
 		text := value(c)
 		return text, text != ""
 	}
 }
 
 // remoteIP is empty for a Unix socket.
-func (c *Conn) remoteIP() string { return ipText(c.RemoteAddr().Addr()) }
+func (c *Client) remoteIP() string {
+	if address := c.RemoteAddr(); address.IsValid() {
+		return address.Addr().String()
+	}
+	return ""
+}
 
-func (c *Conn) localPort() string {
+func (c *Client) localPort() string {
 	if address := c.LocalAddr(); address.IsValid() {
 		return strconv.Itoa(int(address.Port()))
 	}

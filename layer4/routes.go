@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -75,7 +76,7 @@ func (r *Router) Provision(ctx caddy.Context) error {
 		if earlier := kept.shadow(route); earlier > 0 {
 			return fmt.Errorf("route %d cannot be reached, because route %d takes all its connections; put it first or remove it", i+1, earlier)
 		}
-		if err := route.provision(ctx); err != nil {
+		if err := route.provision(ctx, i+1); err != nil {
 			return fmt.Errorf("route %d: %w", i+1, err)
 		}
 		if route.terminal {
@@ -93,11 +94,6 @@ func (r *Router) Provision(ctx caddy.Context) error {
 		}
 	}
 	indexServerNames(r.Routes)
-	if !insideHandler(ctx) {
-		if err := r.checkPlaceholders(); err != nil {
-			return err
-		}
-	}
 	for _, route := range r.Routes {
 		route.MatchersRaw, route.HandlersRaw = nil, nil
 	}
@@ -113,7 +109,8 @@ func (r *Router) Terminal() bool {
 	return len(last.matchers) == 0 && last.terminal
 }
 
-func (route *Route) provision(ctx caddy.Context) (err error) {
+func (route *Route) provision(ctx caddy.Context, number int) (err error) {
+	defer scopeOf(ctx).enterRoute(strconv.Itoa(number))()
 	if route.matchers, err = LoadMatcherSets(ctx, route.MatchersRaw); err != nil {
 		return err
 	}
@@ -122,6 +119,7 @@ func (route *Route) provision(ctx caddy.Context) (err error) {
 }
 
 func (s *Silence) provision(ctx caddy.Context, matchingTimeout caddy.Duration) (err error) {
+	defer scopeOf(ctx).enterRoute("on_silence")()
 	s.After = cmp.Or(s.After, defaultSilence)
 	if s.After < 0 || s.After >= matchingTimeout {
 		return fmt.Errorf("its %v must be above 0 and under matching_timeout, which is %v; change one of them",

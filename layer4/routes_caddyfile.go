@@ -136,6 +136,9 @@ func parseHandlers(block directive.Line) (handlers []json.RawMessage, err error)
 	return handlers, nil
 }
 
+// BelongsInServer reports whether a line of that name is one that [Router.ParseBlock] reads.
+func BelongsInServer(name string) bool { return isRouting(name) || isHandler(name) }
+
 func isRouting(name string) bool {
 	return name == "route" || name == "on_silence" || name == "matching_timeout" || strings.HasPrefix(name, "@")
 }

@@ -42,9 +42,13 @@ func (route *Route) onlyServerNames() (names []string, reader ServerNameMatcher)
 	return names, reader
 }
 
-// seek moves p to the run's next route that matches, or to its last if none does, and returns that route's verdict.
-func (run *nameRun) seek(m *matching, p *position) Verdict {
-	name, verdict := run.reader.PeekServerName(m.conn, m.peeked)
+// seek moves c to the run's next route that matches, or to its last if none does, and returns that route's verdict.
+func (run *nameRun) seek(c *Client) Verdict {
+	m, p := c.beginMatching(), c.position
+	name, verdict := "", No
+	if c.canAsk(run.reader) {
+		name, verdict = run.reader.PeekServerName(c, m.peeked)
+	}
 	switch m.settle(verdict) {
 	case NeedMore:
 		return NeedMore

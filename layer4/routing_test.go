@@ -3,6 +3,8 @@ package layer4
 import (
 	"strconv"
 	"testing"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
 // countingMatcher matches a name, takes all the input for the client's, and counts how often it is asked.
@@ -13,26 +15,33 @@ type countingMatcher struct {
 
 func (m countingMatcher) OnlyServerNames() []string { return []string{m.name} }
 
-func (m countingMatcher) PeekServerName(_ *Conn, peeked []byte) (string, Verdict) {
+func (m countingMatcher) PeekServerName(_ *Client, peeked []byte) (string, Verdict) {
 	*m.asked++
 	return string(peeked), Yes
 }
 
-func (m countingMatcher) Match(_ *Conn, peeked []byte) Verdict {
+func (m countingMatcher) Match(_ *Client, peeked []byte) Verdict {
 	if *m.asked++; string(peeked) == m.name {
 		return Yes
 	}
 	return No
 }
 
-type matcherFunc func(*Conn, []byte) Verdict
+type matcherFunc func(*Client, []byte) Verdict
 
-func (f matcherFunc) Match(c *Conn, peeked []byte) Verdict { return f(c, peeked) }
+func (f matcherFunc) Match(c *Client, peeked []byte) Verdict { return f(c, peeked) }
 
 func connAt(routes ...*Route) *Conn {
 	indexServerNames(routes)
-	return &Conn{position: position{router: &Router{Routes: routes}}}
+	c := MakeConn(new(eventloop.Stream), 1, streamOrigin{})
+	c.enterRouter(&Router{Routes: routes})
+	c.beginMatching()
+	return &c
 }
+
+type streamOrigin struct{ Origin }
+
+func (streamOrigin) Socket() Socket { return (*eventloop.Stream)(nil) }
 
 func TestThousandsOfRoutesByNameAskOneMatcher(t *testing.T) {
 	var routes []*Route
@@ -54,12 +63,12 @@ func TestThousandsOfRoutesByNameAskOneMatcher(t *testing.T) {
 
 func TestMatcherThatHasDecidedIsNotAskedForEachByteThatAnotherAwaits(t *testing.T) {
 	asked := 0
-	decided := matcherFunc(func(c *Conn, _ []byte) Verdict {
+	decided := matcherFunc(func(c *Client, _ []byte) Verdict {
 		asked++
 		c.Capture("key", "value")
 		return Yes
 	})
-	slow := matcherFunc(func(_ *Conn, peeked []byte) Verdict {
+	slow := matcherFunc(func(_ *Client, peeked []byte) Verdict {
 		if len(peeked) < 1000 {
 			return NeedMore
 		}
@@ -68,7 +77,7 @@ func TestMatcherThatHasDecidedIsNotAskedForEachByteThatAnotherAwaits(t *testing.
 	c, input := connAt(&Route{matchers: MatcherSets{{decided, slow}}}), make([]byte, 1000)
 	m := c.beginMatching()
 	for n := 1; n < len(input); n++ {
-		m.OnData(nil, input[:n])
+		(&inputWait{conn: c}).OnData(nil, input[:n])
 	}
 	if c.Value("key") != nil {
 		t.Error("a capture was kept before its route was taken")
@@ -82,7 +91,7 @@ func TestMatcherThatHasDecidedIsNotAskedForEachByteThatAnotherAwaits(t *testing.
 
 func TestInputInPiecesCostsNothingForEachRouteThatSaysNo(t *testing.T) {
 	waiting := func(verdict Verdict, size int) *Route {
-		return &Route{matchers: MatcherSets{{matcherFunc(func(_ *Conn, peeked []byte) Verdict {
+		return &Route{matchers: MatcherSets{{matcherFunc(func(_ *Client, peeked []byte) Verdict {
 			if len(peeked) < size {
 				return NeedMore
 			}
@@ -93,16 +102,17 @@ func TestInputInPiecesCostsNothingForEachRouteThatSaysNo(t *testing.T) {
 	for range 5000 {
 		routes = append(routes, waiting(No, 2))
 	}
-	m := connAt(append(routes, waiting(Yes, 3))...).beginMatching()
-	m.OnData(nil, []byte("a"))
-	m.OnData(nil, []byte("ab"))
-	if m.conn.position.route != 5000 || len(m.decided) > 0 {
-		t.Errorf("at route %d, %d verdicts are kept", m.conn.position.route, len(m.decided))
+	c := connAt(append(routes, waiting(Yes, 3))...)
+	w := &inputWait{conn: c}
+	w.OnData(nil, []byte("a"))
+	w.OnData(nil, []byte("ab"))
+	if c.position.route != 5000 || len(c.matching.decided) > 0 {
+		t.Errorf("at route %d, %d verdicts are kept", c.position.route, len(c.matching.decided))
 	}
 }
 
 func TestValuesAreReplacedAndForgotten(t *testing.T) {
-	c := new(Conn)
+	c := new(Client)
 	c.SetValue("a", 1)
 	c.SetValue("b", 2)
 	c.SetValue("b", 3)

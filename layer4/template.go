@@ -20,6 +20,8 @@ type Part struct {
 	Name string
 	// Value is nil for a name that the caller of CompileTemplate fills in.
 	Value Placeholder
+	// Source is nil for a value that needs no provider.
+	Source *Source
 }
 
 // placeholderSyntax wants a dotted name, so that the braces of JSON and of regular expressions stay text.
@@ -43,8 +45,8 @@ func CompileTemplate(text string, own ...string) (Template, error) {
 		name := found[1 : len(found)-1]
 		if slices.Contains(own, name) {
 			t = append(t, Part{Name: name})
-		} else if value := findPlaceholder(name); value != nil {
-			t = append(t, Part{Name: name, Value: value})
+		} else if part := findPlaceholder(name); part.Value != nil {
+			t = append(t, part)
 		} else if strings.HasPrefix(name, "time.now") {
 			return nil, fmt.Errorf("%s would be the time when the config loaded, for every connection; remove it", found)
 		} else if value, known := caddy.NewReplacer().Get(name); !known {
@@ -77,13 +79,26 @@ func (t Template) Fixed() (text string, ok bool) {
 	return t[0].Text, len(t) == 1 && t[0].Name == ""
 }
 
-// Expand fills in a connection's values, as they are: the result is not escaped
-// for any purpose. The error names the first placeholder that has no value,
-// which the text then lacks.
-func (t Template) Expand(c *Conn) (text string, err error) {
+// Awaits tells a Matcher that one of the template's values is still on its way. The Matcher
+// must then say NeedMore, or its verdict would depend on how the input was cut.
+func (t Template) Awaits(c *Client, peeked []byte) bool {
+	return slices.ContainsFunc(t, func(part Part) bool {
+		return part.Source != nil && part.Source.Await != nil && part.Source.Await(c, peeked) == NeedMore && !c.SawEOF()
+	})
+}
+
+// anyClient is a *Client, or what embeds one.
+type anyClient interface{ client() *Client }
+
+func (c *Client) client() *Client { return c }
+
+// Expand fills in the values of a *Client or a *Conn, as they are: the result is not escaped
+// for any purpose. The error names the first placeholder that has no value, which the text then lacks.
+func (t Template) Expand(of anyClient) (text string, err error) {
 	if text, ok := t.Fixed(); ok {
 		return text, nil
 	}
+	c := of.client()
 	if len(t) == 1 && t[0].Value != nil { // which needs no copy
 		if value, ok := t[0].Value(c); ok {
 			return value, nil

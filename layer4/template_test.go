@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
 func TestTemplateReadsGlobalsOnceAndLeavesOtherBracesAlone(t *testing.T) {
@@ -27,7 +25,7 @@ func TestTemplateReadsGlobalsOnceAndLeavesOtherBracesAlone(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Setenv("TEST_WORD", "after")
-		if got, err := template.Expand(&Conn{id: 7}); got != want || err != nil {
+		if got, err := template.Expand(&Client{id: 7}); got != want || err != nil {
 			t.Errorf("%s: got %q, %v; want %q", text, got, err, want)
 		}
 	}
@@ -48,6 +46,12 @@ func TestTemplateRefusesAPlaceholderThatCannotExist(t *testing.T) {
 	}
 }
 
+type nameKey struct{}
+
+func init() {
+	RegisterPlaceholder("test.name", nil, func(c *Client) (string, bool) { return c.Value(nameKey{}).(string), true })
+}
+
 func FuzzTemplateKeepsTextAndExpandsNoValueTwice(f *testing.F) {
 	f.Add("a.test:443", "{env.HOME}")
 	f.Add(`{"id": {l4.conn.id}, "a.b": {}} {2} \{{env.HOME}`, "{l4.conn.id}")
@@ -55,8 +59,8 @@ func FuzzTemplateKeepsTextAndExpandsNoValueTwice(f *testing.F) {
 		if strings.Contains(text, "{file.") {
 			t.Skip("it would read files")
 		}
-		c := &Conn{Stream: new(eventloop.Stream)}
-		c.SetServerName(name)
+		c := new(Client)
+		c.SetValue(nameKey{}, name)
 		if template, err := CompileTemplate(text); err == nil {
 			fixed, isFixed := template.Fixed()
 			if global, err := ExpandGlobals(text); err == nil && (!isFixed || global != fixed) {
@@ -64,7 +68,7 @@ func FuzzTemplateKeepsTextAndExpandsNoValueTwice(f *testing.F) {
 			}
 		}
 		escaped := strings.NewReplacer("{", `\{`, "}", `\}`).Replace(text)
-		template, err := CompileTemplate("{l4.tls.server_name}" + escaped)
+		template, err := CompileTemplate("{test.name}" + escaped)
 		if err != nil {
 			t.Fatal(err)
 		}

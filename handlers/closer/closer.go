@@ -5,7 +5,6 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -26,7 +25,7 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 func (Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return directive.Read(d).Bare() }
 
 // Handle implements layer4.Handler.
-func (Handler) Handle(c *layer4.Conn) { c.CloseWith(eventloop.CauseRefused, nil) }
+func (Handler) Handle(c *layer4.Conn) { c.CloseWith(layer4.CauseRefused, nil) }
 
 // Terminal implements layer4.Terminal.
 func (Handler) Terminal() bool { return true }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
 )
 
@@ -29,15 +30,15 @@ func failureOf(err error) failure {
 	case errors.Is(err, errLineTooLong):
 		return failure{http.StatusBadRequest, "line too long", eventloop.CauseTooLarge}
 	case errors.Is(err, httpservice.ErrUnusable):
-		return failure{http.StatusBadRequest, "bad line", eventloop.CauseBadInput}
+		return failure{http.StatusBadRequest, "bad line", layer4.CauseBadInput}
 	case errors.Is(err, httpservice.ErrOverloaded):
 		return failure{http.StatusServiceUnavailable, "overloaded", eventloop.CauseOverLimit}
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return failure{http.StatusGatewayTimeout, "timeout", eventloop.CauseUpstreamUnavailable}
+		return failure{http.StatusGatewayTimeout, "timeout", layer4.CauseUpstreamUnavailable}
 	case errors.Is(err, httpclient.ErrBodyTooLarge):
 		return failure{http.StatusBadGateway, "body too large", eventloop.CauseTooLarge}
 	case errors.Is(err, httpclient.ErrIncomplete):
 		return failure{http.StatusBadGateway, "bad upstream", eventloop.CauseUpstreamCut}
 	}
-	return failure{http.StatusBadGateway, "bad upstream", eventloop.CauseUpstreamUnavailable}
+	return failure{http.StatusBadGateway, "bad upstream", layer4.CauseUpstreamUnavailable}
 }

@@ -17,7 +17,7 @@ import (
 
 func TestRefusedLinesTakeNoMoreOfATurnThanThePipeline(t *testing.T) {
 	h := &Handler{Config: httpservice.Config{URL: "http://127.0.0.1/{l4.line}"}, MaxLine: 2}
-	if err := h.Provision(caddy.Context{}); err != nil {
+	if err := h.Provision(caddy.Context{Context: t.Context()}); err != nil {
 		t.Fatal(err)
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

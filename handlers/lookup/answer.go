@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
 )
@@ -51,17 +50,17 @@ func parseObject(body []byte) (fields map[string]any) {
 
 type answerKey struct{}
 
-func latestAnswer(c *layer4.Conn) *answer {
+func latestAnswer(c *layer4.Client) *answer {
 	latest, _ := c.Value(answerKey{}).(*answer)
 	return latest
 }
 
 func (a *answer) apply(c *layer4.Conn) {
 	if a.refusal != nil {
-		c.CloseWith(eventloop.CauseRefused, a.refusal)
+		c.CloseWith(layer4.CauseRefused, a.refusal)
 		return
 	}
-	if earlier := latestAnswer(c); earlier != nil {
+	if earlier := latestAnswer(&c.Client); earlier != nil {
 		c.SetValue(answerKey{}, &answer{fields: a.fields, earlier: earlier})
 	} else if len(a.fields) > 0 {
 		c.SetValue(answerKey{}, a)
@@ -70,7 +69,7 @@ func (a *answer) apply(c *layer4.Conn) {
 }
 
 func fieldPlaceholder(path string) layer4.Placeholder {
-	return func(c *layer4.Conn) (string, bool) {
+	return func(c *layer4.Client) (string, bool) {
 		for a := latestAnswer(c); a != nil; a = a.earlier {
 			if text, ok := field(a.fields, path); ok {
 				return text, true

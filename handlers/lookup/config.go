@@ -22,9 +22,11 @@ const (
 	maxAnswer        = 64 << 10
 )
 
+var source = &layer4.Source{Providers: "the lookup handler"}
+
 func init() {
 	caddy.RegisterModule(new(Handler))
-	layer4.RegisterPlaceholders("l4.lookup.", fieldPlaceholder)
+	layer4.RegisterPlaceholders("l4.lookup.", source, fieldPlaceholder)
 	layer4.RegisterMetrics(collector{})
 }
 
@@ -64,6 +66,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	case h.Cache == 0 && (h.CacheSize > 0 || h.StaleIfError > 0):
 		return errors.New("cache_size and stale_if_error need a cache; add for example cache 30s")
 	}
+	source.Provide(ctx)
 	written, err := json.Marshal(h) // first, because loading the TLS modules erases their JSON
 	if err != nil {
 		return err

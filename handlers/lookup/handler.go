@@ -16,7 +16,7 @@ func (h *Handler) Handle(c *layer4.Conn) {
 	caller := h.service.On(c.Loop())
 	request, err := caller.Request(c, nil)
 	if err != nil {
-		c.CloseWith(eventloop.CauseBadInput, fmt.Errorf("lookup: %w", err))
+		c.CloseWith(layer4.CauseBadInput, fmt.Errorf("lookup: %w", err))
 		return
 	}
 	cached, pending, w := h.cache.find(keyOf(&request), c)
@@ -37,7 +37,7 @@ func (h *Handler) Handle(c *layer4.Conn) {
 			h.cache.leave(pending, w)
 		default:
 			// A reset, since a clean end would tell a client that has only sent that its bytes arrived.
-			c.Abort(eventloop.CauseUpstreamUnavailable, fmt.Errorf("lookup: %w", err))
+			c.Abort(layer4.CauseUpstreamUnavailable, fmt.Errorf("lookup: %w", err))
 		}
 	})
 }

@@ -102,7 +102,7 @@ func compileAddress(parts layer4.Template) (*addressTemplate, error) {
 
 // withoutPort is for a Host field, in which a client names the port unless that is the scheme's own.
 func withoutPort(field layer4.Placeholder) layer4.Placeholder {
-	return func(c *layer4.Conn) (string, bool) {
+	return func(c *layer4.Client) (string, bool) {
 		value, ok := field(c)
 		return (&url.URL{Host: value}).Hostname(), ok
 	}

@@ -218,12 +218,12 @@ func (s *search) endRound() {
 	switch {
 	case onlyRefused:
 		err = s.refusal
-		c.CloseWith(eventloop.CauseRefused, err)
+		c.CloseWith(layer4.CauseRefused, err)
 	case s.dialErr == nil && s.sawFull:
 		err = errAllFull
 		c.Abort(eventloop.CauseOverLimit, err)
 	default:
-		c.Abort(eventloop.CauseUpstreamUnavailable, err)
+		c.Abort(layer4.CauseUpstreamUnavailable, err)
 	}
 	cause, _ := c.Cause()
 	if entry := layer4.Log().Check(zap.WarnLevel, "a connection got no upstream: "+cause.String()); entry != nil {

@@ -139,5 +139,5 @@ func (m *monitor) track(c *layer4.Conn) {
 }
 
 func (m *monitor) cut(c *layer4.Conn, why error) {
-	c.Abort(eventloop.CauseUpstreamUnavailable, fmt.Errorf("upstream %s is down: %w", m.state.name, why))
+	c.Abort(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s is down: %w", m.state.name, why))
 }

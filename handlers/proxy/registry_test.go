@@ -16,6 +16,7 @@ import (
 	_ "github.com/caddyserver/caddy/v2/modules/filestorage"
 
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
+	_ "github.com/caddy-ioloop/ioloop/layer4/app"
 )
 
 // A rig is a Caddy in the test's own process, for what only Go code can ask or replace.

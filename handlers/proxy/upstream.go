@@ -65,7 +65,7 @@ func (u *Upstream) provision(ctx caddy.Context, h *Handler) error {
 	u.MaxConnections = cmp.Or(u.MaxConnections, h.HealthChecks.Passive.UnhealthyConnectionCount)
 	u.dialer.Timeout = time.Duration(cmp.Or(h.DialTimeout, defaultDialTimeout))
 
-	if err := u.provisionAddress(); err != nil {
+	if err := u.provisionAddress(ctx); err != nil {
 		return err
 	}
 	if err := u.provisionLocalAddrs(); err != nil {
@@ -94,11 +94,12 @@ func checkOneAddress(addresses []string) error {
 		strings.Join(addresses, " "), layer4.AdviceForCaddyL4)
 }
 
-func (u *Upstream) provisionAddress() error {
+func (u *Upstream) provisionAddress(ctx caddy.Context) error {
 	compiled, err := layer4.CompileTemplate(u.Dial[0])
 	if err != nil {
 		return err
 	}
+	compiled.Require(ctx)
 	if text, fixed := compiled.Fixed(); fixed {
 		if u.target, err = parseTarget(text); err != nil {
 			return err

@@ -12,7 +12,6 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"go.uber.org/zap"
 
-	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/preamble"
@@ -81,7 +80,7 @@ func (h *Handler) Handle(c *layer4.Conn) {
 	if peer := c.RemoteAddr().Addr(); peer.IsValid() && !h.allowed.Contains(peer) {
 		err := fmt.Errorf("this peer may not send a PROXY header; if it is your load balancer, write allow %s", peer)
 		layer4.Log().Warn("proxy_protocol refused a peer", c.LogField(), zap.Error(err))
-		c.CloseWith(eventloop.CauseRefused, err)
+		c.CloseWith(layer4.CauseRefused, err)
 		return
 	}
 	preamble.Read(c, "PROXY header", time.Duration(h.Timeout), func(in []byte) (int, bool, error) {

@@ -214,6 +214,7 @@ type getCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 // process's, so a file that was put there would serve the sites too.
 func (c *certificates) before(fromCaddy getCertificate) getCertificate {
 	return func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		useClientAddrs(hello)
 		name := servername.Clean(hello.ServerName)
 		if c.file != nil && !c.automated.Has(name) {
 			return c.file, nil

@@ -50,6 +50,8 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if h.HandshakeTimeout < 0 {
 		return errors.New("handshake_timeout is negative; write for example 10s")
 	}
+	source.Provide(ctx)
+	matchers.ServerNameSource.Provide(ctx)
 	if err := h.provisionCertificates(ctx); err != nil {
 		return err
 	}

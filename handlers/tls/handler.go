@@ -2,7 +2,10 @@ package tls
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"net"
+	"net/netip"
 	"os"
 	"time"
 
@@ -34,11 +37,33 @@ func init() { layer4.RegisterMetrics(handshakes) }
 // routeProtocolKey carries the ALPN protocol that the route matched to the handshake's goroutine.
 type routeProtocolKey struct{}
 
+// forwardedKey carries there the addresses that another proxy gave.
+type forwardedKey struct{}
+
+type forwardedConn struct {
+	net.Conn
+	remote, local netip.AddrPort
+}
+
+func (c forwardedConn) RemoteAddr() net.Addr { return eventloop.NetAddr(c.remote) }
+func (c forwardedConn) LocalAddr() net.Addr  { return eventloop.NetAddr(c.local) }
+
+// useClientAddrs has policies and certificates chosen by the client's addresses, and not by a load balancer's.
+func useClientAddrs(hello *tls.ClientHelloInfo) {
+	if forwarded, ok := hello.Context().Value(forwardedKey{}).(forwardedConn); ok {
+		forwarded.Conn = hello.Conn
+		hello.Conn = forwarded
+	}
+}
+
 // Handle implements layer4.Handler.
 func (h *Handler) Handle(c *layer4.Conn) {
 	ctx := context.Background()
-	if protocol := matchers.TakeALPN(c); protocol != "" {
+	if protocol := matchers.TakeALPN(&c.Client); protocol != "" {
 		ctx = context.WithValue(ctx, routeProtocolKey{}, protocol)
+	}
+	if c.Forwarded() {
+		ctx = context.WithValue(ctx, forwardedKey{}, forwardedConn{remote: c.RemoteAddr(), local: c.LocalAddr()})
 	}
 	c.AcceptTLS(ctx, h.config, time.Duration(h.HandshakeTimeout)).AddDoneCallback(func(_ *eventloop.Stream, err error) {
 		if err != nil {

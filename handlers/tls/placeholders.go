@@ -17,21 +17,23 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
+var source = &layer4.Source{Providers: "the tls handler"}
+
 func init() {
 	for name, value := range stateFields {
-		layer4.RegisterPlaceholder("l4.tls."+name, func(c *layer4.Conn) (string, bool) {
+		layer4.RegisterPlaceholder("l4.tls."+name, source, func(c *layer4.Client) (string, bool) {
 			if state := c.TLS(); state != nil {
 				return value(state), true
 			}
 			return "", false
 		})
 	}
-	layer4.RegisterPlaceholders("l4.tls.client.", func(rest string) layer4.Placeholder {
+	layer4.RegisterPlaceholders("l4.tls.client.", source, func(rest string) layer4.Placeholder {
 		value := certificateField(rest)
 		if value == nil {
 			return nil
 		}
-		return func(c *layer4.Conn) (string, bool) {
+		return func(c *layer4.Client) (string, bool) {
 			if state := c.TLS(); state != nil && len(state.PeerCertificates) > 0 {
 				return value(state.PeerCertificates[0])
 			}

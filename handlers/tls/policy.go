@@ -129,6 +129,7 @@ func conditionKinds(conditions caddy.ModuleMap) (chosen, unchosen bool) {
 
 // configFor runs on the handshake's goroutine.
 func (h *Handler) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	useClientAddrs(hello)
 	switch {
 	case len(hello.ServerName) > servername.MaxLength:
 		return nil, fmt.Errorf("the server name is over %d bytes", servername.MaxLength)

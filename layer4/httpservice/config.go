@@ -101,6 +101,11 @@ func (c *Config) Provision(ctx caddy.Context, use Use) (*Service, error) {
 	if s.body, err = compileBody(use.Body, s.contentType(), own); err != nil {
 		return nil, fmt.Errorf("body: %w", err)
 	}
+	s.url.require(ctx)
+	s.body.require(ctx)
+	for _, field := range s.varying {
+		field.value.require(ctx)
+	}
 	sample := s.request
 	sample.URL = s.url.sample()
 	if err := sample.Validate(); err != nil {

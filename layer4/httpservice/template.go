@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caddyserver/caddy/v2"
+
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -40,7 +42,7 @@ func (t template) expand(out []byte, c *layer4.Conn, line []byte) ([]byte, error
 			continue
 		}
 		if p.Value != nil {
-			text, _ := p.Value(c)
+			text, _ := p.Value(&c.Client)
 			value = []byte(text)
 		}
 		var err error
@@ -60,6 +62,12 @@ func (t template) sample() string {
 		}
 	}
 	return text.String()
+}
+
+func (t template) require(ctx caddy.Context) {
+	for _, p := range t {
+		layer4.Template{p.Part}.Require(ctx)
+	}
 }
 
 func (t template) usesLine() bool {

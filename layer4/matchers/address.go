@@ -17,7 +17,7 @@ type RemoteIP struct{ IPRanges }
 func (*RemoteIP) CaddyModule() caddy.ModuleInfo { return moduleInfo[RemoteIP]("remote_ip") }
 
 // Match implements layer4.Matcher.
-func (m *RemoteIP) Match(c *layer4.Conn, _ []byte) layer4.Verdict {
+func (m *RemoteIP) Match(c *layer4.Client, _ []byte) layer4.Verdict {
 	return verdictOf(m.parsed.Contains(c.RemoteAddr().Addr()))
 }
 
@@ -28,7 +28,7 @@ type LocalIP struct{ IPRanges }
 func (*LocalIP) CaddyModule() caddy.ModuleInfo { return moduleInfo[LocalIP]("local_ip") }
 
 // Match implements layer4.Matcher.
-func (m *LocalIP) Match(c *layer4.Conn, _ []byte) layer4.Verdict {
+func (m *LocalIP) Match(c *layer4.Client, _ []byte) layer4.Verdict {
 	return verdictOf(m.parsed.Contains(c.LocalAddr().Addr()))
 }
 

@@ -29,8 +29,8 @@ type hello struct {
 	serverName string
 	protocols  []string
 
-	conn      *layer4.Conn // nil during a handshake, which is off the loop
-	records   []byte       // only during a call of Match
+	conn      *layer4.Client // nil during a handshake, which is off the loop
+	records   []byte         // only during a call of Match
 	info      *tls.ClientHelloInfo
 	triedInfo bool
 	negated   int // how many `not`s enclose the condition that is being asked
@@ -47,7 +47,7 @@ type helloMemo struct {
 }
 
 // peekHello reads a connection's hello once, however many matchers ask.
-func peekHello(c *layer4.Conn, peeked []byte) (*hello, layer4.Verdict) {
+func peekHello(c *layer4.Client, peeked []byte) (*hello, layer4.Verdict) {
 	if len(peeked) == 0 {
 		return nil, layer4.NeedMore
 	}

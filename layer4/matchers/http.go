@@ -23,12 +23,18 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
-const hostPlaceholder = "l4.http.host"
+var requestSource = &layer4.Source{
+	Providers: "an http matcher", AwaitProvides: true, IgnoreCase: true,
+	Await: func(c *layer4.Client, peeked []byte) layer4.Verdict {
+		_, verdict := peekRequest(c, peeked)
+		return verdict
+	},
+}
 
 type hostKey struct{}
 
 func init() {
-	layer4.RegisterPlaceholder(hostPlaceholder, func(c *layer4.Conn) (string, bool) {
+	layer4.RegisterPlaceholder("l4.http.host", requestSource, func(c *layer4.Client) (string, bool) {
 		host, _ := c.Value(hostKey{}).(string)
 		return host, host != ""
 	})
@@ -55,6 +61,7 @@ func (m *HTTP) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m
 
 // Provision implements caddy.Provisioner.
 func (m *HTTP) Provision(ctx caddy.Context) error {
+	requestSource.Provide(ctx)
 	if len(m.SetsRaw) == 0 || slices.ContainsFunc(m.SetsRaw, func(set caddy.ModuleMap) bool { return len(set) == 0 }) {
 		return nil // any request will do
 	}
@@ -101,7 +108,7 @@ func refuseBlocking(sets caddyhttp.RawMatcherSets) error {
 }
 
 // Match implements layer4.Matcher.
-func (m *HTTP) Match(c *layer4.Conn, peeked []byte) layer4.Verdict {
+func (m *HTTP) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 	memo, verdict := peekRequest(c, peeked)
 	if verdict != layer4.Yes || len(m.sets) == 0 {
 		return verdict
@@ -117,7 +124,7 @@ func (m *HTTP) Match(c *layer4.Conn, peeked []byte) layer4.Verdict {
 }
 
 // prepare gives a request what Caddy's server would.
-func prepare(c *layer4.Conn, request *http.Request) *http.Request {
+func prepare(c *layer4.Client, request *http.Request) *http.Request {
 	// Caddy's address matchers would log a Unix socket's lack of one, on the loop.
 	remote := cmp.Or(c.RemoteAddr(), netip.AddrPortFrom(netip.IPv6Unspecified(), 0))
 	request.RemoteAddr, request.TLS = remote.String(), c.TLS()

@@ -2,17 +2,16 @@ package matchers
 
 import (
 	"encoding/json"
-	"net/netip"
 	"strings"
 	"testing"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/firstbytes"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
 )
 
 // tryLoad takes what follows `@name` in a Caddyfile, or a set in JSON.
@@ -38,16 +37,12 @@ func load(t testing.TB, text string) layer4.Matcher {
 	return matcher
 }
 
-func connFrom(remote string) *layer4.Conn {
-	c := &layer4.Conn{Stream: new(eventloop.Stream)}
-	c.SetAddrs(netip.MustParseAddrPort(remote), netip.MustParseAddrPort("198.51.100.1:443"))
-	return c
-}
+func connFrom(remote string) *layer4.Client { return &layer4test.NewConn(nil, remote).Client }
 
-func newConn() *layer4.Conn { return connFrom("192.0.2.1:1000") }
+func newConn() *layer4.Client { return connFrom("192.0.2.1:1000") }
 
 // dribble offers input a byte at a time, and returns the first final verdict and how many bytes it took.
-func dribble(matcher layer4.Matcher, c *layer4.Conn, input []byte) (verdict layer4.Verdict, n int) {
+func dribble(matcher layer4.Matcher, c *layer4.Client, input []byte) (verdict layer4.Verdict, n int) {
 	for ; ; n++ {
 		if verdict = matcher.Match(c, input[:n]); verdict != layer4.NeedMore || n == len(input) {
 			return verdict, n

@@ -31,20 +31,23 @@ func (m *Not) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m.
 // Provision implements caddy.Provisioner.
 func (m *Not) Provision(ctx caddy.Context) (err error) {
 	if len(m.SetsRaw) == 0 || slices.ContainsFunc(m.SetsRaw, func(set caddy.ModuleMap) bool { return len(set) == 0 }) {
-		return errors.New(`there is no matcher to turn round; write for example "not": [{"ssh": {}}]`)
+		return errors.New(`needs a matcher to negate; write for example "not": [{"ssh": {}}]`)
 	}
 	m.sets, err = layer4.LoadMatcherSets(ctx, m.SetsRaw)
 	return err
 }
 
 // Match implements layer4.Matcher.
-func (m *Not) Match(c *layer4.Conn, peeked []byte) layer4.Verdict {
+func (m *Not) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 	verdict := m.sets.Match(c, peeked)
 	if verdict == layer4.NeedMore {
 		return verdict
 	}
 	return verdictOf(verdict == layer4.No)
 }
+
+// MatchesDatagrams implements layer4.DatagramMatcher.
+func (*Not) MatchesDatagrams() {}
 
 // UnmarshalCaddyfile reads `not <matcher>`, or a block of matchers that must not all match.
 func (m *Not) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {

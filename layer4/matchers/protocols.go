@@ -17,7 +17,7 @@ type SSH struct{}
 func (*SSH) CaddyModule() caddy.ModuleInfo { return moduleInfo[SSH]("ssh") }
 
 // Match implements layer4.Matcher.
-func (*SSH) Match(_ *layer4.Conn, peeked []byte) layer4.Verdict { return startsWith(peeked, "SSH-") }
+func (*SSH) Match(_ *layer4.Client, peeked []byte) layer4.Verdict { return startsWith(peeked, "SSH-") }
 
 // UnmarshalCaddyfile reads `ssh`.
 func (*SSH) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
@@ -33,7 +33,7 @@ func (*ProxyProtocol) CaddyModule() caddy.ModuleInfo {
 }
 
 // Match implements layer4.Matcher.
-func (*ProxyProtocol) Match(_ *layer4.Conn, peeked []byte) layer4.Verdict {
+func (*ProxyProtocol) Match(_ *layer4.Client, peeked []byte) layer4.Verdict {
 	if v1 := startsWith(peeked, "PROXY "); v1 != layer4.No {
 		return v1
 	}
@@ -63,7 +63,7 @@ const (
 func (*Postgres) CaddyModule() caddy.ModuleInfo { return moduleInfo[Postgres]("postgres") }
 
 // Match implements layer4.Matcher.
-func (*Postgres) Match(_ *layer4.Conn, peeked []byte) layer4.Verdict {
+func (*Postgres) Match(_ *layer4.Client, peeked []byte) layer4.Verdict {
 	var header [postgresHeader]byte // what has not come counts as zero, the least that it can be
 	copy(header[:], peeked)
 	length, code := binary.BigEndian.Uint32(header[:]), binary.BigEndian.Uint32(header[4:])

@@ -86,7 +86,7 @@ func (m *Regexp) anchoredPrefix() string {
 }
 
 // Match implements layer4.Matcher.
-func (m *Regexp) Match(c *layer4.Conn, peeked []byte) layer4.Verdict {
+func (m *Regexp) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 	if len(peeked) >= m.Count || c.SawEOF() {
 		return verdictOf(m.compiled.Match(m.subject(peeked, m.Count)))
 	}

@@ -33,7 +33,7 @@ type requestMemo struct {
 }
 
 // peekRequest reads a connection's first request once, however many matchers ask.
-func peekRequest(c *layer4.Conn, peeked []byte) (*requestMemo, layer4.Verdict) {
+func peekRequest(c *layer4.Client, peeked []byte) (*requestMemo, layer4.Verdict) {
 	if len(peeked) == 0 {
 		return nil, layer4.NeedMore
 	}

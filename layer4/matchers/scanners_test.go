@@ -113,8 +113,9 @@ func TestInputIsParsedOnceHoweverManyMatchersAsk(t *testing.T) {
 
 func TestMatchingANameAllocatesLittle(t *testing.T) {
 	matcher, input, c := load(t, "tls sni *.example.com"), []byte(helloH2), newConn()
+	unasked := *c
 	allocations := testing.AllocsPerRun(100, func() {
-		*c = layer4.Conn{Stream: c.Stream}
+		*c = unasked
 		if matcher.Match(c, input) != layer4.Yes {
 			t.Fatal("no match")
 		}

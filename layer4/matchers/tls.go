@@ -15,7 +15,23 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
-const serverNamePlaceholder = "l4.tls.server_name"
+// ServerNameSource is the source of {l4.tls.server_name}, which a handler that terminates TLS provides too.
+var ServerNameSource = &layer4.Source{Providers: "a tls matcher or handler", Await: awaitHello, AwaitProvides: true, IgnoreCase: true}
+
+func init() {
+	layer4.RegisterPlaceholder("l4.tls.server_name", ServerNameSource, func(c *layer4.Client) (string, bool) {
+		name := c.ServerName()
+		return name, name != ""
+	})
+}
+
+func awaitHello(c *layer4.Client, peeked []byte) layer4.Verdict {
+	if c.TLS() != nil {
+		return layer4.Yes
+	}
+	_, verdict := peekHello(c, peeked)
+	return verdict
+}
 
 // TLS matches a ClientHello that meets all its conditions. Its JSON is an object
 // of them: "alpn", and Caddy's tls.handshake_match modules, such as "sni".
@@ -42,6 +58,7 @@ func (m *TLS) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m.
 
 // Provision implements caddy.Provisioner.
 func (m *TLS) Provision(ctx caddy.Context) error {
+	ServerNameSource.Provide(ctx)
 	// Backwards puts those on names first, which are the cheapest and rule out the most.
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(m.ConditionsRaw))) {
 		loaded, err := loadCondition(ctx, name, m.ConditionsRaw[name])
@@ -57,7 +74,7 @@ func (m *TLS) Provision(ctx caddy.Context) error {
 }
 
 // Match implements layer4.Matcher.
-func (m *TLS) Match(c *layer4.Conn, peeked []byte) layer4.Verdict {
+func (m *TLS) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 	h, verdict := peekHello(c, peeked)
 	if verdict != layer4.Yes {
 		return verdict
@@ -84,7 +101,7 @@ func (m *TLS) holds(h *hello) bool {
 func (m *TLS) OnlyServerNames() []string { return m.onlyNames }
 
 // PeekServerName implements layer4.ServerNameMatcher.
-func (*TLS) PeekServerName(c *layer4.Conn, peeked []byte) (string, layer4.Verdict) {
+func (*TLS) PeekServerName(c *layer4.Client, peeked []byte) (string, layer4.Verdict) {
 	h, verdict := peekHello(c, peeked)
 	if verdict != layer4.Yes {
 		return "", verdict

@@ -19,11 +19,12 @@ import (
 
 const (
 	conditionNamespace = "tls.handshake_match"
-	capturePrefix      = "tls.regexp."
 	maxProtocolLength  = 255
 )
 
-func init() { layer4.RegisterPlaceholders(capturePrefix, capturePlaceholder) }
+var captureSource = &layer4.Source{Providers: "a tls sni_regexp matcher", Await: awaitHello}
+
+func init() { layer4.RegisterPlaceholders("tls.regexp.", captureSource, capturePlaceholder) }
 
 // A condition is something that a hello must meet. Those on names are ours,
 // with the JSON of Caddy's: its sni expands placeholders on every call, and its
@@ -47,6 +48,7 @@ func loadCondition(ctx caddy.Context, name string, config json.RawMessage) (cond
 	case "sni":
 		return loadServerNames(config)
 	case "sni_regexp":
+		captureSource.Provide(ctx)
 		return loadNamePattern(config)
 	case "alpn":
 		return loadProtocols(config)
@@ -65,7 +67,7 @@ func loadCondition(ctx caddy.Context, name string, config json.RawMessage) (cond
 	if !ok {
 		return nil, fmt.Errorf("the module %s does not match handshakes", info.ID)
 	}
-	return caddysCondition{matcher, name == "remote_ip" || name == "local_ip"}, nil
+	return moduleCondition{matcher, name == "remote_ip" || name == "local_ip"}, nil
 }
 
 // loadList reads a list of texts, with their global placeholders.
@@ -125,7 +127,7 @@ func (wanted protocols) holds(h *hello) bool {
 
 // TakeALPN returns the protocol for which a `tls alpn` matcher chose the
 // connection's route, or "". It is for the handler that ends TLS, and returns it once.
-func TakeALPN(c *layer4.Conn) string {
+func TakeALPN(c *layer4.Client) string {
 	protocol, ok := c.Value(protocolKey{}).(*string)
 	if !ok {
 		return ""
@@ -185,7 +187,7 @@ func capturePlaceholder(rest string) layer4.Placeholder {
 	}
 	var key any = captureKey(name)
 	number, notNumber := strconv.Atoi(group)
-	return func(c *layer4.Conn) (string, bool) {
+	return func(c *layer4.Client) (string, bool) {
 		match, ok := c.Value(key).(*nameMatch)
 		if !ok {
 			return "", false
@@ -207,7 +209,7 @@ func loadNoneOf(ctx caddy.Context, config json.RawMessage) (condition, error) {
 	var sets noneOf
 	if json.Unmarshal(config, &sets) != nil || len(sets) == 0 ||
 		slices.ContainsFunc(sets, func(set *TLS) bool { return set == nil || len(set.ConditionsRaw) == 0 }) {
-		return nil, errors.New("needs conditions to turn round; write for example not sni example.com")
+		return nil, errors.New("needs conditions to negate; write for example not sni example.com")
 	}
 	for _, set := range sets {
 		if err := set.Provision(ctx); err != nil {
@@ -223,12 +225,12 @@ func (sets noneOf) holds(h *hello) bool {
 	return !slices.ContainsFunc(sets, func(set *TLS) bool { return set.holds(h) })
 }
 
-type caddysCondition struct {
+type moduleCondition struct {
 	matcher caddytls.ConnectionMatcher
 	needsIP bool // without which it would write to the log, on the loop
 }
 
-func (c caddysCondition) holds(h *hello) bool {
+func (c moduleCondition) holds(h *hello) bool {
 	info := h.whole()
 	return info != nil && (!c.needsIP || info.Conn.RemoteAddr().Network() == "tcp") && c.matcher.Match(info)
 }

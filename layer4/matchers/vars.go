@@ -20,8 +20,8 @@ import (
 type Vars struct {
 	Values map[string][]string `json:"-"`
 
-	comparisons              []comparison
-	needsHello, needsRequest bool
+	comparisons []comparison
+	all         layer4.Template // the parts of every comparison
 }
 
 type comparison struct {
@@ -42,12 +42,12 @@ func (m *Vars) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m
 const varsExample = "vars {l4.tls.client.subject.common_name} alice"
 
 // Provision implements caddy.Provisioner.
-func (m *Vars) Provision(caddy.Context) error {
+func (m *Vars) Provision(ctx caddy.Context) error {
 	if len(m.Values) == 0 {
 		return errors.New("there is nothing to compare; write for example " + varsExample)
 	}
 	for _, key := range slices.Sorted(maps.Keys(m.Values)) {
-		subject, err := m.compile(key)
+		subject, err := layer4.CompileTemplate(key)
 		fixed, isFixed := subject.Fixed()
 		switch {
 		case err != nil:
@@ -57,9 +57,9 @@ func (m *Vars) Provision(caddy.Context) error {
 		case len(m.Values[key]) == 0:
 			return fmt.Errorf("%s has no value to compare with; write for example %s", key, varsExample)
 		}
-		compared := comparison{subject: subject, ignoreCase: key == "{"+serverNamePlaceholder+"}" || key == "{"+hostPlaceholder+"}"}
+		compared := comparison{subject: subject, ignoreCase: len(subject) == 1 && subject[0].Source != nil && subject[0].Source.IgnoreCase}
 		for _, text := range m.Values[key] {
-			value, err := m.compile(text)
+			value, err := layer4.CompileTemplate(text)
 			if err != nil {
 				return err
 			}
@@ -68,43 +68,21 @@ func (m *Vars) Provision(caddy.Context) error {
 			}
 			compared.values = append(compared.values, value)
 		}
-		m.comparisons = append(m.comparisons, compared)
+		m.comparisons, m.all = append(m.comparisons, compared), slices.Concat(m.all, subject, slices.Concat(compared.values...))
 	}
+	m.all.Require(ctx)
 	return nil
 }
 
-func (m *Vars) compile(text string) (layer4.Template, error) {
-	template, err := layer4.CompileTemplate(text)
-	for _, part := range template {
-		m.needsHello = m.needsHello || part.Name == serverNamePlaceholder || strings.HasPrefix(part.Name, capturePrefix)
-		m.needsRequest = m.needsRequest || part.Name == hostPlaceholder
-	}
-	return template, err
-}
-
-// Match implements layer4.Matcher. It waits for a value that is still on its
-// way, or the verdict would depend on how the input was cut.
-func (m *Vars) Match(c *layer4.Conn, peeked []byte) layer4.Verdict {
-	if m.awaitsInput(c, peeked) && !c.SawEOF() {
+// Match implements layer4.Matcher.
+func (m *Vars) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
+	if m.all.Awaits(c, peeked) {
 		return layer4.NeedMore
 	}
 	return verdictOf(slices.ContainsFunc(m.comparisons, func(compared comparison) bool { return compared.holds(c) }))
 }
 
-func (m *Vars) awaitsInput(c *layer4.Conn, peeked []byte) bool {
-	if m.needsHello && c.TLS() == nil {
-		if _, verdict := peekHello(c, peeked); verdict == layer4.NeedMore {
-			return true
-		}
-	}
-	if m.needsRequest {
-		_, verdict := peekRequest(c, peeked)
-		return verdict == layer4.NeedMore
-	}
-	return false
-}
-
-func (compared comparison) holds(c *layer4.Conn) bool {
+func (compared comparison) holds(c *layer4.Client) bool {
 	subject, _ := compared.subject.Expand(c)
 	return slices.ContainsFunc(compared.values, func(template layer4.Template) bool {
 		value, err := template.Expand(c)

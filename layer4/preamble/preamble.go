@@ -35,7 +35,7 @@ func (r *reader) OnData(s *eventloop.Stream, in []byte) int {
 	size, whole, err := r.scan(in)
 	switch {
 	case err != nil:
-		s.CloseWith(eventloop.CauseBadInput, fmt.Errorf("bad %s: %w", r.what, err))
+		s.CloseWith(layer4.CauseBadInput, fmt.Errorf("bad %s: %w", r.what, err))
 	case whole:
 		r.timeout.Cancel()
 		r.conn.Next()
@@ -45,5 +45,5 @@ func (r *reader) OnData(s *eventloop.Stream, in []byte) int {
 }
 
 func (r *reader) OnEOF(s *eventloop.Stream, _ []byte) {
-	s.CloseWith(eventloop.CauseBadInput, fmt.Errorf("the client closed before a whole %s", r.what))
+	s.CloseWith(layer4.CauseBadInput, fmt.Errorf("the client closed before a whole %s", r.what))
 }

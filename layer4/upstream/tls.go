@@ -62,6 +62,7 @@ func (c *TLS) Provision(ctx caddy.Context) (err error) {
 	if c.name, err = layer4.CompileTemplate(c.ServerName); err != nil {
 		return fmt.Errorf("tls_server_name: %w", err)
 	}
+	c.name.Require(ctx)
 	if name, fixed := c.name.Fixed(); fixed && c.ServerName != "" && !IsHost(name) {
 		return fmt.Errorf("tls_server_name: %q is not a host name; write for example db.example.com", name)
 	}

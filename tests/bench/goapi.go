@@ -32,7 +32,7 @@ func (reversingReceiver) OnEOF(s *eventloop.Stream, _ []byte) { s.Close() }
 func relayTo(address string, client *eventloop.Stream) {
 	eventloop.Dialer{}.Dial(client, "tcp", address).AddDoneCallback(func(upstream *eventloop.Stream, err error) {
 		if err != nil {
-			client.Abort(eventloop.CauseUpstreamUnavailable, err)
+			client.Abort(eventloop.CauseUpstreamCut, err)
 			return
 		}
 		eventloop.Relay(client, upstream)

@@ -1,4 +1,4 @@
-package layer4
+package process
 
 import (
 	"errors"
@@ -9,21 +9,22 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 // A socket is a listening socket that configs share. Opening it anew on each
 // reload, as Caddy would, loses the connections in its accept queue.
 type socket struct {
 	endpoint endpoint
-	users    int // configs
-	caddys   net.Listener
+	users    int          // configs
+	opened   net.Listener // by Caddy
 	acceptor *worker
 	listener *eventloop.Listener
 	server   atomic.Pointer[Server]
 }
 
 // openSocket binds an address. Clients wait in its backlog until giveTo.
-func openSocket(ctx caddy.Context, address listenAddress) (*socket, error) {
+func openSocket(ctx caddy.Context, address Address) (*socket, error) {
 	// Caddy's TCP listener hides its descriptor, but Control has seen it.
 	var controlled rawSocket
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
@@ -40,7 +41,7 @@ func openSocket(ctx caddy.Context, address listenAddress) (*socket, error) {
 		source = controlled
 	}
 
-	s := &socket{endpoint: address.endpoint, caddys: opened.(net.Listener), acceptor: allWorkers()[0]}
+	s := &socket{endpoint: address.endpoint, opened: opened.(net.Listener), acceptor: allWorkers()[0]}
 	s.acceptor.do(func() {
 		s.listener, err = eventloop.Serve(s.acceptor.loop, source, func(stream *eventloop.Stream) {
 			s.server.Load().serve(stream)
@@ -50,7 +51,7 @@ func openSocket(ctx caddy.Context, address listenAddress) (*socket, error) {
 		}
 	})
 	if err != nil {
-		return nil, errors.Join(err, s.caddys.Close())
+		return nil, errors.Join(err, s.opened.Close())
 	}
 	return s, nil
 }
@@ -61,10 +62,10 @@ func (r rawSocket) SyscallConn() (syscall.RawConn, error) { return r.RawConn, ni
 
 func (s *socket) giveTo(server *Server) {
 	s.server.Store(server)
-	s.acceptor.do(func() { s.listener.Spread(Loops()...) })
+	s.acceptor.do(func() { s.listener.Spread(layer4.Loops()...) })
 }
 
 func (s *socket) close() {
 	s.acceptor.do(s.listener.Close)
-	_ = s.caddys.Close()
+	_ = s.opened.Close()
 }

@@ -1,4 +1,4 @@
-package layer4
+package app
 
 import (
 	"encoding/json"
@@ -12,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddy-ioloop/ioloop/internal/process"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
@@ -25,7 +26,8 @@ type ListenerWrapper struct {
 	// Server has no Listen here: the addresses are the HTTP server's.
 	Server
 
-	ports []*sharedPort
+	running *process.Server
+	ports   []*process.SharedPort
 }
 
 // CaddyModule implements caddy.Module.
@@ -52,36 +54,38 @@ func (w *ListenerWrapper) Provision(ctx caddy.Context) error {
 	if !ok {
 		return errors.New("this listener wrapper works only in a server of Caddy's HTTP app")
 	}
-	w.name, w.shared = strings.Join(host.Listen, " "), true
-	if err := w.provisionIn(ctx, host); err != nil {
-		return fmt.Errorf("server %s: %w", w.name, err)
+	name := strings.Join(host.Listen, " ")
+	if err := w.provisionIn(ctx, host, name); err != nil {
+		return fmt.Errorf("server %s: %w", name, err)
 	}
 	return nil
 }
 
-func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) error {
+func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server, name string) error {
 	if len(w.Listen) > 0 {
 		return errors.New(`the listener wrapper uses the HTTP server's addresses; remove its "listen"`)
 	}
 	if err := checkWrapperOrder(host); err != nil {
 		return err
 	}
+	var addresses []process.Address
 	for _, text := range host.Listen {
-		addresses, _ := parseListenAddress(text) // only for Conn.CameInOn, which can do without
-		w.addresses = append(w.addresses, addresses...)
+		some, _ := process.ParseAddresses(text) // only for Client.CameInOn, which can do without
+		addresses = append(addresses, some...)
 	}
 	// A wrapper has no Start or Stop, so it borrows the app's, even if the config does not mention the app.
-	app, err := AppOf(ctx)
+	module, err := ctx.App(appID)
 	if err != nil {
 		return err
 	}
+	app := module.(*App)
 	app.wrappers = append(app.wrappers, w)
-	if err := w.provision(ctx); err != nil {
+	if w.running, err = w.provision(ctx, app, name, addresses); err != nil {
 		return err
 	}
 	app.OnActive(func() {
 		for _, port := range w.ports {
-			port.activate()
+			port.Activate()
 		}
 	})
 	return nil
@@ -111,8 +115,8 @@ func checkWrapperOrder(host *caddyhttp.Server) error {
 }
 
 // WrapListener implements caddy.ListenerWrapper.
-func (w *ListenerWrapper) WrapListener(caddys net.Listener) net.Listener {
-	port := sharePort(caddys, &w.Server)
+func (w *ListenerWrapper) WrapListener(listener net.Listener) net.Listener {
+	port := process.SharePort(listener, w.running)
 	w.ports = append(w.ports, port)
 	return port
 }
@@ -129,12 +133,12 @@ func (w *ListenerWrapper) Cleanup() error {
 // stopped. It reports false if that app's shutdown_delay is to keep the ports open.
 func (a *App) stopWrappers() bool {
 	for _, w := range a.wrappers {
-		http, _ := a.ctx.AppIfConfigured("http") // a wrapper is part of it
+		http, _ := a.config.Context.AppIfConfigured("http") // a wrapper is part of it
 		for _, port := range w.ports {
-			if http.(*caddyhttp.App).ShutdownDelay > 0 && !port.isClosed() {
+			if http.(*caddyhttp.App).ShutdownDelay > 0 && !port.Closed() {
 				return false
 			}
-			_ = port.stopAccepting()
+			_ = port.StopAccepting()
 		}
 	}
 	return true

@@ -1,4 +1,4 @@
-package layer4
+package process
 
 import (
 	"errors"
@@ -14,19 +14,21 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 const acceptRetry = 50 * time.Millisecond
 
-// A sharedPort stands between one of Caddy's listeners and its HTTP server. It
+// A SharedPort stands between one of Caddy's listeners and its HTTP server. It
 // sends the listener's connections to the loops, and Accept yields those that come back.
 //
 // Caddy opens a new listener for each config, so during a reload an address has
 // two. Whichever of them accepts a connection, the active config's serves it.
-type sharedPort struct {
-	caddys        net.Listener
-	server        *Server
-	stopAccepting func() error
+type SharedPort struct {
+	listener net.Listener
+	server   *Server
+	// StopAccepting is the first half of Close: connections can still go back to the sites.
+	StopAccepting func() error
 	active        chan struct{}
 	closed        chan struct{}
 
@@ -39,19 +41,21 @@ type sharedPort struct {
 // activePorts are those that have been activated and not closed, oldest first.
 var activePorts struct {
 	sync.RWMutex
-	list []*sharedPort
+	list []*SharedPort
 }
 
 var nextLoop atomic.Uint32
 
-func sharePort(caddys net.Listener, server *Server) *sharedPort {
-	p := &sharedPort{caddys: caddys, server: server, active: make(chan struct{}), closed: make(chan struct{})}
-	p.stopAccepting, p.changed.L = sync.OnceValue(p.releaseListener), &p.mu
+// SharePort starts to accept from one of Caddy's listeners.
+func SharePort(listener net.Listener, server *Server) *SharedPort {
+	p := &SharedPort{listener: listener, server: server, active: make(chan struct{}), closed: make(chan struct{})}
+	p.StopAccepting, p.changed.L = sync.OnceValue(p.releaseListener), &p.mu
 	go p.acceptClients()
 	return p
 }
 
-func (p *sharedPort) activate() {
+// Activate makes p the port that serves its address.
+func (p *SharedPort) Activate() {
 	activePorts.Lock()
 	defer activePorts.Unlock()
 	activePorts.list = append(activePorts.list, p)
@@ -59,7 +63,7 @@ func (p *sharedPort) activate() {
 }
 
 // portFor returns the active port that the kernel would choose for a client of an address, the newest if there are two, or nil.
-func portFor(local net.Addr) (port *sharedPort) {
+func portFor(local net.Addr) (port *SharedPort) {
 	activePorts.RLock()
 	defer activePorts.RUnlock()
 	best := otherAddress
@@ -102,9 +106,9 @@ func fitOf(bound, local net.Addr) fit {
 	return otherAddress
 }
 
-func (p *sharedPort) acceptClients() {
+func (p *SharedPort) acceptClients() {
 	for {
-		conn, err := p.caddys.Accept()
+		conn, err := p.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -117,13 +121,13 @@ func (p *sharedPort) acceptClients() {
 	}
 }
 
-func (p *sharedPort) pause(trouble error) {
-	Log().Error("cannot accept connections, and will keep trying", zap.String("server", p.server.name), zap.Error(trouble))
+func (p *SharedPort) pause(trouble error) {
+	logger.Error("cannot accept connections, and will keep trying", zap.String("server", p.server.Name), zap.Error(trouble))
 	time.Sleep(acceptRetry)
 }
 
 // dispatch sends a new connection to a loop. On a new address, it waits for the config to load or fail.
-func (p *sharedPort) dispatch(conn net.Conn) error {
+func (p *SharedPort) dispatch(conn net.Conn) error {
 	serving := portFor(conn.LocalAddr())
 	if serving == nil {
 		select {
@@ -138,7 +142,7 @@ func (p *sharedPort) dispatch(conn net.Conn) error {
 	if !ok {
 		return errors.Join(fmt.Errorf("a %T is not a socket; use the ioloop listener wrapper on TCP or Unix addresses only", conn), conn.Close())
 	}
-	loops := Loops()
+	loops := layer4.Loops()
 	loop := loops[nextLoop.Add(1)%uint32(len(loops))]
 	for {
 		err := loop.Adopt(socket, func(stream *eventloop.Stream) { serving.server.serveShared(stream, conn) })
@@ -167,10 +171,10 @@ func giveToCaddy(conn *returnedConn) {
 	}
 }
 
-func (p *sharedPort) enqueue(conn *returnedConn) bool {
+func (p *SharedPort) enqueue(conn *returnedConn) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.isClosed() {
+	if p.Closed() {
 		return false
 	}
 	p.returned = append(p.returned, conn)
@@ -179,11 +183,11 @@ func (p *sharedPort) enqueue(conn *returnedConn) bool {
 }
 
 // Accept implements net.Listener.
-func (p *sharedPort) Accept() (net.Conn, error) {
+func (p *SharedPort) Accept() (net.Conn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for len(p.returned) == 0 {
-		if p.isClosed() {
+		if p.Closed() {
 			return nil, net.ErrClosed
 		}
 		p.changed.Wait()
@@ -194,11 +198,11 @@ func (p *sharedPort) Accept() (net.Conn, error) {
 }
 
 // Addr implements net.Listener.
-func (p *sharedPort) Addr() net.Addr { return p.caddys.Addr() }
+func (p *SharedPort) Addr() net.Addr { return p.listener.Addr() }
 
 // Close implements net.Listener. The port's connections live on.
-func (p *sharedPort) Close() error {
-	err := p.stopAccepting()
+func (p *SharedPort) Close() error {
+	err := p.StopAccepting()
 	if !caddy.Exiting() {
 		// The old config's apps stop in any order, and this port's successor is needed now.
 		process.Lock()
@@ -206,11 +210,11 @@ func (p *sharedPort) Close() error {
 		process.Unlock()
 	}
 	activePorts.Lock()
-	activePorts.list = slices.DeleteFunc(activePorts.list, func(other *sharedPort) bool { return other == p })
+	activePorts.list = slices.DeleteFunc(activePorts.list, func(other *SharedPort) bool { return other == p })
 	activePorts.Unlock()
 
 	p.mu.Lock()
-	if !p.isClosed() {
+	if !p.Closed() {
 		close(p.closed)
 	}
 	waiting := p.returned
@@ -227,14 +231,14 @@ func (p *sharedPort) Close() error {
 // releaseListener closes Caddy's listener, unless it is a failed config's copy of a
 // Unix socket that is in use. Caddy makes each copy from the latest, so closing that
 // one would fail every later reload. It goes on accepting, for the running port.
-func (p *sharedPort) releaseListener() error {
+func (p *SharedPort) releaseListener() error {
 	if running := portFor(p.Addr()); running != nil && p.Addr().Network() == "unix" && !isDone(p.active) {
-		return running.replaceSpare(p.caddys)
+		return running.replaceSpare(p.listener)
 	}
-	return errors.Join(p.replaceSpare(nil), p.caddys.Close())
+	return errors.Join(p.replaceSpare(nil), p.listener.Close())
 }
 
-func (p *sharedPort) replaceSpare(spare net.Listener) error {
+func (p *SharedPort) replaceSpare(spare net.Listener) error {
 	p.mu.Lock()
 	spare, p.spare = p.spare, spare
 	p.mu.Unlock()
@@ -244,7 +248,8 @@ func (p *sharedPort) replaceSpare(spare net.Listener) error {
 	return spare.Close()
 }
 
-func (p *sharedPort) isClosed() bool { return isDone(p.closed) }
+// Closed reports whether Close has been called.
+func (p *SharedPort) Closed() bool { return isDone(p.closed) }
 
 func isDone(event <-chan struct{}) bool {
 	select {

@@ -1,4 +1,4 @@
-package layer4
+package process
 
 import (
 	"bytes"
@@ -11,10 +11,12 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 const (
-	accessLoggerName = appID + ".log.access"
+	// AccessLogger is the name of the access log's logger.
+	AccessLogger = "ioloop.log.access"
 
 	// Entries leave a loop in batches, because waking the writer costs more than writing one.
 	accessBatchSize  = 256
@@ -39,7 +41,7 @@ type accessEntry struct {
 
 type accessBatch struct{ entries []accessEntry }
 
-func (w *worker) logAccess(c *Conn, cause eventloop.Cause, err error) {
+func (w *worker) logAccess(c *connection, cause eventloop.Cause, err error) {
 	if w.unlogged == nil {
 		w.unlogged = accessBatches.Get().(*accessBatch)
 		w.logTimer = eventloop.CallLater(w.loop, accessBatchDelay, w.sendAccessBatch)
@@ -62,12 +64,12 @@ func (w *worker) sendAccessBatch() {
 	if accessBacklog.Add(size) > maxAccessBacklog || !accessLogs.offer(batch.write) {
 		droppedLogs.Add(uint64(size))
 		batch.release()
-		Log().Warn("the access log cannot keep up, so entries are dropped; check where it is written to")
+		logger.Warn("the access log cannot keep up, so entries are dropped; check where it is written to")
 	}
 }
 
 func (b *accessBatch) write() {
-	head := zapcore.Entry{LoggerName: accessLoggerName, Level: zap.InfoLevel, Message: "handled connection"}
+	head := zapcore.Entry{LoggerName: AccessLogger, Level: zap.InfoLevel, Message: "handled connection"}
 	fields := make([]zap.Field, 1)
 	for i := range b.entries {
 		head.Time, fields[0] = b.entries[i].closedAt, zap.Inline(&b.entries[i])
@@ -86,7 +88,7 @@ func (failedAccessWrites) Sync() error { return nil }
 
 func (failedAccessWrites) Write(report []byte) (int, error) {
 	droppedLogs.Add(1)
-	Log().Warn("the access log cannot be written, so entries are dropped", zap.String("error", string(bytes.TrimSpace(report))))
+	logger.Warn("the access log cannot be written, so entries are dropped", zap.String("error", string(bytes.TrimSpace(report))))
 	return len(report), nil
 }
 
@@ -103,14 +105,14 @@ func (e *accessEntry) MarshalLogObject(fields zapcore.ObjectEncoder) error {
 	fields.AddString("remote_ip", ipText(e.Client.Addr()))
 	fields.AddUint16("remote_port", e.Client.Port())
 	fields.AddString("server", e.Server)
-	fields.AddString("server_name", Printable(e.ServerName))
+	fields.AddString("server_name", layer4.Printable(e.ServerName))
 	fields.AddString("upstream", e.Upstream)
 	fields.AddInt64("bytes_in", e.BytesIn)
 	fields.AddInt64("bytes_out", e.BytesOut)
 	fields.AddDuration("duration", e.Age)
 	fields.AddString("cause", e.cause.String())
 	if e.err != nil {
-		fields.AddString("error", Printable(e.err.Error()))
+		fields.AddString("error", layer4.Printable(e.err.Error()))
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package layer4
+package process
 
 import (
 	"net"
@@ -7,16 +7,14 @@ import (
 	"sync/atomic"
 )
 
-// CameInOn reports whether dialling address would reach the listening socket that
-// accepted c, or another of its server's on that port, from which c could be sent
-// back. It costs a system call only if c's server listens on that port.
-func (c *Conn) CameInOn(address netip.AddrPort) bool {
-	listening := c.server.addresses
-	onPort := func(a listenAddress) bool { return a.endpoint.port == uint(address.Port()) }
+// ListensOn implements layer4.Origin. It costs a system call only if the server listens on that port.
+func (c *connection) ListensOn(address netip.AddrPort) bool {
+	listening := c.server.Addresses
+	onPort := func(a Address) bool { return a.endpoint.port == uint(address.Port()) }
 	if len(listening) > 0 && !slices.ContainsFunc(listening, onPort) {
 		return false
 	}
-	own, ip := c.SocketAddr(), address.Addr().Unmap().WithZone("")
+	own, ip := c.Stream.LocalAddr(), address.Addr().Unmap().WithZone("")
 	if own.Port() != address.Port() {
 		return false
 	}
@@ -27,16 +25,16 @@ func (c *Conn) CameInOn(address netip.AddrPort) bool {
 		ip = netip.IPv6Loopback()
 	}
 	dialled := endpoint{ip: ip, port: uint(address.Port()), v4: ip.Is4(), v6: ip.Is6()}
-	reached := func(a listenAddress) bool {
+	reached := func(a Address) bool {
 		return a.endpoint.overlaps(dialled) && (a.endpoint.ip.IsValid() || isHostAddr(ip))
 	}
 	return ip == own.Addr() || slices.ContainsFunc(listening, reached)
 }
 
-// CameInOnPath is CameInOn for a Unix socket.
-func (c *Conn) CameInOnPath(path string) bool {
-	spelled := func(a listenAddress) bool { return a.IsUnixNetwork() && (a.endpoint.path == path || a.Host == path) }
-	return slices.ContainsFunc(c.server.addresses, spelled) && !c.SocketAddr().IsValid()
+// ListensOnPath implements layer4.Origin.
+func (c *connection) ListensOnPath(path string) bool {
+	spelled := func(a Address) bool { return a.IsUnixNetwork() && (a.endpoint.path == path || a.Host == path) }
+	return slices.ContainsFunc(c.server.Addresses, spelled) && !c.Stream.LocalAddr().IsValid()
 }
 
 // hostAddrs are those of the machine's interfaces. Asking for them would block a loop.

@@ -1,10 +1,8 @@
-package layer4
+package process
 
 import (
 	"errors"
-	"net"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,13 +15,12 @@ import (
 // exits: one that a lower `loops` leaves out serves what it has, and then sleeps.
 type worker struct {
 	loop     *eventloop.Loop
-	surveyed atomic.Pointer[census]
+	snapshot atomic.Pointer[snapshot] // the latest
 
 	// Only the loop touches these.
-	conns     []*Conn
-	originals map[*Conn]net.Conn // of the listener wrapper's connections that may go back
-	unlogged  *accessBatch
-	logTimer  *eventloop.Timer
+	conns    []*connection
+	unlogged *accessBatch
+	logTimer *eventloop.Timer
 }
 
 var (
@@ -37,9 +34,6 @@ func init() {
 	workers.Store(new([]*worker))
 	loopsInUse.Store(new([]*eventloop.Loop))
 }
-
-// Loops returns the loops that new connections go to. There are none until a config is active. Do not change the slice.
-func Loops() []*eventloop.Loop { return *loopsInUse.Load() }
 
 func allWorkers() []*worker { return *workers.Load() }
 
@@ -56,8 +50,8 @@ func startWorkers(n int) error {
 			return err
 		}
 		go loop.Run()
-		w := &worker{loop: loop, originals: map[*Conn]net.Conn{}}
-		w.surveyed.Store(new(census))
+		w := &worker{loop: loop}
+		w.snapshot.Store(new(snapshot))
 		grown := append(slices.Clone(allWorkers()), w)
 		workers.Store(&grown)
 	}
@@ -84,11 +78,11 @@ func (w *worker) do(f func()) {
 
 // eachConn calls f, on the loop, with the connections that are there now and still
 // are at their turn. It takes a few at a time, so that traffic goes on in between.
-func (w *worker) eachConn(f func(*Conn)) {
-	const share = 256
-	var conns []*Conn
+func (w *worker) eachConn(f func(*connection)) {
+	const batch = 256
+	var conns []*connection
 	w.do(func() { conns = slices.Clone(w.conns) })
-	for some := range slices.Chunk(conns, share) {
+	for some := range slices.Chunk(conns, batch) {
 		w.do(func() {
 			for _, c := range some {
 				if int(c.slot) < len(w.conns) && w.conns[c.slot] == c {
@@ -107,59 +101,25 @@ func openStreams() (n int) {
 	return n
 }
 
-func (w *worker) admit(c *Conn) {
-	c.id, c.began = lastConnID.Add(1), time.Since(processStart)
-	c.worker, c.slot = w, int32(len(w.conns))
+func (w *worker) add(c *connection) {
+	c.slot = int32(len(w.conns))
 	w.conns = append(w.conns, c)
-	c.OnClose(c.closed)
 }
 
-func (c *Conn) closed(cause eventloop.Cause, err error) {
-	w := c.worker
+func (w *worker) remove(c *connection) {
 	end := len(w.conns) - 1
 	moved := w.conns[end]
 	w.conns[c.slot], moved.slot = moved, c.slot
 	w.conns[end] = nil
 	w.conns = w.conns[:end]
-
-	c.uncount()
-	c.server.state.closedOn(w.loop).count(c, cause)
-	if c.server.shared {
-		c.dropOriginal()
-	}
-	if c.server.Log && cause != eventloop.CauseHandedBack {
-		w.logAccess(c, cause, err)
-	} else if entry := Log().Check(zap.DebugLevel, "connection closed"); entry != nil {
-		entry.Write(c.LogField(), zap.Stringer("cause", cause), zap.Error(err))
-	}
 }
 
 func logLoopTrouble(err error) {
 	if panicked, ok := errors.AsType[*eventloop.PanicError](err); ok {
-		Log().Error("a handler panicked, which cost its connection", zap.Error(err), zap.ByteString("stack", panicked.Stack))
+		logger.Error("a handler panicked, which cost its connection", zap.Error(err), zap.ByteString("stack", panicked.Stack))
 	} else if slow, ok := errors.AsType[*eventloop.SlowCallbackError](err); ok {
-		Log().Warn("slow callback", zap.String("origin", slow.Origin), zap.Duration("duration", slow.Duration))
+		logger.Warn("slow callback", zap.String("origin", slow.Origin), zap.Duration("duration", slow.Duration))
 	} else {
-		Log().Error("trouble on a loop", zap.Error(err))
-	}
-}
-
-// PerLoop holds one T for each loop, for state that a handler's connections share without locks. Its zero value is ready.
-type PerLoop[T any] struct{ values sync.Map }
-
-// Get returns the loop's T, made by create the first time. Call it on that loop.
-func (p *PerLoop[T]) Get(loop *eventloop.Loop, create func(*eventloop.Loop) T) T {
-	value, ok := p.values.Load(loop)
-	if !ok {
-		value = create(loop)
-		p.values.Store(loop, value)
-	}
-	return value.(T)
-}
-
-// Each has every loop that has a T call f with it, and does not wait. Any goroutine may call it.
-func (p *PerLoop[T]) Each(f func(T)) {
-	for loop, value := range p.values.Range {
-		loop.(*eventloop.Loop).Post(func() { f(value.(T)) })
+		logger.Error("trouble on a loop", zap.Error(err))
 	}
 }

@@ -1,4 +1,4 @@
-package layer4
+package app
 
 import (
 	"encoding/json"
@@ -11,6 +11,8 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 
+	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
@@ -27,7 +29,8 @@ func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
 	if err := app.UnmarshalCaddyfile(d); err != nil {
 		return nil, err
 	}
-	return httpcaddyfile.App{Name: appID, Value: mustMarshal(app)}, nil
+	config, err := json.Marshal(app)
+	return httpcaddyfile.App{Name: appID, Value: config}, err
 }
 
 // UnmarshalCaddyfile reads the global option:
@@ -63,7 +66,7 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			err = line.Errorf("is given twice, here and in another ioloop block; keep one")
 		case isOption:
 			err = parse(line)
-		case isHandler(line.Name), isRouting(line.Name):
+		case layer4.BelongsInServer(line.Name):
 			err = line.Errorf("belongs in a server's block; write for example :9000 { %s ... }", line.Name)
 		case !strings.ContainsAny(line.Name, ":/.{0123456789") && len(line.Block()) == 0:
 			err = line.Errorf("not an address or an option of ioloop; %s",
@@ -82,7 +85,7 @@ func (a *App) parseServer(line directive.Line) error {
 	server := new(Server)
 	for _, address := range append([]string{line.Name}, line.Args...) {
 		address = strings.TrimSuffix(address, ",") // as between the addresses of a site
-		if _, err := ParseAddress(address); err != nil && !strings.Contains(address, "{") {
+		if _, err := layer4.ParseAddress(address); err != nil && !strings.Contains(address, "{") {
 			return line.Errorf("%w", err)
 		}
 		server.Listen = append(server.Listen, address)
@@ -101,7 +104,7 @@ func (s *Server) parseBlock(line directive.Line) error {
 		"max_connections_per_ip": directive.OrOff(directive.Count(&s.MaxConnectionsPerIP)),
 		"log": func(line directive.Line) error {
 			if s.Log = true; line.Bare() != nil {
-				return line.Errorf("takes no arguments or block here; choose the output with a global log option that has include %s", accessLoggerName)
+				return line.Errorf("takes no arguments or block here; choose the output with a global log option that has include %s", process.AccessLogger)
 			}
 			return nil
 		},

@@ -1,32 +1,17 @@
-package layer4
+package process
 
 import (
-	"errors"
 	"strconv"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-var collectors = []prometheus.Collector{surveyCollector{}}
-
-// RegisterMetrics adds collectors to the metrics of every config. Call it from
-// init. They belong to the process, so a reload does not reset them.
-func RegisterMetrics(more ...prometheus.Collector) { collectors = append(collectors, more...) }
-
-// ExposeMetrics adds all collectors to the registry that Caddy has made for a config, unless they are there.
-func ExposeMetrics(ctx caddy.Context) error {
-	for _, collector := range collectors {
-		err := ctx.GetMetricsRegistry().Register(collector)
-		if _, again := errors.AsType[prometheus.AlreadyRegisteredError](err); err != nil && !again {
-			return err
-		}
-	}
-	return nil
-}
+func init() { layer4.RegisterMetrics(statsCollector{}) }
 
 var (
-	surveyed []*prometheus.Desc
+	descriptions []*prometheus.Desc
 
 	openMetric     = describe("connections_open", "Connections that are open.", "server")
 	totalMetric    = describe("connections_total", "Connections accepted.", "server")
@@ -40,20 +25,20 @@ var (
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	desc := prometheus.NewDesc("caddy_ioloop_"+name, help, labels, nil)
-	surveyed = append(surveyed, desc)
+	descriptions = append(descriptions, desc)
 	return desc
 }
 
-// surveyCollector does its work when it is scraped, and none before.
-type surveyCollector struct{}
+// statsCollector does its work when it is scraped, and none before.
+type statsCollector struct{}
 
-func (surveyCollector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range surveyed {
+func (statsCollector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range descriptions {
 		descs <- desc
 	}
 }
 
-func (surveyCollector) Collect(metrics chan<- prometheus.Metric) {
+func (statsCollector) Collect(metrics chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
@@ -61,14 +46,14 @@ func (surveyCollector) Collect(metrics chan<- prometheus.Metric) {
 		metrics <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, value, labels...)
 	}
 
-	figures := Survey()
-	counter(droppedMetric, float64(figures.DroppedLogs))
-	for i, loop := range figures.Loops {
+	stats := ReadStats()
+	counter(droppedMetric, float64(stats.DroppedLogs))
+	for i, loop := range stats.Loops {
 		gauge(loopOpenMetric, float64(loop.Connections), strconv.Itoa(i))
 		counter(loopBusyMetric, loop.Busy.Seconds(), strconv.Itoa(i))
 		gauge(loopLagMetric, loop.Lag.Seconds(), strconv.Itoa(i))
 	}
-	for _, server := range figures.Servers {
+	for _, server := range stats.Servers {
 		gauge(openMetric, float64(server.Open), server.Name)
 		counter(totalMetric, float64(server.Total), server.Name)
 		counter(bytesMetric, float64(server.BytesIn), server.Name, "in")

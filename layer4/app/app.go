@@ -1,4 +1,5 @@
-package layer4
+// Package app is the Caddy app "ioloop": the servers of a config, their Caddyfile, and the wrappers for a port that sites share.
+package app
 
 import (
 	"cmp"
@@ -7,10 +8,13 @@ import (
 	"maps"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 const (
@@ -35,11 +39,8 @@ type App struct {
 	// GracePeriod is how long open connections may go on when Caddy exits. Default: 8s.
 	GracePeriod *caddy.Duration `json:"grace_period,omitempty"`
 
-	ctx      caddy.Context
-	logger   *zap.Logger
+	config   process.Config
 	onStart  []func() error
-	onActive []func()
-	sockets  map[*socket]*Server
 	wrappers []*ListenerWrapper
 }
 
@@ -48,27 +49,14 @@ func (*App) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: appID, New: func() caddy.Module { return new(App) }}
 }
 
-// AppOf returns the app of the config that is being provisioned.
-func AppOf(ctx caddy.Context) (*App, error) {
-	app, err := ctx.App(appID)
-	if err != nil {
-		return nil, err
-	}
-	return app.(*App), nil
-}
-
-// OnStart has f run when the config starts, which under `caddy validate` is
-// never. An error fails the config. Call it from a module's Provision.
+// OnStart implements layer4.App.
 func (a *App) OnStart(f func() error) { a.onStart = append(a.onStart, f) }
 
-// OnActive has f run once all of Caddy's config has loaded, just before it gets
-// its first connection. On a reload that is before the old config's Cleanup. For
-// a config that fails, f never runs. Call it from a module's Provision.
-func (a *App) OnActive(f func()) { a.onActive = append(a.onActive, f) }
+// OnActive implements layer4.App.
+func (a *App) OnActive(f func()) { a.config.OnActive = append(a.config.OnActive, f) }
 
 // Provision implements caddy.Provisioner. It binds nothing and starts nothing.
 func (a *App) Provision(ctx caddy.Context) error {
-	a.ctx, a.logger = ctx, ctx.Logger()
 	switch {
 	case runtime.GOOS != "linux":
 		return fmt.Errorf("ioloop needs Linux's epoll, and this system is %s; use caddy-l4's layer4 app here", runtime.GOOS)
@@ -77,32 +65,47 @@ func (a *App) Provision(ctx caddy.Context) error {
 	case a.gracePeriod() < 0:
 		return errors.New("grace_period is negative; write for example 8s")
 	}
-	a.Loops = cmp.Or(a.Loops, runtime.GOMAXPROCS(0))
+	a.config.Context, a.config.Logger = ctx, ctx.Logger()
+	a.config.Loops, a.config.GracePeriod = cmp.Or(a.Loops, runtime.GOMAXPROCS(0)), a.gracePeriod()
 
-	taken := caddysClaims(ctx)
+	taken, err := claimsOfCaddy(ctx)
+	if err != nil {
+		return err
+	}
 	for _, key := range slices.Sorted(maps.Keys(a.Servers)) {
 		server := a.Servers[key]
 		if server == nil {
 			return fmt.Errorf("server %s is null; remove it", key)
 		}
-		if err := provisionServer(ctx, server, taken); err != nil {
-			return fmt.Errorf("server %s: %w", cmp.Or(server.name, key), err)
+		if err := a.addServer(ctx, server, taken); err != nil {
+			return fmt.Errorf("server %s: %w", cmp.Or(strings.Join(server.Listen, " "), key), err)
 		}
 	}
-	return ExposeMetrics(ctx)
+	return layer4.ExposeMetrics(ctx)
 }
 
-func provisionServer(ctx caddy.Context, server *Server, taken claims) error {
-	if err := server.provisionAddresses(); err != nil {
-		return err
+func (a *App) addServer(ctx caddy.Context, server *Server, taken claims) error {
+	if len(server.Listen) == 0 {
+		return errors.New(`there is no address; write for example "listen": [":9000"]`)
 	}
-	for _, address := range server.addresses {
+	name := strings.Join(server.Listen, " ")
+	var addresses []process.Address
+	for _, text := range server.Listen {
+		some, err := process.ParseAddresses(text)
+		if err != nil {
+			return err
+		}
+		addresses = append(addresses, some...)
+	}
+	for _, address := range addresses {
 		if err := taken.check(address); err != nil {
 			return err
 		}
-		taken.add("server "+server.name+"; give each address to one server, once", address)
+		taken.add("server "+name+"; give each address to one server, once", address)
 	}
-	return server.provision(ctx)
+	running, err := server.provision(ctx, a, name, addresses)
+	a.config.Servers = append(a.config.Servers, running)
+	return err
 }
 
 func (a *App) gracePeriod() time.Duration {
@@ -114,7 +117,7 @@ func (a *App) gracePeriod() time.Duration {
 
 // Start implements caddy.App. It binds new addresses, but the config serves nobody until all of it has loaded.
 func (a *App) Start() error {
-	if err := process.start(a); err != nil {
+	if err := a.config.Start(); err != nil {
 		return err
 	}
 	for _, f := range a.onStart {
@@ -127,20 +130,21 @@ func (a *App) Start() error {
 
 // Stop implements caddy.App. Open connections go on, unless Caddy is exiting.
 func (a *App) Stop() error {
-	process.release(a)
+	a.config.Release()
 	if caddy.Exiting() && a.stopWrappers() {
-		process.drain()
+		process.Drain()
 	}
 	return nil
 }
 
 // Cleanup implements caddy.CleanerUpper. It may come without Start or Stop.
 func (a *App) Cleanup() error {
-	process.release(a)
+	a.config.Release()
 	return nil
 }
 
 var (
+	_ layer4.App         = (*App)(nil)
 	_ caddy.App          = (*App)(nil)
 	_ caddy.Provisioner  = (*App)(nil)
 	_ caddy.CleanerUpper = (*App)(nil)

@@ -1,9 +1,7 @@
-package layer4
+package process
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,30 +23,8 @@ var (
 	logs        logQueue
 	logTarget   atomic.Pointer[zap.Logger] // nil for Caddy's default one
 	droppedLogs atomic.Uint64
-	logger      = zap.New(zapcore.NewSamplerWithOptions(queueCore{}, floodWindow, floodLimit, 0)).Named(appID)
+	logger      = zap.New(zapcore.NewSamplerWithOptions(queueCore{}, floodWindow, floodLimit, 0)).Named("ioloop")
 )
-
-// Log returns the logger for code on a loop, where a config's own would block.
-// Entries go to the current config's logger from another goroutine, so their
-// fields must not change afterwards. A message that repeats is thinned out: put
-// in the message what makes an entry worth having, and in fields the rest.
-func Log() *zap.Logger { return logger }
-
-// Printable escapes, as Go would, all but printable ASCII, so that a peer's text cannot control a terminal.
-func Printable(text string) string {
-	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return text
-	}
-	quoted := strconv.QuoteToASCII(text)
-	return quoted[1 : len(quoted)-1]
-}
-
-// LogField says which connection a log entry is about.
-func (c *Conn) LogField() zap.Field {
-	return zap.Inline(zap.DictObject(
-		zap.Uint64("id", c.id), zap.String("server", c.server.name), zap.String("remote_ip", c.remoteIP()),
-	))
-}
 
 func currentLog() zapcore.Core {
 	if target := logTarget.Load(); target != nil {

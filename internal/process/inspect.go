@@ -1,0 +1,57 @@
+package process
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// ConnInfo describes a connection at one moment.
+type ConnInfo struct {
+	ID                uint64
+	Client            netip.AddrPort // zero for a Unix socket
+	Server            string         // its addresses
+	ServerName        string         // the client's own text
+	Upstream          string
+	Age               time.Duration
+	BytesIn, BytesOut int64 // from and to the client
+	Closing           bool  // it has ended, and is delivering its output
+}
+
+func (c *connection) info(now time.Time) ConnInfo {
+	return ConnInfo{
+		ID: c.ID(), Client: c.RemoteAddr(), Server: c.server.Name, ServerName: c.ServerName(), Upstream: c.Upstream(),
+		Age: now.Sub(processStart) - c.began, BytesIn: c.BytesIn(), BytesOut: c.BytesOut(), Closing: c.Closed(),
+	}
+}
+
+// Connections returns the open connections that keep accepts, oldest first. Keep
+// runs on the loops. Connections must not be called from one.
+func Connections(keep func(ConnInfo) bool) (found []ConnInfo) {
+	now := time.Now()
+	for _, w := range allWorkers() {
+		w.eachConn(func(c *connection) {
+			if info := c.info(now); info.Age >= 0 && keep(info) {
+				found = append(found, info)
+			}
+		})
+	}
+	slices.SortFunc(found, func(a, b ConnInfo) int { return cmp.Compare(a.ID, b.ID) })
+	return found
+}
+
+// Kill resets a connection, and reports whether it was open. It must not be called from a loop.
+func Kill(id uint64) (found bool) {
+	for _, w := range allWorkers() {
+		w.eachConn(func(c *connection) {
+			if c.ID() == id {
+				c.Reset(layer4.CauseKilled, nil)
+				found = true
+			}
+		})
+	}
+	return found
+}

@@ -1,0 +1,119 @@
+package process
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/limits"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// A Server routes the clients of some addresses.
+type Server struct {
+	*Settings
+	Router *layer4.Router
+}
+
+// Settings are the part of a Server that its connections keep. The routes are apart, so that they end with their config.
+type Settings struct {
+	layer4.ServerInfo
+	Addresses                           []Address
+	IdleTimeout                         time.Duration
+	MaxConnections, MaxConnectionsPerIP int
+	Log                                 bool
+
+	state *serverState
+}
+
+// Activate takes over the counts of the server's name, and applies the new limits to them, until config ends.
+func (s *Settings) Activate(config context.Context) {
+	s.state = serverStates.use(config, s.Name)
+	s.state.maxConnections.Store(int64(s.MaxConnections))
+	if before := s.state.maxPerClient.Swap(int64(s.MaxConnectionsPerIP)); before == 0 && s.MaxConnectionsPerIP > 0 {
+		s.state.countOpenClients()
+	}
+}
+
+// A serverState is what a server has counted. It belongs to the process, and
+// passes from config to config for as long as the server's addresses stay the same.
+type serverState struct {
+	name    string
+	configs atomic.Int32 // that have been active and have not ended
+
+	// The limits are the newest config's. Zero is none.
+	maxConnections, maxPerClient atomic.Int64
+	open                         limits.Count
+	clients                      limits.PerClient
+
+	closed layer4.PerLoop[*counters]
+}
+
+// counters sum up connections. Those that are open have the cause "none".
+type counters struct {
+	byCause           [eventloop.NumCauses]int64
+	bytesIn, bytesOut int64
+}
+
+func (t *counters) count(c *connection, cause eventloop.Cause) {
+	t.byCause[cause]++
+	t.bytesIn += c.BytesIn()
+	t.bytesOut += c.BytesOut()
+}
+
+func (s *serverState) closedOn(loop *eventloop.Loop) *counters {
+	return s.closed.Get(loop, func(*eventloop.Loop) *counters { return new(counters) })
+}
+
+// countOpenClients is for a reload that turns max_connections_per_ip on: without it, clients are not counted.
+func (s *serverState) countOpenClients() {
+	for _, w := range allWorkers() {
+		w.eachConn(func(c *connection) {
+			if c.server.state == s && c.admission == countedForClient {
+				c.countClient(limits.None)
+			}
+		})
+	}
+}
+
+var serverStates = stateRegistry{byName: map[string]*serverState{}}
+
+type stateRegistry struct {
+	sync.Mutex
+	byName map[string]*serverState
+}
+
+// use returns the state of the given name, and keeps it until config ends.
+func (r *stateRegistry) use(config context.Context, name string) *serverState {
+	r.Lock()
+	defer r.Unlock()
+	state := r.byName[name]
+	if state == nil {
+		state = &serverState{name: name}
+		r.byName[name] = state
+	}
+	state.configs.Add(1)
+	context.AfterFunc(config, func() {
+		state.configs.Add(-1)
+		r.forgetUnused()
+	})
+	return state
+}
+
+func (r *stateRegistry) forgetUnused() {
+	r.Lock()
+	defer r.Unlock()
+	maps.DeleteFunc(r.byName, func(_ string, s *serverState) bool { return s.configs.Load() == 0 && s.open.Load() == 0 })
+}
+
+// all returns the active config's servers, and those removed that still have connections.
+func (r *stateRegistry) all() []*serverState {
+	r.forgetUnused()
+	r.Lock()
+	defer r.Unlock()
+	return slices.Collect(maps.Values(r.byName))
+}

@@ -1,0 +1,99 @@
+package process
+
+import (
+	"errors"
+	"io"
+	"net"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// A sharedConnection is a duplicate of a connection that Caddy accepted on a port that its sites use.
+type sharedConnection struct {
+	connection
+	original net.Conn // for as long as it may go back
+}
+
+// serveShared is serve for such a duplicate. The limits are not for the sites' clients, so they wait for a handler.
+func (s *Server) serveShared(stream *eventloop.Stream, original net.Conn) {
+	c := &sharedConnection{original: original}
+	c.accept(s.Settings, stream, c)
+	c.OnClose(c.closed)
+	s.Router.Handle(&c.Conn)
+}
+
+// Admit implements layer4.Origin.
+func (c *sharedConnection) Admit(next layer4.Handler) bool {
+	if last, ok := next.(layer4.Terminal); ok && last.Terminal() {
+		c.dropOriginal()
+	}
+	return c.connection.Admit(next)
+}
+
+// Unrouted implements layer4.Origin. It gives the connection to Caddy's HTTP server.
+func (c *sharedConnection) Unrouted() {
+	switch {
+	case c.original == nil, c.TLS() != nil:
+		c.CloseWith(layer4.CauseNoRoute, errors.New("a connection whose TLS was terminated cannot go back to Caddy's sites"))
+		return
+	case portFor(c.original.LocalAddr()) == nil:
+		c.CloseWith(layer4.CauseNoRoute, errors.New("the HTTP server has stopped, or no longer has the listener wrapper"))
+		return
+	}
+	returned := &returnedConn{Conn: c.original, remote: c.original.RemoteAddr(), local: c.original.LocalAddr()}
+	if c.Forwarded() {
+		returned.remote, returned.local = eventloop.NetAddr(c.RemoteAddr()), eventloop.NetAddr(c.LocalAddr())
+	}
+	c.Detach(func(unread []byte) {
+		c.original, returned.unread = nil, unread
+		giveToCaddy(returned)
+	})
+}
+
+func (c *sharedConnection) closed(cause eventloop.Cause, err error) {
+	c.dropOriginal()
+	c.connection.closed(cause, err)
+}
+
+// dropOriginal leaves the socket to the stream alone.
+func (c *sharedConnection) dropOriginal() {
+	if c.original != nil {
+		_ = c.original.Close()
+		c.original = nil
+	}
+}
+
+// A returnedConn is Caddy's own connection, with the input that matchers have seen and the addresses that we know.
+type returnedConn struct {
+	net.Conn
+	unread        []byte
+	remote, local net.Addr
+}
+
+func (c *returnedConn) Read(p []byte) (int, error) {
+	if len(c.unread) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.unread)
+	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+		c.unread = nil
+	}
+	return n, nil
+}
+
+func (c *returnedConn) RemoteAddr() net.Addr { return c.remote }
+func (c *returnedConn) LocalAddr() net.Addr  { return c.local }
+
+// ReadFrom lets the HTTP server send files with sendfile.
+func (c *returnedConn) ReadFrom(r io.Reader) (int64, error) {
+	if direct, ok := c.Conn.(io.ReaderFrom); ok {
+		return direct.ReadFrom(r)
+	}
+	return io.Copy(c.Conn, r)
+}
+
+// CloseWrite lets the HTTP server end an answer in order while a request is still coming.
+func (c *returnedConn) CloseWrite() error {
+	return c.Conn.(interface{ CloseWrite() error }).CloseWrite()
+}

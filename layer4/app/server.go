@@ -1,0 +1,49 @@
+package app
+
+import (
+	"errors"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// A Server listens on some addresses, and routes their connections.
+type Server struct {
+	// Listen holds Caddy network addresses: tcp, tcp4, tcp6 or unix, with ports or port ranges.
+	Listen []string `json:"listen,omitempty"`
+
+	layer4.Router
+
+	// IdleTimeout resets a connection on which no byte has moved for so long. Default: off.
+	IdleTimeout caddy.Duration `json:"idle_timeout,omitempty"`
+
+	// MaxConnections is how many connections may be open at once. One more is reset. Default: off.
+	MaxConnections int `json:"max_connections,omitempty"`
+
+	// MaxConnectionsPerIP is the same for each client address, or IPv6 /64. Default: off.
+	MaxConnectionsPerIP int `json:"max_connections_per_ip,omitempty"`
+
+	// Log writes an entry for each connection, at its close, to the logger ioloop.log.access.
+	Log bool `json:"log,omitempty"`
+}
+
+// provision returns the server as the process runs it. Its name is its addresses, which unlike its key stay the same when others are added.
+func (s *Server) provision(ctx caddy.Context, app *App, name string, addresses []process.Address) (*process.Server, error) {
+	switch {
+	case s.IdleTimeout < 0:
+		return nil, errors.New("idle_timeout is negative; write for example 10m")
+	case s.MaxConnections < 0:
+		return nil, errors.New("max_connections is negative; write for example 10000")
+	case s.MaxConnectionsPerIP < 0:
+		return nil, errors.New("max_connections_per_ip is negative; write for example 100")
+	}
+	running := &process.Server{Router: &s.Router, Settings: &process.Settings{
+		ServerInfo: layer4.ServerInfo{Name: name}, Addresses: addresses, IdleTimeout: time.Duration(s.IdleTimeout),
+		MaxConnections: s.MaxConnections, MaxConnectionsPerIP: s.MaxConnectionsPerIP, Log: s.Log,
+	}}
+	app.OnActive(func() { running.Activate(ctx) })
+	return running, s.ProvisionServer(ctx, &running.ServerInfo)
+}

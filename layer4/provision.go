@@ -1,0 +1,115 @@
+package layer4
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2"
+)
+
+// ServerInfo is what a server and the modules in its routes tell each other while they are provisioned.
+type ServerInfo struct {
+	// Name is set by the host.
+	Name string
+	// Forwarded says that a handler may learn the real client's address from a peer.
+	Forwarded bool
+}
+
+// ProvisionServer is [Router.Provision] for the host, with the routes of a whole server.
+func (r *Router) ProvisionServer(ctx caddy.Context, info *ServerInfo) error {
+	return r.Provision(ctx.WithValue(scopeKey{}, &scope{server: info}))
+}
+
+// PlaceOf returns, in a module's Provision, the names of its server and of its route.
+// A route's name is its number or "on_silence", and "2.1" is the first route of a subroute in the second.
+func PlaceOf(ctx caddy.Context) (server, route string) {
+	s := scopeOf(ctx)
+	return s.server.Name, s.route
+}
+
+// ExpectForwardedClients keeps max_connections_per_ip from counting a load balancer.
+// Call it from the Provision of a Prelude that calls [Client.SetAddrs].
+func ExpectForwardedClients(ctx caddy.Context) { scopeOf(ctx).server.Forwarded = true }
+
+// A scope follows the provisioning of one server's modules, which happens in the order of the config.
+type scope struct {
+	server  *ServerInfo
+	route   string
+	loading []namespace // the modules being provisioned, outermost first
+
+	provided []*Source
+	required []Part
+}
+
+type scopeKey struct{}
+
+func scopeOf(ctx caddy.Context) *scope {
+	if s, ok := ctx.Value(scopeKey{}).(*scope); ok {
+		return s
+	}
+	return &scope{server: new(ServerInfo)}
+}
+
+// enterRoute returns the function that leaves it.
+func (s *scope) enterRoute(name string) (leave func()) {
+	outer := s.route
+	if s.route = name; outer != "" {
+		s.route = outer + "." + name
+	}
+	return func() { s.route = outer }
+}
+
+// Provide says, in a module's Provision, that the module gives the source's placeholders their values.
+func (source *Source) Provide(ctx caddy.Context) {
+	s := scopeOf(ctx)
+	s.provided = append(s.provided, source)
+}
+
+// Require says, in a module's Provision, that the module expands the template. The config is then
+// refused if nothing before that module provides one of its placeholders.
+func (t Template) Require(ctx caddy.Context) {
+	s := scopeOf(ctx)
+	inMatcher := len(s.loading) > 0 && s.loading[len(s.loading)-1].id == matcherModules.id
+	for _, part := range t {
+		if part.Source == nil {
+			continue
+		}
+		if s.required = append(s.required, part); inMatcher && part.Source.AwaitProvides {
+			part.Source.Provide(ctx)
+		}
+	}
+}
+
+// checkRequired waits for the end of an outermost module, since what is inside it may run in another order.
+func (s *scope) checkRequired() error {
+	if len(s.loading) > 0 {
+		return nil
+	}
+	for _, part := range s.required {
+		if !slices.Contains(s.provided, part.Source) {
+			return fmt.Errorf("{%s} can have no value here; put %s before it", part.Name, part.Source.Providers)
+		}
+	}
+	s.required = nil
+	return nil
+}
+
+// A loadedMatcher is a matcher with the placeholders that it sets and reads.
+type loadedMatcher struct {
+	Matcher
+	provides []*Source
+	requires []Part
+}
+
+func (m *loadedMatcher) readsFrom(other *loadedMatcher) bool {
+	return m != other && slices.ContainsFunc(m.requires, func(part Part) bool { return slices.Contains(other.provides, part.Source) })
+}
+
+// providersFirst orders a block's matchers so that one that reads a placeholder comes after those that set it.
+func providersFirst(left []*loadedMatcher) (set MatcherSet) {
+	for len(left) > 0 {
+		next := max(0, slices.IndexFunc(left, func(m *loadedMatcher) bool { return !slices.ContainsFunc(left, m.readsFrom) }))
+		set, left = append(set, left[next].Matcher), slices.Delete(left, next, next+1)
+	}
+	return set
+}
