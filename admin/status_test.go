@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/handlers/proxy"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	_ "github.com/caddy-ioloop/ioloop/layer4/app"
 )
 
 // Caddy runs in this process, because no built-in handler blocks its loop.
