@@ -14,9 +14,9 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/handlers/lookup"
-	"github.com/caddy-ioloop/ioloop/handlers/proxy"
 	"github.com/caddy-ioloop/ioloop/internal/process"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 const (
@@ -116,13 +116,13 @@ type upstreamName struct {
 
 func setDraining(draining bool) endpoint {
 	return func(r *http.Request) (any, error) {
-		var upstream upstreamName
+		var named upstreamName
 		body := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxRequestBody))
 		body.DisallowUnknownFields()
-		if body.Decode(&upstream) != nil || upstream.Address == "" {
+		if body.Decode(&named) != nil || named.Address == "" {
 			return nil, refusal(http.StatusBadRequest, errors.New(`the body must name one upstream; send for example {"address": "10.0.0.1:5432"}`))
 		}
-		status, err := proxy.SetDraining(upstream.Address, draining)
+		status, err := upstream.SetDraining(named.Address, draining)
 		if err != nil {
 			return nil, refusal(http.StatusNotFound, err)
 		}

@@ -10,8 +10,8 @@ import (
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
-	"github.com/caddy-ioloop/ioloop/handlers/proxy"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 func init() {
@@ -91,7 +91,7 @@ func closeCommand() *cobra.Command {
 func upstreamCommand(name, short, path string) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " <upstream>", Short: short, Args: oneArg}
 	return apiCommand(cmd, func(c *client, args []string) error {
-		return show(c, http.MethodPost, path, upstreamName{args[0]}, func(u proxy.Status) string {
+		return show(c, http.MethodPost, path, upstreamName{args[0]}, func(u upstream.Status) string {
 			return fmt.Sprintf("%s is %s, with %s open.\n", layer4.Printable(u.Address), upstreamState(u), plural(u.Connections, "connection"))
 		})
 	})

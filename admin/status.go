@@ -5,21 +5,21 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/handlers/lookup"
-	"github.com/caddy-ioloop/ioloop/handlers/proxy"
 	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // busySample is how long the loops are watched for their busy share. Keeping a running one would wake an idle process.
 const busySample = 200 * time.Millisecond
 
 type status struct {
-	Time        time.Time      `json:"time"`
-	Uptime      seconds        `json:"uptime_seconds"`
-	Loops       []loopStatus   `json:"loops"`
-	Servers     []serverStatus `json:"servers"`
-	Upstreams   []proxy.Status `json:"upstreams"`
-	Lookups     []lookup.Stats `json:"lookups"`
-	DroppedLogs uint64         `json:"dropped_log_entries"`
+	Time        time.Time         `json:"time"`
+	Uptime      seconds           `json:"uptime_seconds"`
+	Loops       []loopStatus      `json:"loops"`
+	Servers     []serverStatus    `json:"servers"`
+	Upstreams   []upstream.Status `json:"upstreams"`
+	Lookups     []lookup.Stats    `json:"lookups"`
+	DroppedLogs uint64            `json:"dropped_log_entries"`
 }
 
 type seconds = float64
@@ -50,7 +50,7 @@ func getStatus(*http.Request) (any, error) {
 	s := status{
 		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,
 		Loops: []loopStatus{}, Servers: []serverStatus{},
-		Upstreams: proxy.Upstreams(), Lookups: append([]lookup.Stats{}, lookup.Status()...),
+		Upstreams: upstream.Upstreams(), Lookups: append([]lookup.Stats{}, lookup.Status()...),
 	}
 	for i, loop := range now.Loops {
 		busy := loop.Busy

@@ -9,9 +9,9 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddy-ioloop/ioloop/handlers/proxy"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	_ "github.com/caddy-ioloop/ioloop/layer4/app"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // Caddy runs in this process, because no built-in handler blocks its loop.
@@ -40,9 +40,9 @@ func TestStatusAnswersWhileALoopIsStuck(t *testing.T) {
 }
 
 func TestTerminalFrameIsClippedAndShowsADownUpstreamInRed(t *testing.T) {
-	now := status{Loops: []loopStatus{{}}, Upstreams: []proxy.Status{
-		{Address: "a:1", State: proxy.Up},
-		{Address: "b:1", State: proxy.Down, Reason: "it said \x1b[2J, and much more than fits"},
+	now := status{Loops: []loopStatus{{}}, Upstreams: []upstream.Status{
+		{Address: "a:1", State: upstream.Up},
+		{Address: "b:1", State: upstream.Down, Reason: "it said \x1b[2J, and much more than fits"},
 	}}
 	const red = "\x1b[1;31m"
 	want := goHome + red + "ioloop: up 0s, 0 connections open, 1 of 2 upstre...\x1b[0m\x1b[K\n" +

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/handlers/proxy"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 const (
@@ -54,7 +54,7 @@ func (v statusView) headline() line {
 	if len(v.now.Loops) == 0 {
 		return line{text: "Caddy is running, and its config does not use ioloop."}
 	}
-	open, stuck, failingLookups, upstreams := 0, 0, 0, map[proxy.Health]int{}
+	open, stuck, failingLookups, upstreams := 0, 0, 0, map[upstream.Health]int{}
 	for _, loop := range v.now.Loops {
 		if open += loop.Connections; loop.Stuck {
 			stuck++
@@ -75,13 +75,13 @@ func (v statusView) headline() line {
 		}
 	}
 	mention(alarm, stuck, len(v.now.Loops), "loop", "stuck")
-	mention(alarm, upstreams[proxy.Down], len(v.now.Upstreams), "upstream", "down")
-	mention(warning, upstreams[proxy.Failing], len(v.now.Upstreams), "upstream", "failing")
+	mention(alarm, upstreams[upstream.Down], len(v.now.Upstreams), "upstream", "down")
+	mention(warning, upstreams[upstream.Failing], len(v.now.Upstreams), "upstream", "failing")
 	mention(warning, failingLookups, len(v.now.Lookups), "lookup", "failing")
 	return head
 }
 
-var healthStyles = map[proxy.Health]style{proxy.Failing: warning, proxy.Down: alarm}
+var healthStyles = map[upstream.Health]style{upstream.Failing: warning, upstream.Down: alarm}
 
 func (v statusView) upstreams() *table {
 	t := newTable("UPSTREAM", "STATE", ">FOR", ">OPEN", "REASON")
@@ -102,9 +102,9 @@ func shortReason(address, reason string) string {
 }
 
 // upstreamState has trouble in capitals, which stand out without colour too.
-func upstreamState(u proxy.Status) string {
+func upstreamState(u upstream.Status) string {
 	state := string(u.State)
-	if u.State != proxy.Up {
+	if u.State != upstream.Up {
 		state = strings.ToUpper(state)
 	}
 	return state + textIf(u.Draining, " and draining")

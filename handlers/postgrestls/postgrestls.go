@@ -8,16 +8,11 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
+	"github.com/caddy-ioloop/ioloop/internal/pgwire"
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/preamble"
-)
-
-const (
-	// A request is its length, 8, and then its code: 1234 and 5679 or 5680.
-	sslRequest    = "\x00\x00\x00\x08\x04\xd2\x16\x2f"
-	gssEncRequest = "\x00\x00\x00\x08\x04\xd2\x16\x30"
 )
 
 var errNoTLS = errors.New("the client did not ask for TLS; have it connect with sslmode=require")
@@ -49,17 +44,17 @@ type negotiation struct {
 }
 
 func (n *negotiation) scan(in []byte) (size int, whole bool, err error) {
-	switch request := string(in[n.answered:min(len(in), n.answered+len(sslRequest))]); {
+	switch request := string(in[n.answered:min(len(in), n.answered+len(pgwire.SSLRequest))]); {
 	case in[0] == tlswire.HandshakeRecord: // sslnegotiation=direct
 		return 0, true, nil
-	case request == sslRequest:
+	case request == pgwire.SSLRequest:
 		n.answer("S")
 		return n.answered + len(request), true, nil
-	case request == gssEncRequest && n.answered == 0: // a client with a Kerberos ticket asks for this first
+	case request == pgwire.GSSEncRequest && n.answered == 0: // a client with a Kerberos ticket asks for this first
 		n.answer("N")
 		n.answered = len(request)
 		return n.scan(in)
-	case strings.HasPrefix(sslRequest, request):
+	case strings.HasPrefix(pgwire.SSLRequest, request):
 		return 0, false, nil
 	}
 	return 0, false, errNoTLS

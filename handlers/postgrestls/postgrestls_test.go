@@ -1,6 +1,10 @@
 package postgrestls
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/caddy-ioloop/ioloop/internal/pgwire"
+)
 
 type outcome struct {
 	answers       string
@@ -21,12 +25,12 @@ func negotiate(in []byte, piece int) (o outcome) {
 
 func FuzzNegotiationIsTheSameHoweverInputIsCut(f *testing.F) {
 	for in, want := range map[string]outcome{
-		sslRequest + "\x16":           {"S", 8, true, false},
-		gssEncRequest + sslRequest:    {"NS", 16, true, false},
-		gssEncRequest + gssEncRequest: {"N", 0, false, true},
-		"\x16\x03\x01":                {"", 0, true, false},
-		"\x00\x00\x00":                {},
-		"\x00\x00\x00\x09":            {failed: true},
+		pgwire.SSLRequest + "\x16":                  {"S", 8, true, false},
+		pgwire.GSSEncRequest + pgwire.SSLRequest:    {"NS", 16, true, false},
+		pgwire.GSSEncRequest + pgwire.GSSEncRequest: {"N", 0, false, true},
+		"\x16\x03\x01":     {"", 0, true, false},
+		"\x00\x00\x00":     {},
+		"\x00\x00\x00\x09": {failed: true},
 	} {
 		if got := negotiate([]byte(in), len(in)); got != want {
 			f.Errorf("%q gives %+v, want %+v", in, got, want)

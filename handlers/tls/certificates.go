@@ -16,6 +16,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // Caddy issues in the background, and says nothing when it is done. So for a
@@ -59,7 +60,7 @@ func (h *Handler) provisionCertificates(ctx caddy.Context) error {
 
 	var err error
 	if h.CertificateFile != "" || h.KeyFile != "" {
-		if c.file, err = loadFiles(h.CertificateFile, h.KeyFile); err != nil {
+		if c.file, err = upstream.LoadKeyPair(h.CertificateFile, h.KeyFile); err != nil {
 			return err
 		}
 	}
@@ -91,22 +92,6 @@ func parseName(text string) (string, error) {
 		err = fmt.Errorf("no certificate can be had for %q; write a name such as db.example.com", text)
 	}
 	return name, err
-}
-
-func loadFiles(certificateFile, keyFile string) (*tls.Certificate, error) {
-	certificateFile, certificateErr := layer4.ExpandGlobals(certificateFile)
-	keyFile, keyErr := layer4.ExpandGlobals(keyFile)
-	if err := errors.Join(certificateErr, keyErr); err != nil {
-		return nil, err
-	}
-	if certificateFile == "" || keyFile == "" {
-		return nil, errors.New("a certificate file and a key file go together; give both")
-	}
-	certificate, err := tls.LoadX509KeyPair(certificateFile, keyFile)
-	if err != nil {
-		return nil, fmt.Errorf("the certificate %s with the key %s cannot be loaded: %w", certificateFile, keyFile, err)
-	}
-	return &certificate, nil
 }
 
 // siteNames returns the names that Caddy's sites serve over TLS.

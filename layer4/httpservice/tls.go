@@ -2,7 +2,6 @@ package httpservice
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/url"
 	"strings"
@@ -37,26 +36,10 @@ func (s *Service) provisionTLS(ctx caddy.Context, options *upstream.TLS, address
 		return errors.New("tls_server_name cannot depend on the client, because clients share connections to the service; write a fixed name")
 	}
 
-	config := options.Client(name, "http/1.1")
-	dialer := eventloop.Dialer{Timeout: s.request.Timeout}
-	timeout := cmp.Or(time.Duration(options.HandshakeTimeout), s.request.Timeout)
+	dialer := upstream.Dialer{TLS: options.Client(name, "http/1.1"), TLSTimeout: time.Duration(options.HandshakeTimeout)}
+	dialer.Timeout = s.request.Timeout
 	s.options.Dial = func(owner eventloop.Owner, origin httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
-		secured := eventloop.NewFuture[*eventloop.Stream](owner)
-		settle := func(stream *eventloop.Stream, err error) {
-			if err != nil {
-				secured.SetError(err)
-			} else {
-				secured.SetResult(stream)
-			}
-		}
-		dialer.Dial(owner, "tcp", origin.Address).AddDoneCallback(func(stream *eventloop.Stream, err error) {
-			if err != nil {
-				secured.SetError(err)
-				return
-			}
-			stream.ConnectTLS(context.Background(), config, timeout).AddDoneCallback(settle)
-		})
-		return secured
+		return dialer.Dial(owner, "tcp", origin.Address)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
+	"github.com/caddy-ioloop/ioloop/internal/pgwire"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -54,9 +55,6 @@ const (
 	postgresHeader    = 8
 	postgresMaxLength = 4 + 10000 // the server's own limit, which leaves out the length
 	postgresMajor     = 3
-	postgresCancel    = 1234<<16 | 5678
-	postgresSSL       = 1234<<16 | 5679
-	postgresGSS       = 1234<<16 | 5680
 )
 
 // CaddyModule implements caddy.Module.
@@ -68,14 +66,14 @@ func (*Postgres) Match(_ *layer4.Client, peeked []byte) layer4.Verdict {
 	copy(header[:], peeked)
 	length, code := binary.BigEndian.Uint32(header[:]), binary.BigEndian.Uint32(header[4:])
 	switch {
-	case length > postgresMaxLength, len(peeked) >= 4 && length < postgresHeader, code > postgresGSS:
+	case length > postgresMaxLength, len(peeked) >= 4 && length < postgresHeader, code > pgwire.GSSEncCode:
 		return layer4.No
 	case len(peeked) < postgresHeader:
 		return layer4.NeedMore
-	case code == postgresSSL, code == postgresGSS:
+	case code == pgwire.SSLCode, code == pgwire.GSSEncCode:
 		return verdictOf(length == postgresHeader)
 	}
-	return verdictOf(length > postgresHeader && (code == postgresCancel || code>>16 == postgresMajor))
+	return verdictOf(length > postgresHeader && (code == pgwire.CancelCode || code>>16 == postgresMajor))
 }
 
 // UnmarshalCaddyfile reads `postgres`.

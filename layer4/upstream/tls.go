@@ -102,27 +102,38 @@ func (c *TLS) loadTrustPool(ctx caddy.Context) error {
 }
 
 func (c *TLS) loadClientCertificate(ctx caddy.Context) error {
-	name, nameErr := layer4.ExpandGlobals(c.ClientCertificateAutomate)
-	certFile, certErr := layer4.ExpandGlobals(c.ClientCertificateFile)
-	keyFile, keyErr := layer4.ExpandGlobals(c.ClientCertificateKeyFile)
-	if err := cmp.Or(nameErr, certErr, keyErr); err != nil {
-		return err
-	}
 	hasFile := c.ClientCertificateFile != "" || c.ClientCertificateKeyFile != ""
+	name, err := layer4.ExpandGlobals(c.ClientCertificateAutomate)
 	switch {
-	case c.ClientCertificateAutomate == "" && !hasFile:
-		return nil
-	case name != "" && !hasFile:
+	case err != nil, name == "" && !hasFile:
+		return err
+	case !hasFile:
 		return c.automate(ctx, name)
-	case name != "" || certFile == "" || keyFile == "":
+	case name != "":
 		return errors.New("give either a name to automate, or a certificate file and its key file")
 	}
-	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
-	if err != nil {
-		return fmt.Errorf("the client certificate %s with the key %s cannot be loaded: %w", certFile, keyFile, err)
+	certificate, err := LoadKeyPair(c.ClientCertificateFile, c.ClientCertificateKeyFile)
+	if err == nil {
+		c.base.Certificates = []tls.Certificate{*certificate}
 	}
-	c.base.Certificates = []tls.Certificate{certificate}
-	return nil
+	return err
+}
+
+// LoadKeyPair reads a certificate and its key from PEM files, whose names may hold global placeholders.
+func LoadKeyPair(certificateFile, keyFile string) (*tls.Certificate, error) {
+	certificateFile, certificateErr := layer4.ExpandGlobals(certificateFile)
+	keyFile, keyErr := layer4.ExpandGlobals(keyFile)
+	if err := errors.Join(certificateErr, keyErr); err != nil {
+		return nil, err
+	}
+	if certificateFile == "" || keyFile == "" {
+		return nil, errors.New("a certificate file and a key file go together; give both")
+	}
+	certificate, err := tls.LoadX509KeyPair(certificateFile, keyFile)
+	if err != nil {
+		return nil, fmt.Errorf("the certificate %s with the key %s cannot be loaded: %w", certificateFile, keyFile, err)
+	}
+	return &certificate, nil
 }
 
 // automate looks the certificate up at each handshake, so that a renewed one is used at once.
@@ -154,7 +165,7 @@ func (c *TLS) FixedName(host string) (name string, ok bool) {
 }
 
 // Name returns the name to ask host for on behalf of a connection.
-func (c *TLS) Name(conn *layer4.Conn, host string) (string, error) {
+func (c *TLS) Name(conn *layer4.Client, host string) (string, error) {
 	if name, fixed := c.FixedName(host); fixed {
 		return name, nil
 	}

@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"math"
@@ -7,9 +7,9 @@ import (
 	"testing"
 )
 
-func weighted(weights ...int) (upstreams []*Upstream) {
+func weighted(weights ...int) (upstreams []*entry) {
 	for i, weight := range weights {
-		upstreams = append(upstreams, &Upstream{Weight: weight, seed: uint64(i), state: new(state)})
+		upstreams = append(upstreams, &entry{weight: weight, seed: uint64(i), member: new(member)})
 	}
 	return upstreams
 }
@@ -22,14 +22,14 @@ func TestPoliciesShareConnectionsByWeightAndAllocateNothing(t *testing.T) {
 		candidates, client := slices.Clone(upstreams), netip.MustParseAddr("10.0.0.0")
 		allocations := testing.AllocsPerRun(clients-1, func() {
 			client = client.Next()
-			choose(candidates, client).state.open.Add(1)
+			choose(candidates, client).member.open.Add(1)
 		})
 		if allocations > 0 {
 			t.Errorf("%s allocates %v times", name, allocations)
 		}
 		for _, u := range upstreams {
-			if share := float64(u.state.open.Load()) / clients; math.Abs(share-float64(u.Weight)/10) > 0.025 { // seven standard deviations
-				t.Errorf("%s gives the weight %d of 10 a share of %.3f", name, u.Weight, share)
+			if share := float64(u.member.open.Load()) / clients; math.Abs(share-float64(u.weight)/10) > 0.025 { // seven standard deviations
+				t.Errorf("%s gives the weight %d of 10 a share of %.3f", name, u.weight, share)
 			}
 		}
 	}

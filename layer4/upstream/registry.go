@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"fmt"
@@ -13,56 +13,56 @@ import (
 )
 
 // registry holds the state of every fixed address that is in use. No loop ever takes its lock.
-var registry = states{byName: map[string]*state{}, handlers: map[*Handler]bool{}}
+var registry = members{byName: map[string]*member{}, pools: map[*Pool]bool{}}
 
-type states struct {
+type members struct {
 	sync.Mutex
-	byName   map[string]*state
-	handlers map[*Handler]bool // that have joined
+	byName map[string]*member
+	pools  map[*Pool]bool // that have joined
 }
 
-// join comes before the previous config's handlers leave, so what both use is never without a user.
-func (r *states) join(h *Handler) {
+// join comes before the previous config's pools leave, so what both use is never without a user.
+func (r *members) join(p *Pool) {
 	r.Lock()
 	defer r.Unlock()
-	r.handlers[h] = true
-	for _, u := range h.Upstreams {
+	r.pools[p] = true
+	for _, u := range p.entries {
 		if u.template != nil {
-			u.state = newState(dynamicLabel) // only to count this config's connections
+			u.member = newMember(dynamicLabel) // only to count this config's connections
 			continue
 		}
 		s := r.byName[u.target.name]
 		if s == nil {
-			s = newState(u.target.name)
+			s = newMember(u.target.name)
 			r.byName[s.name] = s
 		}
 		s.users++
-		s.failuresKept.Store(max(s.failuresKept.Load(), int64(h.HealthChecks.Passive.MaxFails)))
-		u.state = s
-		if h.HealthChecks.Active != nil {
+		s.failuresKept.Store(max(s.failuresKept.Load(), int64(p.HealthChecks.Passive.MaxFails)))
+		u.member = s
+		if p.HealthChecks.Active != nil {
 			u.monitor = s.watch(u)
 		}
 	}
 }
 
-// leave may be called for a handler that never joined.
-func (r *states) leave(h *Handler) {
+// leave may be called for a pool that never joined.
+func (r *members) leave(p *Pool) {
 	r.Lock()
 	defer r.Unlock()
-	if !r.handlers[h] {
+	if !r.pools[p] {
 		return
 	}
-	delete(r.handlers, h)
-	for _, u := range h.Upstreams {
+	delete(r.pools, p)
+	for _, u := range p.entries {
 		if u.template != nil {
 			continue
 		}
 		if u.monitor != nil {
-			u.state.unwatch(u.monitor)
+			u.member.unwatch(u.monitor)
 		}
-		if u.state.users--; u.state.users == 0 {
-			u.state.draining.Store(false)
-			r.forgetWhenUnused(u.state)
+		if u.member.users--; u.member.users == 0 {
+			u.member.draining.Store(false)
+			r.forgetWhenUnused(u.member)
 		}
 	}
 }
@@ -70,7 +70,7 @@ func (r *states) leave(h *Handler) {
 // forgetRetry is how often an address that no config names is looked at, while it still has connections.
 const forgetRetry = time.Second
 
-func (r *states) forgetWhenUnused(s *state) {
+func (r *members) forgetWhenUnused(s *member) {
 	switch {
 	case s.users > 0 || r.byName[s.name] != s:
 	case s.open.Load() == 0:
@@ -121,7 +121,7 @@ func Upstreams() []Status {
 	return all
 }
 
-func (s *state) status() Status {
+func (s *member) status() Status {
 	status := Status{Address: s.name, State: Up, Connections: int(s.open.Load()), Draining: s.draining.Load()}
 	since := time.Duration(s.upSince.Load())
 	if f := s.failures.Load(); f != nil && now() < f.until {

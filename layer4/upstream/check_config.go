@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"cmp"
@@ -124,11 +124,11 @@ func (a *ActiveChecks) provisionHTTP() (err error) {
 }
 
 // suits returns an error if u cannot be checked in this way.
-func (a *ActiveChecks) suits(u *Upstream) error {
+func (a *ActiveChecks) suits(u *entry) error {
 	switch {
 	case a.Port != 0 && u.target.network == "unix":
 		return errors.New("a Unix socket has no health_port; remove that option")
-	case a.Port == 0 && u.TLS != nil && u.usualTLS == nil:
+	case a.Port == 0 && u.TLS != nil && u.dialer.TLS == nil:
 		return errors.New("a health check has no client to fill in tls_server_name; write a fixed name, or add a health_port")
 	case a.URI != "":
 		request := a.request(u)
@@ -139,12 +139,12 @@ func (a *ActiveChecks) suits(u *Upstream) error {
 	return nil
 }
 
-// question is the same for checks of one address that ask the same thing in the same way, however often.
+// checkKey is the same for checks of one address that ask the same thing in the same way, however often.
 // Two routes may ask different things of one server: whether it is the primary, and whether it is a replica.
-func (a *ActiveChecks) question(u *Upstream) string {
+func (a *ActiveChecks) checkKey(u *entry) string {
 	parts := []any{a.Port, []byte(a.send), a.Expect, a.path, a.header, a.Status, u.LocalAddrs}
 	if a.Port == 0 {
-		parts = append(parts, u.handler.proxyVersion, u.TLS)
+		parts = append(parts, u.pool.proxyVersion, u.TLS)
 	}
 	text, _ := json.Marshal(parts) // all of which came from JSON
 	return string(text)

@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"cmp"
@@ -40,7 +40,7 @@ type Selection struct {
 }
 
 // A policy chooses one of the candidates, which come in the config's order. It may shuffle them. All loops share it.
-type policy func(candidates []*Upstream, client netip.Addr) *Upstream
+type policy func(candidates []*entry, client netip.Addr) *entry
 
 func (s Selection) compile() (policy, error) {
 	switch name := cmp.Or(s.Policy, policyRandom); {
@@ -62,15 +62,15 @@ func (s Selection) compile() (policy, error) {
 	return nil, fmt.Errorf("%q is not a policy; %s", s.Policy, directive.Suggest(s.Policy, policyNames))
 }
 
-func first(candidates []*Upstream, _ netip.Addr) *Upstream { return candidates[0] }
+func first(candidates []*entry, _ netip.Addr) *entry { return candidates[0] }
 
-func random(candidates []*Upstream, _ netip.Addr) *Upstream {
+func random(candidates []*entry, _ netip.Addr) *entry {
 	return holderOf(rand.Uint64N(totalWeight(candidates)), candidates)
 }
 
 func inTurn() policy {
 	var turns atomic.Uint64
-	return func(candidates []*Upstream, _ netip.Addr) *Upstream {
+	return func(candidates []*entry, _ netip.Addr) *entry {
 		total := totalWeight(candidates)
 		ticket := (turns.Add(1) - 1) % total
 		if total > uint64(len(candidates)) {
@@ -93,27 +93,27 @@ func stride(n uint64) uint64 {
 	}
 }
 
-func totalWeight(candidates []*Upstream) (total uint64) {
+func totalWeight(candidates []*entry) (total uint64) {
 	for _, u := range candidates {
-		total += uint64(u.Weight)
+		total += uint64(u.weight)
 	}
 	return total
 }
 
 // holderOf deals each candidate as many consecutive tickets as its weight.
-func holderOf(ticket uint64, candidates []*Upstream) *Upstream {
-	for ticket >= uint64(candidates[0].Weight) {
-		ticket -= uint64(candidates[0].Weight)
+func holderOf(ticket uint64, candidates []*entry) *entry {
+	for ticket >= uint64(candidates[0].weight) {
+		ticket -= uint64(candidates[0].weight)
 		candidates = candidates[1:]
 	}
 	return candidates[0]
 }
 
 // leastConnected compares connections per unit of weight, and settles ties by lot.
-func leastConnected(candidates []*Upstream, client netip.Addr) *Upstream {
+func leastConnected(candidates []*entry, client netip.Addr) *entry {
 	least, tied := math.Inf(1), 0
 	for i, u := range candidates {
-		load := float64(u.state.open.Load()) / float64(u.Weight)
+		load := float64(u.member.open.Load()) / float64(u.weight)
 		if load < least {
 			least, tied = load, 0
 		}
@@ -126,7 +126,7 @@ func leastConnected(candidates []*Upstream, client netip.Addr) *Upstream {
 }
 
 func leastOfSome(n int) policy {
-	return func(candidates []*Upstream, client netip.Addr) *Upstream {
+	return func(candidates []*entry, client netip.Addr) *entry {
 		drawn := min(n, len(candidates))
 		for i := range drawn {
 			j := i + rand.IntN(len(candidates)-i)
@@ -138,14 +138,14 @@ func leastOfSome(n int) policy {
 
 // byClient is rendezvous hashing: a score depends on the client and the upstream alone,
 // so the others' order, number and health change nothing for a client whose best one stays.
-func byClient(candidates []*Upstream, client netip.Addr) (best *Upstream) {
+func byClient(candidates []*entry, client netip.Addr) (best *entry) {
 	var key [24]byte
 	*(*[16]byte)(key[8:]) = client.As16()
 	highest := math.Inf(-1)
 	for _, u := range candidates {
 		binary.BigEndian.PutUint64(key[:], u.seed)
 		uniform := (float64(xxhash.Sum64(key[:])>>12) + 0.5) / (1 << 52)
-		if score := math.Log(uniform) / float64(u.Weight); score > highest {
+		if score := math.Log(uniform) / float64(u.weight); score > highest {
 			best, highest = u, score
 		}
 	}

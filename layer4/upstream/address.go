@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"cmp"
@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // A target is somewhere to connect to.
@@ -48,7 +47,7 @@ func parseTarget(text string) (target, error) {
 		return target{address: address.Host}.on("unix"), nil
 	}
 	host := cmp.Or(address.Host, "127.0.0.1")
-	if _, err := netip.ParseAddr(host); err != nil && !upstream.IsHost(host) {
+	if _, err := netip.ParseAddr(host); err != nil && !IsHost(host) {
 		return target{}, fmt.Errorf("%q is not a host name or an IP address; write for example db.internal:5432", host)
 	}
 	if address.PortRangeSize() > 1 {
@@ -116,7 +115,7 @@ func (t *addressTemplate) checkFixedText() error {
 		}
 		return text
 	}
-	if !upstream.IsHost(sample(t.host)) {
+	if !IsHost(sample(t.host)) {
 		return errors.New("the text around its placeholders cannot be part of a host name; write for example {l4.tls.server_name}.internal:443")
 	}
 	if len(t.port) > 0 {
@@ -139,7 +138,7 @@ func (t *addressTemplate) hasFixedHost() bool {
 	return fixed
 }
 
-func (t *addressTemplate) expand(c *layer4.Conn, allowed hostPatterns) (*target, error) {
+func (t *addressTemplate) expand(c *layer4.Client, allowed hostPatterns) (*target, error) {
 	host, hostErr := t.host.Expand(c)
 	portText, portErr := t.port.Expand(c)
 	err := cmp.Or(hostErr, portErr)
@@ -153,7 +152,7 @@ func (t *addressTemplate) expand(c *layer4.Conn, allowed hostPatterns) (*target,
 	if err != nil {
 		return nil, err
 	}
-	if !upstream.IsHost(host) {
+	if !IsHost(host) {
 		return nil, fmt.Errorf("%.300q is not a host name or an IP address", host)
 	}
 	to := tcpTarget(t.network, host, port)

@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"maps"
@@ -7,13 +7,11 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
-// UnmarshalCaddyfile reads:
+// ReadCaddyfile reads a handler's directive, whose block may also have the options in own:
 //
 //	proxy [<address>...] {
 //		upstream [<address>] {
@@ -48,19 +46,18 @@ import (
 //		health_status <code>
 //		close_if_unhealthy
 //	}
-func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	line := directive.Read(d)
+func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error {
 	for _, address := range line.Args {
-		if err := h.addUpstream(line, &Upstream{Dial: []string{address}}); err != nil {
+		if err := c.addUpstream(line, &Upstream{Dial: []string{address}}); err != nil {
 			return err
 		}
 	}
-	balancing, passive := &h.LoadBalancing, &h.HealthChecks.Passive
+	balancing, passive := &c.LoadBalancing, &c.HealthChecks.Passive
 	options := directive.Options{
-		"upstream":                   h.readUpstream,
-		"dial_timeout":               directive.Duration(&h.DialTimeout),
-		"proxy_protocol":             directive.Value(&h.ProxyProtocol, "v1 or v2", "v2", readProxyVersion),
-		"allow_hosts":                directive.Strings(&h.AllowHosts),
+		"upstream":                   c.readUpstream,
+		"dial_timeout":               directive.Duration(&c.DialTimeout),
+		"proxy_protocol":             directive.Value(&c.ProxyProtocol, "v1 or v2", "v2", readProxyVersion),
+		"allow_hosts":                directive.Strings(&c.AllowHosts),
 		"lb_policy":                  directive.Once(balancing.Selection.read),
 		"lb_try_duration":            directive.OrOff(directive.Duration(&balancing.TryDuration)),
 		"lb_try_interval":            directive.Duration(&balancing.TryInterval),
@@ -68,7 +65,8 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		"max_fails":                  directive.Count(&passive.MaxFails),
 		"unhealthy_connection_count": directive.OrOff(directive.Count(&passive.UnhealthyConnectionCount)),
 	}
-	maps.Copy(options, h.HealthChecks.activeOptions())
+	maps.Copy(options, c.HealthChecks.activeOptions())
+	maps.Copy(options, own)
 	for _, inner := range line.Block() {
 		if _, misplaced := new(Upstream).options()[inner.Name]; misplaced {
 			return inner.Errorf("is an option of one upstream; put it in a block: upstream <address> { %s ... }", inner.Name)
@@ -77,14 +75,14 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	if err := line.Options(options); err != nil {
 		return err
 	}
-	if len(h.Upstreams) == 0 {
+	if len(c.Upstreams) == 0 {
 		return line.Errorf("needs an upstream; write for example proxy 127.0.0.1:8080")
 	}
 	return nil
 }
 
 func (u *Upstream) options() directive.Options {
-	return upstream.TLSOptions(&u.TLS, directive.Options{
+	return TLSOptions(&u.TLS, directive.Options{
 		"dial":                directive.Strings(&u.Dial),
 		"weight":              directive.Count(&u.Weight),
 		"max_connections":     directive.OrOff(directive.Count(&u.MaxConnections)),
@@ -93,16 +91,16 @@ func (u *Upstream) options() directive.Options {
 	})
 }
 
-func (h *Handler) readUpstream(l directive.Line) error {
+func (c *Config) readUpstream(l directive.Line) error {
 	u := &Upstream{Dial: slices.Clone(l.Args)}
 	if err := l.Options(u.options()); err != nil {
 		return err
 	}
-	return h.addUpstream(l, u)
+	return c.addUpstream(l, u)
 }
 
 // addUpstream checks here what it can of the address, because here an error can give the line.
-func (h *Handler) addUpstream(l directive.Line, u *Upstream) error {
+func (c *Config) addUpstream(l directive.Line, u *Upstream) error {
 	err := checkOneAddress(u.Dial)
 	if err == nil && !strings.Contains(u.Dial[0], "{") {
 		_, err = parseTarget(u.Dial[0])
@@ -110,7 +108,7 @@ func (h *Handler) addUpstream(l directive.Line, u *Upstream) error {
 	if err != nil {
 		return l.Errorf("%w", err)
 	}
-	h.Upstreams = append(h.Upstreams, u)
+	c.Upstreams = append(c.Upstreams, u)
 	return nil
 }
 

@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"fmt"
@@ -28,7 +28,7 @@ func parseProxyVersion(text string) (byte, error) {
 }
 
 // clientHeader returns the PROXY header that announces a client.
-func clientHeader(version byte, c *layer4.Conn) []byte {
+func clientHeader(version byte, c *layer4.Client) []byte {
 	var extras []proxyproto.TLV
 	if version == 2 {
 		if name := c.ServerName(); name != "" && len(name) <= maxAuthority {

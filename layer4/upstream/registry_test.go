@@ -1,6 +1,6 @@
 //go:build linux
 
-package proxy
+package upstream_test
 
 import (
 	"fmt"
@@ -15,8 +15,10 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	_ "github.com/caddyserver/caddy/v2/modules/filestorage"
 
+	_ "github.com/caddy-ioloop/ioloop/handlers/proxy"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
 	_ "github.com/caddy-ioloop/ioloop/layer4/app"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // A rig is a Caddy in the test's own process, for what only Go code can ask or replace.
@@ -91,13 +93,13 @@ func (r rig) expect(want string) net.Conn {
 	return conn
 }
 
-func statusOf(address string) Status {
-	for _, status := range Upstreams() {
+func statusOf(address string) upstream.Status {
+	for _, status := range upstream.Upstreams() {
 		if status.Address == address {
 			return status
 		}
 	}
-	return Status{}
+	return upstream.Status{}
 }
 
 func TestDrainingStopsOnlyNewConnectionsAndOutlastsReloads(t *testing.T) {
@@ -106,18 +108,18 @@ func TestDrainingStopsOnlyNewConnectionsAndOutlastsReloads(t *testing.T) {
 	r.load(a, b)
 	r.expect("a")
 
-	_, err := SetDraining("tcp/"+a, true)
+	_, err := upstream.SetDraining("tcp/"+a, true)
 	r.must(err)
 	r.load(a, b)
 	r.expect("b")
-	if status := statusOf(a); !status.Draining || status.Connections != 1 || status.State != Up {
+	if status := statusOf(a); !status.Draining || status.Connections != 1 || status.State != upstream.Up {
 		t.Errorf("the drained upstream is %+v", status)
 	}
 
-	_, err = SetDraining(a, false)
+	_, err = upstream.SetDraining(a, false)
 	r.must(err)
 	r.expect("a")
-	if _, err := SetDraining(a+"0", true); err == nil || !strings.Contains(err.Error(), "did you mean "+a) {
+	if _, err := upstream.SetDraining(a+"0", true); err == nil || !strings.Contains(err.Error(), "did you mean "+a) {
 		t.Errorf("draining an unknown address gave %v", err)
 	}
 }
@@ -132,7 +134,7 @@ func TestARemovedUpstreamIsListedUntilItsLastConnectionEnds(t *testing.T) {
 		t.Errorf("the removed upstream is %+v", status)
 	}
 	client.Close()
-	looptest.Eventually(t, "the upstream to be forgotten", func() bool { return statusOf(a) == Status{} })
+	looptest.Eventually(t, "the upstream to be forgotten", func() bool { return statusOf(a) == upstream.Status{} })
 }
 
 func TestStatusSaysSinceWhenAndWhyAnUpstreamFails(t *testing.T) {
@@ -142,7 +144,7 @@ func TestStatusSaysSinceWhenAndWhyAnUpstreamFails(t *testing.T) {
 	before := time.Now()
 	r.expect("")
 	first := statusOf(missing)
-	if first.State != Failing || !strings.Contains(first.Reason, "no such file") || first.Since.Before(before) || first.Connections != 0 {
+	if first.State != upstream.Failing || !strings.Contains(first.Reason, "no such file") || first.Since.Before(before) || first.Connections != 0 {
 		t.Errorf("the status is %+v", first)
 	}
 	r.expect("")

@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"github.com/prometheus/client_golang/prometheus"

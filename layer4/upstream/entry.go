@@ -1,9 +1,7 @@
-package proxy
+package upstream
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -16,7 +14,6 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 const maxWeight = 10_000
@@ -39,47 +36,51 @@ type Upstream struct {
 	ResolverPreference string `json:"resolver_preference,omitempty"`
 
 	// TLS, if set, encrypts the connection.
-	TLS *upstream.TLS `json:"tls,omitempty"`
+	TLS *TLS `json:"tls,omitempty"`
+}
 
-	handler  *Handler
-	target   target           // if the address is fixed
-	template *addressTemplate // if it is not
-	seed     uint64           // for ip_hash
-	dialer   eventloop.Dialer
-	usualTLS *tls.Config // if the server name is fixed; it offers no ALPN protocol
-	question string      // what its active check asks, in a form that can be compared
+// An entry is an upstream as one pool sees it: its options, and what the process knows of its address.
+type entry struct {
+	*Upstream
+	pool          *Pool
+	weight, limit int
+	target        target           // if the address is fixed
+	template      *addressTemplate // if it is not
+	seed          uint64           // for ip_hash
+	dialer        Dialer           // its TLS is set if the server name is fixed, and offers no ALPN protocol
+	checkKey      string           // what its active check asks, in a form that can be compared
 
 	// The process's own, from when the config is active.
-	state   *state
+	member  *member
 	monitor *monitor
 }
 
-func (u *Upstream) provision(ctx caddy.Context, h *Handler) error {
-	if err := cmp.Or(checkOneAddress(u.Dial), notNegative("max_connections", u.MaxConnections)); err != nil {
+func (e *entry) provision(ctx caddy.Context) error {
+	if err := cmp.Or(checkOneAddress(e.Dial), notNegative("max_connections", e.MaxConnections)); err != nil {
 		return err
 	}
-	if u.Weight < 0 || u.Weight > maxWeight {
-		return fmt.Errorf("weight is %d; write a number from 1 to %d", u.Weight, maxWeight)
+	if e.Weight < 0 || e.Weight > maxWeight {
+		return fmt.Errorf("weight is %d; write a number from 1 to %d", e.Weight, maxWeight)
 	}
-	u.handler, u.Weight = h, cmp.Or(u.Weight, 1)
-	u.MaxConnections = cmp.Or(u.MaxConnections, h.HealthChecks.Passive.UnhealthyConnectionCount)
-	u.dialer.Timeout = time.Duration(cmp.Or(h.DialTimeout, defaultDialTimeout))
+	e.weight = cmp.Or(e.Weight, 1)
+	e.limit = cmp.Or(e.MaxConnections, e.pool.HealthChecks.Passive.UnhealthyConnectionCount)
+	e.dialer.Timeout = time.Duration(cmp.Or(e.pool.DialTimeout, defaultDialTimeout))
 
-	if err := u.provisionAddress(ctx); err != nil {
+	if err := e.provisionAddress(ctx); err != nil {
 		return err
 	}
-	if err := u.provisionLocalAddrs(); err != nil {
+	if err := e.provisionLocalAddrs(); err != nil {
 		return fmt.Errorf("local_addr: %w", err)
 	}
-	active := h.HealthChecks.Active
-	checked := active != nil && u.template == nil
+	active := e.pool.HealthChecks.Active
+	checked := active != nil && e.template == nil
 	if checked {
-		u.question = active.question(u) // before the TLS options' Provision, which forgets the trust pool
+		e.checkKey = active.checkKey(e) // before the TLS options' Provision, which forgets the trust pool
 	}
-	if err := u.provisionTLS(ctx); err != nil || !checked {
+	if err := e.provisionTLS(ctx); err != nil || !checked {
 		return err
 	}
-	return active.suits(u)
+	return active.suits(e)
 }
 
 func checkOneAddress(addresses []string) error {
@@ -94,33 +95,33 @@ func checkOneAddress(addresses []string) error {
 		strings.Join(addresses, " "), layer4.AdviceForCaddyL4)
 }
 
-func (u *Upstream) provisionAddress(ctx caddy.Context) error {
-	compiled, err := layer4.CompileTemplate(u.Dial[0])
+func (e *entry) provisionAddress(ctx caddy.Context) error {
+	compiled, err := layer4.CompileTemplate(e.Dial[0])
 	if err != nil {
 		return err
 	}
 	compiled.Require(ctx)
 	if text, fixed := compiled.Fixed(); fixed {
-		if u.target, err = parseTarget(text); err != nil {
+		if e.target, err = parseTarget(text); err != nil {
 			return err
 		}
-		network, err := narrowNetwork(u.target.network, u.ResolverPreference)
-		u.target = u.target.on(network)
-		u.seed = xxhash.Sum64String(u.target.name)
-		if ip, _ := netip.ParseAddr(u.target.host); err == nil && !reaches(network, ip) {
+		network, err := narrowNetwork(e.target.network, e.ResolverPreference)
+		e.target = e.target.on(network)
+		e.seed = xxhash.Sum64String(e.target.name)
+		if ip, _ := netip.ParseAddr(e.target.host); err == nil && !reaches(network, ip) {
 			return fmt.Errorf("%s cannot be reached over %s; remove the network or the resolver_preference", ip, network)
 		}
 		return err
 	}
 
-	if u.template, err = compileAddress(compiled); err != nil {
+	if e.template, err = compileAddress(compiled); err != nil {
 		return err
 	}
-	if len(u.handler.AllowHosts) == 0 && u.template.clientChoosesHost() {
+	if len(e.pool.AllowHosts) == 0 && e.template.clientChoosesHost() {
 		return errors.New("a client could name any host; add for example allow_hosts *.example.com, or allow_hosts * for an open relay")
 	}
-	u.seed = xxhash.Sum64String(u.Dial[0])
-	u.template.network, err = narrowNetwork(u.template.network, u.ResolverPreference)
+	e.seed = xxhash.Sum64String(e.Dial[0])
+	e.template.network, err = narrowNetwork(e.template.network, e.ResolverPreference)
 	return err
 }
 
@@ -141,14 +142,14 @@ func narrowNetwork(network, preference string) (string, error) {
 	return narrowed, nil
 }
 
-func (u *Upstream) provisionLocalAddrs() error {
-	if len(u.LocalAddrs) == 0 {
+func (e *entry) provisionLocalAddrs() error {
+	if len(e.LocalAddrs) == 0 {
 		return nil
 	}
-	if u.target.network == "unix" {
+	if e.target.network == "unix" {
 		return errors.New("a Unix socket has none; remove it")
 	}
-	for _, text := range u.LocalAddrs {
+	for _, text := range e.LocalAddrs {
 		text, err := layer4.ExpandGlobals(text)
 		if err != nil {
 			return fmt.Errorf("%w; write a fixed address, or %s", err, layer4.AdviceForCaddyL4)
@@ -161,67 +162,69 @@ func (u *Upstream) provisionLocalAddrs() error {
 			}
 			local = netip.AddrPortFrom(ip, 0)
 		}
-		u.dialer.LocalAddrs = append(u.dialer.LocalAddrs, local)
+		e.dialer.LocalAddrs = append(e.dialer.LocalAddrs, local)
 	}
 
-	network := u.target.network
-	if u.template != nil {
-		network = u.template.network
+	network := e.target.network
+	if e.template != nil {
+		network = e.template.network
 	}
-	remote, _ := netip.ParseAddr(u.target.host)
+	remote, _ := netip.ParseAddr(e.target.host)
 	usable := func(local netip.AddrPort) bool {
 		ip := local.Addr().Unmap()
 		return reaches(network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
 	}
-	if !slices.ContainsFunc(u.dialer.LocalAddrs, usable) {
+	if !slices.ContainsFunc(e.dialer.LocalAddrs, usable) {
 		return errors.New("none is of the same IP version as the upstream; add one that is")
 	}
 	return nil
 }
 
-func (u *Upstream) provisionTLS(ctx caddy.Context) error {
-	if u.TLS == nil {
+func (e *entry) provisionTLS(ctx caddy.Context) error {
+	if e.TLS == nil {
 		return nil
 	}
-	if err := u.TLS.Provision(ctx); err != nil {
+	if err := e.TLS.Provision(ctx); err != nil {
 		return err
 	}
-	name, fixed := u.TLS.FixedName(u.target.host)
-	if !fixed || u.template != nil {
+	e.dialer.TLSTimeout = time.Duration(e.TLS.HandshakeTimeout)
+	name, fixed := e.TLS.FixedName(e.target.host)
+	if !fixed || e.template != nil {
 		return nil
 	}
-	if name == "" && !u.TLS.InsecureSkipVerify {
+	if name == "" && !e.TLS.InsecureSkipVerify {
 		return errors.New("a Unix socket has no name to verify; add tls_server_name")
 	}
-	u.usualTLS = u.TLS.Client(name)
+	e.dialer.TLS = e.TLS.Client(name)
 	return nil
 }
 
-// handshake is apart from the dial because a PROXY header goes between the two.
-func (u *Upstream) handshake(s *eventloop.Stream, config *tls.Config) *eventloop.Future[*eventloop.Stream] {
-	return s.ConnectTLS(context.Background(), config, cmp.Or(time.Duration(u.TLS.HandshakeTimeout), u.dialer.Timeout))
+// dialerFor returns the dialer for a client's connection to host.
+func (e *entry) dialerFor(c *layer4.Client, host string) (Dialer, error) {
+	d := e.dialer
+	if version := e.pool.proxyVersion; version != 0 {
+		d.Header = func(*eventloop.Stream) []byte { return clientHeader(version, c) }
+	}
+	if e.clientShapesTLS(c) {
+		name, err := e.TLS.Name(c, host)
+		if err != nil {
+			return d, err
+		}
+		d.TLS = e.TLS.Client(name)
+		if protocol := agreedProtocol(c); protocol != "" {
+			d.TLS.NextProtos = []string{protocol}
+		}
+	}
+	return d, nil
 }
 
-// tlsFor returns the config for a connection's handshake with host, or nil if there is to be none.
-func (u *Upstream) tlsFor(c *layer4.Conn, host string) (*tls.Config, error) {
-	if u.TLS == nil {
-		return nil, nil
-	}
-	var protocols []string
-	if protocol := agreedProtocol(c); protocol != "" {
-		protocols = []string{protocol}
-	} else if u.usualTLS != nil {
-		return u.usualTLS, nil
-	}
-	name, err := u.TLS.Name(c, host)
-	if err != nil {
-		return nil, err
-	}
-	return u.TLS.Client(name, protocols...), nil
+// clientShapesTLS reports whether the handshake has a server name or an ALPN protocol of the client's.
+func (e *entry) clientShapesTLS(c *layer4.Client) bool {
+	return e.TLS != nil && (e.dialer.TLS == nil || agreedProtocol(c) != "")
 }
 
 // agreedProtocol returns what the client agreed with us by ALPN, or "".
-func agreedProtocol(c *layer4.Conn) string {
+func agreedProtocol(c *layer4.Client) string {
 	if state := c.TLS(); state != nil {
 		return state.NegotiatedProtocol
 	}
@@ -238,13 +241,13 @@ const (
 	unfit // down or draining
 )
 
-func (u *Upstream) fitness() fitness {
-	switch s := u.state; {
-	case s.draining.Load(), u.monitor != nil && u.monitor.outage.Load() != nil:
+func (e *entry) fitness() fitness {
+	switch s := e.member; {
+	case s.draining.Load(), e.monitor != nil && e.monitor.outage.Load() != nil:
 		return unfit
-	case u.MaxConnections > 0 && s.open.Load() >= int64(u.MaxConnections):
+	case e.limit > 0 && s.open.Load() >= int64(e.limit):
 		return full
-	case s.failedLately(&u.handler.HealthChecks.Passive):
+	case s.failedLately(&e.pool.HealthChecks.Passive):
 		return doubtful
 	}
 	return fit

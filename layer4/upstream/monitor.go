@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"fmt"
@@ -17,28 +17,28 @@ import (
 // same share it, so a reload neither adds checks nor upsets their rhythm.
 type monitor struct {
 	monitorKey
-	state    *state
-	upstream atomic.Pointer[Upstream] // the newest config's, whose certificates are the freshest
-	outage   atomic.Pointer[outage]   // nil while it is up
-	users    int                      // guarded by the registry's lock
+	member   *member
+	upstream atomic.Pointer[entry]  // the newest config's, whose certificates are the freshest
+	outage   atomic.Pointer[outage] // nil while it is up
+	users    int                    // guarded by the registry's lock
 
 	loop *eventloop.Loop
 	// Only that loop touches these.
-	life     *eventloop.Future[struct{}]
-	checking bool
-	dissent  int // checks in a row that went against the verdict
+	life        *eventloop.Future[struct{}]
+	checking    bool
+	consecutive int // checks in a row that went against the verdict
 }
 
 type monitorKey struct {
-	question          string
+	checkKey          string
 	interval, timeout caddy.Duration
 	rise, fall        int
 }
 
 // watch returns the monitor that u's config asks for. Call it with the registry's lock.
-func (s *state) watch(u *Upstream) *monitor {
-	options := u.handler.HealthChecks.Active
-	key := monitorKey{u.question, options.Interval, options.Timeout, options.Rise, options.Fall}
+func (s *member) watch(u *entry) *monitor {
+	options := u.pool.HealthChecks.Active
+	key := monitorKey{u.checkKey, options.Interval, options.Timeout, options.Rise, options.Fall}
 	if i := slices.IndexFunc(s.monitors, func(m *monitor) bool { return m.monitorKey == key }); i >= 0 {
 		m := s.monitors[i]
 		m.users++
@@ -47,10 +47,10 @@ func (s *state) watch(u *Upstream) *monitor {
 	}
 
 	loops := layer4.Loops()
-	m := &monitor{monitorKey: key, state: s, users: 1, loop: loops[u.seed%uint64(len(loops))]}
+	m := &monitor{monitorKey: key, member: s, users: 1, loop: loops[u.seed%uint64(len(loops))]}
 	m.upstream.Store(u)
 	for _, other := range s.monitors {
-		if other.question == m.question { // only the timing differs, so the answer stands
+		if other.checkKey == m.checkKey { // only the timing differs, so the answer stands
 			m.outage.Store(other.outage.Load())
 		}
 	}
@@ -60,7 +60,7 @@ func (s *state) watch(u *Upstream) *monitor {
 }
 
 // unwatch undoes one watch. Call it with the registry's lock.
-func (s *state) unwatch(m *monitor) {
+func (s *member) unwatch(m *monitor) {
 	if m.users--; m.users == 0 {
 		s.monitors = slices.DeleteFunc(s.monitors, func(other *monitor) bool { return other == m })
 		m.loop.Post(func() { m.life.Cancel() })
@@ -82,35 +82,35 @@ func (m *monitor) check() {
 
 func (m *monitor) checked(_ struct{}, err error) {
 	m.checking = false
-	s, down := m.state, m.outage.Load()
+	s, down := m.member, m.outage.Load()
 	switch {
 	case m.life.Done():
 	case err != nil && isOurShortage(err):
 		layer4.Log().Warn("upstream "+s.name+" could not be checked", s.logField(), zap.Error(err))
 	case err == nil && down == nil:
-		m.dissent = 0
+		m.consecutive = 0
 	case err != nil && down != nil:
-		m.dissent = 0
+		m.consecutive = 0
 		m.outage.Store(&outage{down.since, err})
 	case err != nil:
-		if m.dissent++; m.dissent >= m.fall {
+		if m.consecutive++; m.consecutive >= m.fall {
 			m.markDown(err)
 		}
 	default:
-		if m.dissent++; m.dissent >= m.rise {
+		if m.consecutive++; m.consecutive >= m.rise {
 			m.markUp()
 		}
 	}
 }
 
 func (m *monitor) markDown(why error) {
-	s := m.state
-	m.dissent = 0
+	s := m.member
+	m.consecutive = 0
 	m.outage.Store(&outage{now(), why})
 	layer4.Log().Warn("upstream "+s.name+" is down", s.logField(), zap.Error(why))
 	s.tracked.Each(func(conns trackedConns) {
-		for c, question := range conns {
-			if question == m.question {
+		for c, checkKey := range conns {
+			if checkKey == m.checkKey {
 				m.cut(c, why)
 			}
 		}
@@ -118,26 +118,26 @@ func (m *monitor) markDown(why error) {
 }
 
 func (m *monitor) markUp() {
-	s := m.state
-	m.dissent = 0
+	s := m.member
+	m.consecutive = 0
 	m.outage.Store(nil)
 	s.upSince.Store(int64(now()))
 	layer4.Log().Info("upstream "+s.name+" is up", s.logField())
 }
 
 // trackedConns are one loop's connections to an address under close_if_unhealthy. Each is noted
-// with its check's question, not its monitor, which a reload may replace.
-type trackedConns map[*layer4.Conn]string
+// with its check's key, not its monitor, which a reload may replace.
+type trackedConns map[Owner]string
 
-func (m *monitor) track(c *layer4.Conn) {
-	conns := m.state.tracked.Get(c.Loop(), func(*eventloop.Loop) trackedConns { return trackedConns{} })
-	conns[c] = m.question
+func (m *monitor) track(c Owner) {
+	conns := m.member.tracked.Get(c.Loop(), func(*eventloop.Loop) trackedConns { return trackedConns{} })
+	conns[c] = m.checkKey
 	c.OnClose(func(eventloop.Cause, error) { delete(conns, c) })
 	if down := m.outage.Load(); down != nil { // since the dial began
 		m.cut(c, down.why)
 	}
 }
 
-func (m *monitor) cut(c *layer4.Conn, why error) {
-	c.Abort(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s is down: %w", m.state.name, why))
+func (m *monitor) cut(c Owner, why error) {
+	c.Abort(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s is down: %w", m.member.name, why))
 }

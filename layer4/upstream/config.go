@@ -1,8 +1,4 @@
-// Package proxy is the handler proxy, which relays a connection to one of its upstreams.
-//
-// A [Handler] is one config's view of its upstreams. What is known about an address
-// belongs to the process: [Upstreams] reports it, and [SetDraining] changes it.
-package proxy
+package upstream
 
 import (
 	"cmp"
@@ -13,7 +9,6 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
@@ -24,10 +19,8 @@ const (
 	defaultFailDuration = caddy.Duration(10 * time.Second)
 )
 
-func init() { caddy.RegisterModule(new(Handler)) }
-
-// Handler relays a connection to one of its upstreams.
-type Handler struct {
+// Config describes a pool. A handler embeds it.
+type Config struct {
 	// Upstreams are the servers to choose from.
 	Upstreams []*Upstream `json:"upstreams,omitempty"`
 
@@ -45,7 +38,12 @@ type Handler struct {
 
 	// HealthChecks says how an upstream is found to be unfit.
 	HealthChecks HealthChecks `json:"health_checks,omitzero"`
+}
 
+// A Pool is the upstreams that one handler chooses from. All loops share it.
+type Pool struct {
+	Config
+	entries      []*entry
 	proxyVersion byte // 0 for no header
 	allowed      hostPatterns
 	choose       policy
@@ -84,44 +82,38 @@ type PassiveChecks struct {
 	UnhealthyConnectionCount int `json:"unhealthy_connection_count,omitempty"`
 }
 
-// CaddyModule implements caddy.Module.
-func (*Handler) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "ioloop.handlers.proxy", New: func() caddy.Module { return new(Handler) }}
-}
-
-// Provision implements caddy.Provisioner. It leaves the process's state alone, since the config may yet fail.
-func (h *Handler) Provision(ctx caddy.Context) (err error) {
-	if len(h.Upstreams) == 0 || slices.Contains(h.Upstreams, nil) {
-		return errors.New("needs an upstream; write for example proxy 127.0.0.1:8080")
+// NewPool is for a handler's Provision. It leaves the process's state alone, since the config may yet fail.
+func NewPool(ctx caddy.Context, config Config) (*Pool, error) {
+	p := &Pool{Config: config}
+	if len(p.Upstreams) == 0 || slices.Contains(p.Upstreams, nil) {
+		return nil, errors.New("needs an upstream; write for example proxy 127.0.0.1:8080")
 	}
-	if err := h.provisionOptions(); err != nil {
-		return err
+	if err := p.provisionOptions(); err != nil {
+		return nil, err
 	}
-	for _, u := range h.Upstreams {
-		if err := u.provision(ctx, h); err != nil {
-			return fmt.Errorf("upstream %s: %w", strings.Join(u.Dial, " "), err)
+	for _, u := range p.Upstreams {
+		e := &entry{Upstream: u, pool: p}
+		if err := e.provision(ctx); err != nil {
+			return nil, fmt.Errorf("upstream %s: %w", strings.Join(u.Dial, " "), err)
 		}
+		p.entries = append(p.entries, e)
 	}
-	if h.choose, err = h.LoadBalancing.Selection.compile(); err != nil {
-		return fmt.Errorf("lb_policy: %w", err)
+	if err := p.refuseUnusedOptions(); err != nil {
+		return nil, err
 	}
-	if err := h.refuseUnusedOptions(); err != nil {
-		return err
-	}
-	h.fillDefaults()
+	p.fillDefaults()
 
 	app, err := layer4.AppOf(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		app.OnActive(func() { registry.join(p) })
 	}
-	app.OnActive(func() { registry.join(h) })
-	return nil
+	return p, err
 }
 
-func (h *Handler) provisionOptions() (err error) {
-	balancing, passive := h.LoadBalancing, h.HealthChecks.Passive
+func (p *Pool) provisionOptions() (err error) {
+	balancing, passive := p.LoadBalancing, p.HealthChecks.Passive
 	if err := cmp.Or(
-		notNegative("dial_timeout", h.DialTimeout),
+		notNegative("dial_timeout", p.DialTimeout),
 		notNegative("lb_try_duration", balancing.TryDuration),
 		notNegative("lb_try_interval", balancing.TryInterval),
 		notNegative("fail_duration", passive.failDuration()),
@@ -130,28 +122,31 @@ func (h *Handler) provisionOptions() (err error) {
 	); err != nil {
 		return err
 	}
-	if h.proxyVersion, err = parseProxyVersion(h.ProxyProtocol); err != nil {
+	if p.proxyVersion, err = parseProxyVersion(p.ProxyProtocol); err != nil {
 		return fmt.Errorf("proxy_protocol: %w", err)
 	}
-	if h.allowed, err = parseHostPatterns(h.AllowHosts); err != nil {
+	if p.allowed, err = parseHostPatterns(p.AllowHosts); err != nil {
 		return fmt.Errorf("allow_hosts: %w", err)
 	}
-	if active := h.HealthChecks.Active; active != nil {
+	if p.choose, err = balancing.Selection.compile(); err != nil {
+		return fmt.Errorf("lb_policy: %w", err)
+	}
+	if active := p.HealthChecks.Active; active != nil {
 		return active.provision()
 	}
 	return nil
 }
 
-func (h *Handler) refuseUnusedOptions() error {
+func (p *Pool) refuseUnusedOptions() error {
 	var anyFixed, anyOpenHost, anyWeight bool
-	for _, u := range h.Upstreams {
+	for _, u := range p.entries {
 		anyFixed = anyFixed || u.template == nil
 		anyOpenHost = anyOpenHost || u.template != nil && !u.template.hasFixedHost()
-		anyWeight = anyWeight || u.Weight != h.Upstreams[0].Weight
+		anyWeight = anyWeight || u.weight != p.entries[0].weight
 	}
-	balancing, passive := h.LoadBalancing, h.HealthChecks.Passive
+	balancing, passive := p.LoadBalancing, p.HealthChecks.Passive
 	switch policy := balancing.Selection.Policy; {
-	case len(h.AllowHosts) > 0 && !anyOpenHost:
+	case len(p.AllowHosts) > 0 && !anyOpenHost:
 		return errors.New("allow_hosts limits placeholders, and no upstream has one in its host; remove it")
 	case anyWeight && (policy == policyFirst || policy == policyRoundRobin):
 		return fmt.Errorf("lb_policy %s does not look at weights; remove them, or write lb_policy %s", policy, policyWeightedRoundRobin)
@@ -159,15 +154,15 @@ func (h *Handler) refuseUnusedOptions() error {
 		return errors.New("lb_try_interval is the pause between rounds, and there is only one; add for example lb_try_duration 5s")
 	case passive.MaxFails > 0 && passive.failDuration() == 0:
 		return errors.New("max_fails counts remembered failures, and fail_duration is off; remove one of the two")
-	case !anyFixed && (h.HealthChecks.Active != nil || passive.MaxFails > 0 || passive.FailDuration != nil):
+	case !anyFixed && (p.HealthChecks.Active != nil || passive.MaxFails > 0 || passive.FailDuration != nil):
 		return errors.New("an address with a placeholder has no health; remove the health_ options, fail_duration and max_fails")
 	}
 	return nil
 }
 
-func (h *Handler) fillDefaults() {
-	h.LoadBalancing.TryInterval = cmp.Or(h.LoadBalancing.TryInterval, defaultTryInterval)
-	h.HealthChecks.Passive.MaxFails = cmp.Or(h.HealthChecks.Passive.MaxFails, 1)
+func (p *Pool) fillDefaults() {
+	p.LoadBalancing.TryInterval = cmp.Or(p.LoadBalancing.TryInterval, defaultTryInterval)
+	p.HealthChecks.Passive.MaxFails = cmp.Or(p.HealthChecks.Passive.MaxFails, 1)
 }
 
 func (p PassiveChecks) failDuration() time.Duration {
@@ -184,19 +179,5 @@ func notNegative[T ~int | ~int64](option string, value T) error {
 	return nil
 }
 
-// Cleanup implements caddy.CleanerUpper. Open connections go on.
-func (h *Handler) Cleanup() error {
-	registry.leave(h)
-	return nil
-}
-
-// Terminal implements layer4.Terminal.
-func (*Handler) Terminal() bool { return true }
-
-var (
-	_ layer4.Handler        = (*Handler)(nil)
-	_ layer4.Terminal       = (*Handler)(nil)
-	_ caddy.Provisioner     = (*Handler)(nil)
-	_ caddy.CleanerUpper    = (*Handler)(nil)
-	_ caddyfile.Unmarshaler = (*Handler)(nil)
-)
+// Close is for a handler's Cleanup, and may be called on a nil Pool. Open connections go on.
+func (p *Pool) Close() { registry.leave(p) }

@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"errors"
@@ -23,8 +23,8 @@ var epoch = time.Now()
 // now is a time that fits in an atomic, on a clock that nobody sets.
 func now() time.Duration { return time.Since(epoch) }
 
-// A state is what the process knows about an address, whichever configs and routes name it.
-type state struct {
+// A member is what the process knows about an address, whichever configs and routes name it.
+type member struct {
 	name string
 
 	open     atomic.Int64 // connections, those being dialled included
@@ -47,15 +47,15 @@ type state struct {
 	forgetTimer *time.Timer
 }
 
-func newState(name string) *state {
-	s := &state{name: name, dialSeconds: dialSeconds.WithLabelValues(name), dialErrors: dialErrors.WithLabelValues(name)}
+func newMember(name string) *member {
+	s := &member{name: name, dialSeconds: dialSeconds.WithLabelValues(name), dialErrors: dialErrors.WithLabelValues(name)}
 	s.release = func(eventloop.Cause, error) { s.open.Add(-1) }
 	s.upSince.Store(int64(now()))
 	return s
 }
 
 // reserve counts one more connection, unless there are limit already. Zero is no limit.
-func (s *state) reserve(limit int) bool {
+func (s *member) reserve(limit int) bool {
 	for {
 		n := s.open.Load()
 		if limit > 0 && n >= int64(limit) {
@@ -89,12 +89,12 @@ func (f *failures) rememberedUntil(options *PassiveChecks) time.Duration {
 	return f.times[len(f.times)-options.MaxFails] + options.failDuration()
 }
 
-func (s *state) failedLately(options *PassiveChecks) bool {
+func (s *member) failedLately(options *PassiveChecks) bool {
 	f := s.failures.Load()
 	return f != nil && now() < f.rememberedUntil(options)
 }
 
-func (s *state) noteFailure(options *PassiveChecks, err error) {
+func (s *member) noteFailure(options *PassiveChecks, err error) {
 	s.failuresLock.Lock()
 	defer s.failuresLock.Unlock()
 	var f failures
@@ -117,7 +117,7 @@ func (s *state) noteFailure(options *PassiveChecks, err error) {
 }
 
 // noteSuccess ends an outage, unless the dial began before its last failure and so proves nothing.
-func (s *state) noteSuccess(began time.Duration) {
+func (s *member) noteSuccess(began time.Duration) {
 	at := now()
 	s.dialSeconds.Observe((at - began).Seconds())
 	if f := s.failures.Load(); f == nil || f.outage == nil {
@@ -132,7 +132,7 @@ func (s *state) noteSuccess(began time.Duration) {
 	}
 }
 
-func (s *state) logField() zap.Field { return zap.String("upstream", s.name) }
+func (s *member) logField() zap.Field { return zap.String("upstream", s.name) }
 
 var shortages = []syscall.Errno{
 	syscall.EMFILE, syscall.ENFILE, syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.ENOBUFS, syscall.ENOMEM, syscall.ENOSPC,

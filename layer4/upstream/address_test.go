@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"fmt"
@@ -77,7 +77,7 @@ func TestAValueStaysInItsPartOfTheAddress(t *testing.T) {
 		{"{l4.lookup.to}", "unix//run/a:1", ""},
 	} {
 		got := ""
-		if to, err := templateOf(t, test[0], test[1]).expand(new(layer4.Conn), nil); err == nil {
+		if to, err := templateOf(t, test[0], test[1]).expand(new(layer4.Client), nil); err == nil {
 			got = to.name
 		}
 		if got != test[2] {
@@ -95,11 +95,11 @@ func FuzzAValueLeadsOnlyWhereTheConfigAllows(f *testing.F) {
 	inAllowHosts := regexp.MustCompile(`^([a-z0-9_-]+\.internal\.?|10(\.\d+){3}):[1-9]\d{0,4}$`)
 	f.Fuzz(func(t *testing.T, value string) {
 		for _, name := range []string{"{from.client}", "{l4.http.host}"} {
-			if to, err := templateOf(t, name+".internal:443", value).expand(new(layer4.Conn), nil); err == nil && !underDomain.MatchString(to.name) {
+			if to, err := templateOf(t, name+".internal:443", value).expand(new(layer4.Client), nil); err == nil && !underDomain.MatchString(to.name) {
 				t.Errorf("%s.internal:443 leads to %q", name, to.name)
 			}
 			for _, address := range []string{name, name + ":443"} {
-				if to, err := templateOf(t, address, value).expand(new(layer4.Conn), allowed); err == nil && !inAllowHosts.MatchString(to.name) {
+				if to, err := templateOf(t, address, value).expand(new(layer4.Client), allowed); err == nil && !inAllowHosts.MatchString(to.name) {
 					t.Errorf("%s leads to %q", address, to.name)
 				}
 			}
@@ -113,7 +113,7 @@ func TestHostNamesAreTakenUpToTheLimitsOfDNS(t *testing.T) {
 	for host, valid := range map[string]bool{
 		label: true, longest: true, longest + ".": true, label + "a": false, longest + "a": false, strings.Repeat("a.", 1<<20): false,
 	} {
-		if _, err := templateOf(t, "{from.client}:1", host).expand(new(layer4.Conn), nil); (err == nil) != valid {
+		if _, err := templateOf(t, "{from.client}:1", host).expand(new(layer4.Client), nil); (err == nil) != valid {
 			t.Errorf("a name of %d bytes gives the error %v", len(host), err)
 		}
 	}

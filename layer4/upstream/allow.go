@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"fmt"
@@ -10,7 +10,6 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // clientChoosesHost reports whether the host neither comes from a lookup nor ends in a domain of the operator's.
@@ -26,7 +25,7 @@ func (t *addressTemplate) clientChoosesHost() bool {
 // isDomain is false for the end of an IP address.
 func isDomain(text string) bool {
 	lastLabel := text[strings.LastIndexByte(text, '.')+1:]
-	return upstream.IsHost(text) && !strings.Contains(text, ":") && strings.Trim(lastLabel, "0123456789") != ""
+	return IsHost(text) && !strings.Contains(text, ":") && strings.Trim(lastLabel, "0123456789") != ""
 }
 
 // A hostPattern is an IP range, a name, a name whose first label is *, or * alone.

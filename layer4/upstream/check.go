@@ -1,4 +1,4 @@
-package proxy
+package upstream
 
 import (
 	"cmp"
@@ -19,12 +19,12 @@ const maxAnswer = 16 << 10
 type check struct {
 	*eventloop.Future[struct{}]
 	*ActiveChecks
-	upstream *Upstream
+	upstream *entry
 	answer   []byte
 }
 
-func startCheck(owner eventloop.Owner, u *Upstream) *eventloop.Future[struct{}] {
-	c := &check{Future: eventloop.NewFuture[struct{}](owner), ActiveChecks: u.handler.HealthChecks.Active, upstream: u}
+func startCheck(owner eventloop.Owner, u *entry) *eventloop.Future[struct{}] {
+	c := &check{Future: eventloop.NewFuture[struct{}](owner), ActiveChecks: u.pool.HealthChecks.Active, upstream: u}
 	timeout := time.Duration(c.Timeout)
 	eventloop.CallLater(c, timeout, func() {
 		if len(c.answer) > 0 && !c.matches() {
@@ -47,7 +47,7 @@ func startCheck(owner eventloop.Owner, u *Upstream) *eventloop.Future[struct{}] 
 }
 
 // address returns where u's checks go.
-func (a *ActiveChecks) address(u *Upstream) string {
+func (a *ActiveChecks) address(u *entry) string {
 	if a.Port == 0 {
 		return u.target.address
 	}
@@ -59,29 +59,12 @@ func (c *check) dial(owner eventloop.Owner, _ httpclient.Origin) *eventloop.Futu
 	u := c.upstream
 	dialer := u.dialer
 	dialer.Timeout = time.Duration(c.Timeout)
-	dialled := dialer.Dial(owner, u.target.network, c.address(u))
 	if c.Port != 0 {
-		return dialled
+		dialer.TLS = nil
+	} else if version := u.pool.proxyVersion; version != 0 {
+		dialer.Header = func(s *eventloop.Stream) []byte { return checkHeader(version, s) }
 	}
-
-	ready := eventloop.NewFuture[*eventloop.Stream](owner)
-	finish := func(s *eventloop.Stream, err error) {
-		if err != nil {
-			ready.SetError(err)
-		}
-		ready.SetResult(s)
-	}
-	dialled.AddDoneCallback(func(s *eventloop.Stream, err error) {
-		if err == nil && u.handler.proxyVersion != 0 {
-			s.Write(checkHeader(u.handler.proxyVersion, s))
-		}
-		if err == nil && u.TLS != nil {
-			u.handshake(s, u.usualTLS).AddDoneCallback(finish)
-		} else {
-			finish(s, err)
-		}
-	})
-	return ready
+	return dialer.Dial(owner, u.target.network, c.address(u))
 }
 
 func (c *check) converse(s *eventloop.Stream, err error) {
@@ -125,14 +108,14 @@ func (c *check) mismatch() {
 }
 
 // request has a URL only for the path and the Host field: where and how to connect is up to dial.
-func (a *ActiveChecks) request(u *Upstream) httpclient.Request {
+func (a *ActiveChecks) request(u *entry) httpclient.Request {
 	host := a.address(u)
 	if u.target.network == "unix" {
 		host = "localhost"
 	}
-	if u.usualTLS != nil && a.Port == 0 && u.usualTLS.ServerName != u.target.host {
+	if u.dialer.TLS != nil && a.Port == 0 && u.dialer.TLS.ServerName != u.target.host {
 		_, port, _ := net.SplitHostPort(host)
-		host = net.JoinHostPort(u.usualTLS.ServerName, cmp.Or(port, "443"))
+		host = net.JoinHostPort(u.dialer.TLS.ServerName, cmp.Or(port, "443"))
 	}
 	return httpclient.Request{URL: "http://" + host + a.path, Header: a.header, Timeout: time.Duration(a.Timeout), MaxRedirects: -1}
 }
