@@ -63,3 +63,27 @@ func TestVerdictFollowsTheMedianOfTheRoundsRatios(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyACloseVerdictGetsMoreRounds(t *testing.T) {
+	own := &entrant{figures: []float64{10, 10, 10}}
+	for times, want := range map[float64]bool{0: false, 1.85: false, 2: true, 2.1: true, 2.5: false} {
+		peer := &entrant{target: target{times: times}, figures: []float64{19, 20, 30}}
+		if got := slices.Contains(undecided(workload{}, []*entrant{own, peer}), peer); got != want {
+			t.Errorf("with a target of %v: got %v", times, got)
+		}
+	}
+}
+
+func TestAFurtherFigureHasItsOwnTargetsAndKeepsTheBaselines(t *testing.T) {
+	w := workload{further: []figure{{name: "p99", targets: []target{{"haproxy", 2}}}}}
+	results := resultsOf(w, []*entrant{
+		{figures: []float64{1}, further: [][]float64{{10}}},
+		{target: target{baseline, within(5)}, figures: []float64{1}, further: [][]float64{{9}}},
+		{target: target{"haproxy", 5}, figures: []float64{4}, further: [][]float64{{30}}},
+	})
+	for i, want := range [][]string{{met, missed}, {missed, met}} {
+		if rows := results[i].rows(); rows[1].verdict != want[0] || rows[2].verdict != want[1] {
+			t.Errorf("figure %d: got %+v, want %q", i, rows, want)
+		}
+	}
+}

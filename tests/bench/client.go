@@ -21,11 +21,14 @@ const (
 	variants       = 1 << 16 // how many different messages there are of each size
 )
 
-var noiseSource = sync.OnceValue(func() []byte {
-	source := make([]byte, largestMessage+variants)
+// randomBytes gives the same bytes in every process.
+func randomBytes(n int) []byte {
+	source := make([]byte, n)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(source)
 	return source
-})
+}
+
+var noiseSource = sync.OnceValue(func() []byte { return randomBytes(largestMessage + variants) })
 
 // noise is one variant of a message. They differ so that a stale answer, or another client's, is a wrong one.
 func noise(variant, size int) []byte { return noiseSource()[variant%variants:][:size] }
@@ -49,6 +52,9 @@ type client struct {
 
 func (r *rig) dial(size int) (*client, error) {
 	dialer := net.Dialer{Timeout: patience, KeepAlive: -1}
+	if r.Ethernet {
+		dialer.Control = ethernetSegments
+	}
 	conn, err := dialer.Dial("tcp", r.Listen)
 	if err != nil {
 		return nil, err
@@ -59,7 +65,7 @@ func (r *rig) dial(size int) (*client, error) {
 		c.conn = tls.Client(conn, r.clientTLS)
 	}
 	// One deadline covers the whole turn, which keeps an exchange cheap for the load.
-	return c, conn.SetDeadline(time.Now().Add(patience + 2**duration))
+	return c, conn.SetDeadline(time.Now().Add(patience + 4**duration))
 }
 
 // abort leaves no port in TIME_WAIT.
@@ -72,6 +78,8 @@ func (c *client) abort() {
 func (c *client) exchange() error {
 	c.variant++
 	switch service := c.rig.Service; {
+	case service == download:
+		return startDownload(c.conn, c.size)
 	case service == proxy || c.rig.program.verbatim:
 		message := noise(c.variant, c.size)
 		return c.ask(message, message)

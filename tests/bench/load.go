@@ -56,6 +56,7 @@ func (l load) warmUp(d time.Duration) error {
 type crowd struct {
 	rig     *rig
 	clients []*client
+	further []float64 // where a method leaves the figures for workload.further
 }
 
 // join opens n more connections, each of which makes one exchange of the given size.

@@ -98,14 +98,14 @@ func measureTail(r *rig, c *crowd, d time.Duration) (float64, error) {
 	_, err := mixed.run(d)
 	small := slices.Concat(times[:r.Clients]...)
 	slices.Sort(small)
-	return microseconds(small[len(small)*99/100]), err
+	return percentile(small, 99), err
 }
 
-// measureMemory finds what more connections add to a process that already holds some. Those stay open, or the new ones
-// would move into the memory that they left.
-func measureMemory(r *rig, c *crowd, _ time.Duration) (float64, error) {
+// growth finds what more connections add to a process that already holds some. Those stay open, or the new ones would
+// move into the memory that they left.
+func (r *rig) growth(join func(n int) error) (float64, error) {
 	joinAndSettle := func(n int) (float64, error) {
-		err := c.join(n, r.Size)
+		err := join(n)
 		time.Sleep(100 * time.Millisecond)
 		return float64(n), err
 	}
@@ -113,7 +113,11 @@ func measureMemory(r *rig, c *crowd, _ time.Duration) (float64, error) {
 	if _, err := joinAndSettle(warm); err != nil {
 		return 0, err
 	}
-	grown, err := meter(r.processes.residentBytes).rise(func() (float64, error) { return joinAndSettle(r.Clients - warm) })
+	return meter(r.processes.residentBytes).rise(func() (float64, error) { return joinAndSettle(r.Clients - warm) })
+}
+
+func measureMemory(r *rig, c *crowd, _ time.Duration) (float64, error) {
+	grown, err := r.growth(func(n int) error { return c.join(n, r.Size) })
 	if err != nil {
 		return 0, err
 	}

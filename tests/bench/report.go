@@ -18,7 +18,11 @@ func newTable(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out,
 
 func printWorkloads(out io.Writer, workloads []workload) error {
 	table := newTable(out)
+	var all []workload
 	for _, w := range workloads {
+		all = append(all, w.figures()...)
+	}
+	for _, w := range all {
 		var targets []string
 		for _, t := range w.targets {
 			targets = append(targets, strings.TrimSpace(t.peer+" "+describeTimes(t.times)))
@@ -46,13 +50,13 @@ func (r result) print(out io.Writer) error {
 func printSummary(out io.Writer, results []result) {
 	verdicts, absent := map[string]int{}, map[string]string{}
 	for _, r := range results {
-		for _, row := range r.rows() {
+		for i, row := range r.rows() {
 			verdicts[row.verdict]++
 			switch row.verdict {
 			case missed:
 				fmt.Fprintf(out, "Missed %s, %s: %s, target %s\n", r.name, row.subject, cmp.Or(row.ratio, row.figure), row.target)
 			case skipped:
-				absent[row.subject] = subjects[row.subject].install
+				absent[row.subject] = r.entrants[i].subject.install
 			}
 		}
 	}
@@ -66,11 +70,12 @@ func printSummary(out io.Writer, results []result) {
 // writeReport writes results.md, with a table and a chart for each group that ran.
 func writeReport(dir string, results []result) error {
 	errs := []error{os.MkdirAll(dir, 0o755)}
-	page := fmt.Appendf(nil, "# Benchmark results\n\n%s. Medians of %d rounds of %s, with the lowest and the highest.\n",
-		describeMachine(), *rounds, *duration)
+	page := fmt.Appendf(nil, "# Benchmark results\n\n%s. Medians of %d to %d rounds of %s, with the lowest and the highest.\n",
+		describeMachine(), *rounds, max(*rounds, *closeRounds), *duration)
 	for _, g := range groups {
 		ran := slices.DeleteFunc(slices.Clone(results), func(r result) bool {
-			return !slices.ContainsFunc(g.workloads, func(w workload) bool { return w.name == r.name })
+			name, _, _ := strings.Cut(r.name, ":")
+			return !slices.ContainsFunc(g.workloads, func(w workload) bool { return w.name == name })
 		})
 		if len(ran) == 0 {
 			continue

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 )
@@ -62,13 +63,28 @@ func (r result) row(e *entrant) row {
 	case min(median(own.figures), median(e.figures)) <= 0:
 		row.verdict = unclear
 	default:
-		ratios := make([]float64, len(e.figures))
-		for round := range ratios {
-			ratios[round] = e.figures[round] / max(own.figures[round], 0)
-		}
+		ratios := r.ratios(e)
 		row.ratio, row.verdict = withSpread(ratios, "×"), judge(e.times, median(ratios) >= e.times)
 	}
 	return row
+}
+
+// ratios says how many times cheaper than a peer ioloop was in each of the peer's rounds.
+func (r result) ratios(peer *entrant) []float64 {
+	ratios := make([]float64, len(peer.figures))
+	for round := range ratios {
+		ratios[round] = peer.figures[round] / max(r.entrants[0].figures[round], 0)
+	}
+	return ratios
+}
+
+// isClose reports whether a ratio is within 10 % of its target, with rounds on both sides of that.
+func (r result) isClose(peer *entrant) bool {
+	if !peer.running() || !r.entrants[0].running() || peer.times == 0 {
+		return false
+	}
+	ratios := r.ratios(peer)
+	return math.Abs(median(ratios)/peer.times-1) < 0.1 && slices.Min(ratios) < peer.times && slices.Max(ratios) >= peer.times
 }
 
 func judge(target float64, reached bool) string {

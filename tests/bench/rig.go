@@ -23,9 +23,11 @@ type rig struct {
 	Dir, Config, Cert, Key, RouteMap string // files
 	Host, Port, Listen, Admin        string // where the subject listens
 	Upstream, Web, WebURL            string // the echoing upstream and the HTTP one
+	BusyListen, Source               string // where the background's clients connect, and its upstream
 
 	program   *program
 	processes processGroup
+	source    *os.File // listens at Source
 	exited    chan struct{}
 	clientTLS *tls.Config
 	echoing   atomic.Int64 // connections open at the upstream
@@ -41,7 +43,7 @@ func startRig(s subject, sc scenario) (*rig, error) {
 	if r.IPv6 {
 		r.Host = "::1"
 	}
-	for _, step := range []func() error{r.makeFiles, r.startUpstreams, r.choosePorts, r.writeConfig, r.startSubject} {
+	for _, step := range []func() error{r.makeFiles, r.startUpstreams, r.reserveSource, r.choosePorts, r.writeConfig, r.startSubject} {
 		if err := step(); err != nil {
 			return r, err
 		}
@@ -72,7 +74,8 @@ func (r *rig) makeFiles() (err error) {
 	for _, route := range r.RouteTable() {
 		routeMap = fmt.Appendln(routeMap, route.Name, route.Pool)
 	}
-	if err := errors.Join(os.WriteFile(r.RouteMap, routeMap, 0o600), writeCertificate(r.Cert, r.Key)); err != nil {
+	err = errors.Join(os.WriteFile(r.RouteMap, routeMap, 0o600), os.WriteFile(r.path("download"), downloadSource(), 0o600))
+	if err := errors.Join(err, writeCertificate(r.Cert, r.Key)); err != nil {
 		return err
 	}
 	r.clientTLS, err = clientTLSConfig(r.Cert)
@@ -80,7 +83,7 @@ func (r *rig) makeFiles() (err error) {
 }
 
 func (r *rig) choosePorts() error {
-	for _, address := range []*string{&r.Listen, &r.Admin} {
+	for _, address := range []*string{&r.Listen, &r.Admin, &r.BusyListen} {
 		listener, err := net.Listen("tcp", net.JoinHostPort(r.Host, "0"))
 		if err != nil {
 			return err
@@ -92,13 +95,16 @@ func (r *rig) choosePorts() error {
 	return nil
 }
 
-func (r *rig) writeConfig() (err error) {
-	var text bytes.Buffer
-	if r.program.config == "" {
-		err = json.NewEncoder(&text).Encode(r)
-	} else {
-		err = configs.ExecuteTemplate(&text, r.program.config, r)
+func (r *rig) writeConfig() error {
+	asJSON, err := json.Marshal(r)
+	if err := errors.Join(err, os.WriteFile(r.path("rig"), asJSON, 0o600)); err != nil {
+		return err
 	}
+	if r.program.config == "" {
+		return os.WriteFile(r.Config, asJSON, 0o600)
+	}
+	var text bytes.Buffer
+	err = configs.ExecuteTemplate(&text, r.program.config, r)
 	return errors.Join(err, os.WriteFile(r.Config, text.Bytes(), 0o600))
 }
 
@@ -112,6 +118,9 @@ func (r *rig) startSubject() error {
 	cmd.Stdout, cmd.Stderr = output, output
 	// A bare environment keeps the subject out of the home directory, and GOGC and its like out of the subject.
 	cmd.Env = []string{"HOME=" + r.Dir, "PATH=" + os.Getenv("PATH")}
+	if r.Loops > 0 {
+		cmd.Env = append(cmd.Env, fmt.Sprint("GOMAXPROCS=", r.Loops)) // as on a machine with that many cores
+	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -130,11 +139,13 @@ func (r *rig) startSubject() error {
 	})
 }
 
+var errExited = errors.New("it exited")
+
 func (r *rig) await(what string, done func() bool) error {
 	for timeout := time.After(patience); !done(); {
 		select {
 		case <-r.exited:
-			return errors.New("it exited")
+			return errExited
 		case <-timeout:
 			return fmt.Errorf("it did not %s within %s", what, patience)
 		case <-time.After(5 * time.Millisecond):
@@ -154,6 +165,24 @@ func (r *rig) explain(err error) error {
 
 // ServerName is the name that clients ask for.
 func (*rig) ServerName() string { return serverName }
+
+// Threads is how many threads or workers a peer gets.
+func (r *rig) Threads() int {
+	if r.TwoCores {
+		return 2
+	}
+	return max(r.Loops, 1)
+}
+
+// DeadUpstreams are loopback addresses that refuse. They have the subject's own port, so nothing else can listen on all
+// addresses there.
+func (r *rig) DeadUpstreams() []string {
+	addresses := make([]string, r.Dead)
+	for i := range addresses {
+		addresses[i] = fmt.Sprintf("127.1.%d.%d:%s", i/250, 1+i%250, r.Port)
+	}
+	return addresses
+}
 
 type namedRoute struct{ Name, Pool, Upstream string }
 

@@ -39,6 +39,9 @@ func serve(name, config string) error {
 	if err := json.Unmarshal(text, &r); err != nil {
 		return err
 	}
+	if name == "background" {
+		return runBackground(&r)
+	}
 	return goServers[name](&r)
 }
 

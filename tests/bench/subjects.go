@@ -66,6 +66,16 @@ var ioloop = &program{
 	},
 }
 
+const baseline = "baseline"
+
+// baselineOf is the same subject, run by the binary that -baseline names. It reports false for one that is no Caddy.
+func baselineOf(own subject) (subject, bool) {
+	earlier := *own.program
+	earlier.install = "it does not start with the config of some workloads"
+	earlier.command = func(r *rig) []string { return append([]string{*baselineBinary}, own.command(r)[1:]...) }
+	return subject{&earlier, own.vary}, own.command(&rig{})[0] == *caddyBinary
+}
+
 var caddyL4 = &program{
 	install:   "xcaddy build --with github.com/mholt/caddy-l4@v0.1.2, and give -caddy-l4",
 	installed: func() bool { return executable(*caddyL4Binary) },

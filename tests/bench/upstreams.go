@@ -34,8 +34,12 @@ func (r *rig) startUpstreams() error {
 		r.WebURL = "https://" + r.Web
 	}
 	webServer := fasthttp.Server{Handler: r.answerHTTP, Logger: log.New(io.Discard, "", 0)}
+	answer := r.echoBack
+	if r.Service == download {
+		answer = r.serveDownloads
+	}
 	// Both end when the rig closes. If one ends sooner, the clients fail.
-	go func() { _ = acceptAll(upstream, r.echoBack) }()
+	go func() { _ = acceptAll(upstream, answer) }()
 	go func() { _ = webServer.Serve(web) }()
 	return nil
 }

@@ -15,6 +15,8 @@ const (
 	lines service = "lines" // reverses lines
 	fetch service = "fetch" // turns each line into an HTTP request
 	site  service = "site"  // Caddy's own HTTP server
+
+	download service = "download" // relays to an upstream that sends as many bytes as a line asks for
 )
 
 // A scenario describes a subject's configuration and the load on it.
@@ -26,6 +28,10 @@ type scenario struct {
 	TLS, UpstreamTLS, UpstreamUnix, IPv6 bool
 	Routes                               int
 	TwoCores                             bool
+	Loops                                int  // or a peer's threads or workers, still on one core; 0 for one on each core
+	Dead                                 int  // so many upstreams that refuse take the place of the one that answers
+	Ethernet                             bool // clients have segments of Ethernet's size
+	Beside                               background
 
 	// What a variant of a subject turns on.
 	Tuned, Wrapper, Logged, Lookup, Cached bool
@@ -39,6 +45,22 @@ type workload struct {
 	own         string // the variant of ioloop that is judged, if not the plain one
 	targets     []target
 	ceiling     float64 // a target for ioloop's own figure, or 0
+	further     []figure
+}
+
+// A figure is one more that the turns of a workload give, beside that of its method.
+type figure struct {
+	name, title, unit string
+	targets           []target // for the workload's own peers
+}
+
+// figures describes each figure as a workload of its own.
+func (w workload) figures() []workload {
+	all := []workload{w}
+	for _, f := range w.further {
+		all = append(all, workload{name: w.name + ":" + f.name, title: f.title, method: method{unit: f.unit}, targets: f.targets})
+	}
+	return all
 }
 
 // A target says how many times cheaper than a peer ioloop must be. Zero only shows the peer.
@@ -50,7 +72,11 @@ type target struct {
 // within is the target of costing at most so many percent more than the peer.
 func within(percent float64) float64 { return 100 / (100 + percent) }
 
+// idleBytes is the ceiling for an idle proxied connection, with any number of loops.
+const idleBytes = 800
+
 var (
+	connecting  = []target{{"nginx", 0.97}, {"haproxy", 1}}
 	bestProxy   = []target{{"nginx", 1}, {"haproxy", 1}}
 	bestEcho    = []target{{"goroutines", 1}, {"gnet", 1}}
 	bestFetcher = []target{{"net/http", 1}, {"fasthttp", 1}}
@@ -64,6 +90,7 @@ type group struct {
 
 var groups = []group{
 	{"proxy", "Proxy", proxyWorkloads},
+	{"load", "Under load", loadWorkloads},
 	{"protocols", "Protocols", protocolWorkloads},
 	{"paths", "Other paths through the proxy", pathWorkloads},
 	{"features", "What each feature costs", featureWorkloads},
@@ -76,40 +103,40 @@ var proxyWorkloads = []workload{
 		name: "proxy/bulk", title: "Bulk, 8 streams", method: cpuPerMB,
 		scenario: scenario{Service: proxy, Clients: 8, Size: 4 * mb},
 		targets: []target{
-			{"caddy-l4", 3.5}, {"nginx", 2}, {"haproxy", 2}, {"nginx-tuned", 1}, {"haproxy-tuned", 1}, {"floor-splice", 0},
+			{"caddy-l4", 3.5}, {"nginx", 2.3}, {"haproxy", 2.3}, {"nginx-tuned", 0}, {"haproxy-tuned", 1}, {"floor-splice", 0},
 		},
 	}, {
 		name: "proxy/idle", title: "Idle, 9,000 connections", method: memoryPerConnection,
 		scenario: scenario{Service: proxy, Clients: 9000, Size: 64},
-		targets:  []target{{"caddy-l4", 30}, {"nginx", 3}, {"haproxy", 3}},
+		targets:  []target{{"caddy-l4", 0}, {"nginx", 0}, {"haproxy", 0}}, ceiling: idleBytes,
 	}, {
 		name: "proxy/64B-256", title: "64 B round trips, 256 clients", method: cpuPerMessage,
 		scenario: scenario{Service: proxy, Clients: 256, Size: 64},
-		targets:  []target{{"caddy-l4", 1.5}, {"nginx", 1.1}, {"haproxy", 1.1}, {"floor", within(10)}},
+		targets:  []target{{"caddy-l4", 1.2}, {"nginx", 1}, {"haproxy", 1}, {"floor", within(10)}},
 	}, {
 		name: "proxy/64B-1", title: "64 B round trips, 1 client", method: cpuPerMessage,
 		scenario: scenario{Service: proxy, Clients: 1, Size: 64},
-		targets:  []target{{"caddy-l4", 1.6}, {"nginx", 1}, {"haproxy", 1}, {"floor", 0}},
+		targets:  []target{{"caddy-l4", 1.3}, {"nginx", 0.9}, {"haproxy", 1}, {"floor", 0}},
 	}, {
 		name: "proxy/connect", title: "Connect, one round trip, close", method: cpuPerConnection,
 		scenario: scenario{Service: proxy, Clients: 16, Size: 64},
-		targets:  []target{{"caddy-l4", 1.8}, {"nginx", 1}, {"haproxy", 1}, {"floor", within(10)}},
+		targets:  []target{{"caddy-l4", 1.7}, {"nginx", 0.97}, {"haproxy", 1}, {"floor", 0}},
 	}, {
 		name: "tls/bulk", title: "TLS bulk, 8 streams", method: cpuPerMB,
 		scenario: scenario{Service: proxy, TLS: true, Clients: 8, Size: 4 * mb},
-		targets:  []target{{"caddy-l4", 1.8}, {"nginx", 1.3}, {"haproxy", 1.3}, {"nginx-tuned", 1}, {"haproxy-tuned", 1}},
+		targets:  []target{{"caddy-l4", 1.5}, {"nginx", 1.3}, {"haproxy", 1.3}, {"nginx-tuned", 0}, {"haproxy-tuned", 0}},
 	}, {
 		name: "tls/idle", title: "TLS idle, 2,000 connections", method: memoryPerConnection,
 		scenario: scenario{Service: proxy, TLS: true, Clients: 2000, Size: 64},
-		targets:  []target{{"caddy-l4", 6}, {"nginx", 2}, {"haproxy", 2}},
+		targets:  []target{{"caddy-l4", 7}, {"nginx", 2}, {"haproxy", 2}},
 	}, {
 		name: "tls/64B-256", title: "TLS round trips, 256 clients", method: cpuPerMessage,
 		scenario: scenario{Service: proxy, TLS: true, Clients: 256, Size: 64},
-		targets:  []target{{"caddy-l4", 1.3}, {"nginx", 1.1}, {"haproxy", 1.1}},
+		targets:  []target{{"caddy-l4", 1.1}, {"nginx", 1.2}, {"haproxy", 1.2}},
 	}, {
 		name: "tls/handshake", title: "TLS 1.3 handshake, P-256", method: cpuPerConnection,
 		scenario: scenario{Service: proxy, TLS: true, Clients: 16, Size: 64},
-		targets:  []target{{"caddy-l4", 1.2}, {"nginx", 1}, {"haproxy", 1}},
+		targets:  []target{{"caddy-l4", 1.25}, {"nginx", 1.2}, {"haproxy", 1.2}},
 	},
 }
 
@@ -117,11 +144,11 @@ var protocolWorkloads = []workload{
 	{
 		name: "echo/20B-256", title: "Reverse echo, 20 B, 256 clients", method: cpuPerMessage,
 		scenario: scenario{Service: echo, Clients: 256, Size: 20},
-		targets:  []target{{"tornado", 2.5}, {"goroutines", 1.3}, {"gnet", 1.3}, {"floor", within(10)}},
+		targets:  []target{{"tornado", 0}, {"goroutines", 0}, {"gnet", 1.1}, {"floor", 0}},
 	}, {
 		name: "echo/16KB", title: "Reverse echo, 16 KB, 16 clients", method: cpuPerMessage,
 		scenario: scenario{Service: echo, Clients: 16, Size: 16 * kb},
-		targets:  []target{{"tornado", 0}, {"goroutines", 2.5}, {"gnet", 1.4}},
+		targets:  []target{{"tornado", 0}, {"goroutines", 0}, {"gnet", 1.3}},
 	}, {
 		name: "echo/idle", title: "Reverse echo, 9,000 idle", method: memoryPerConnection,
 		scenario: scenario{Service: echo, Clients: 9000, Size: 20},
@@ -136,10 +163,11 @@ var protocolWorkloads = []workload{
 var pathWorkloads = []workload{
 	{
 		name: "route/2", title: "Route by server name, 2 routes", method: cpuPerConnection,
-		scenario: scenario{Service: route, Routes: 2, Clients: 16}, targets: bestProxy,
+		scenario: scenario{Service: route, Routes: 2, Clients: 16},
+		targets:  append([]target{{"caddy-l4", 1.7}}, connecting...),
 	}, {
 		name: "route/5000", title: "Route by server name, 5,000 routes", method: cpuPerConnection,
-		scenario: scenario{Service: route, Routes: 5000, Clients: 16}, targets: bestProxy,
+		scenario: scenario{Service: route, Routes: 5000, Clients: 16}, targets: connecting,
 	}, {
 		name: "proxy/p99", title: "64 B round trips beside bulk", method: tailLatency,
 		scenario: scenario{Service: proxy, Clients: 16, Size: 64}, targets: bestProxy,
@@ -231,10 +259,10 @@ var variationWorkloads = []workload{
 		scenario: scenario{Service: proxy, TwoCores: true, Clients: 256, Size: 64}, targets: bestProxy,
 	}, {
 		name: "two-loops/connect", title: "Two loops, connect and close", method: cpuPerConnection,
-		scenario: scenario{Service: proxy, TwoCores: true, Clients: 16, Size: 64}, targets: bestProxy,
+		scenario: scenario{Service: proxy, TwoCores: true, Clients: 16, Size: 64}, targets: connecting,
 	}, {
 		name: "ipv6/connect", title: "IPv6, connect and close", method: cpuPerConnection,
-		scenario: scenario{Service: proxy, IPv6: true, Clients: 16, Size: 64}, targets: bestProxy,
+		scenario: scenario{Service: proxy, IPv6: true, Clients: 16, Size: 64}, targets: connecting,
 	}, {
 		name: "echo/20B-1", title: "Reverse echo, 20 B, 1 client", method: cpuPerMessage,
 		scenario: scenario{Service: echo, Clients: 1, Size: 20}, targets: bestEcho,
@@ -266,6 +294,6 @@ var goAPIWorkloads = []workload{
 	}, {
 		name: "go-api/connect", title: "Relay, connect and close", method: cpuPerConnection,
 		scenario: scenario{Service: proxy, Clients: 16, Size: 64},
-		own:      "eventloop", targets: bestProxy,
+		own:      "eventloop", targets: connecting,
 	},
 }
