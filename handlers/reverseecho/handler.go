@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -34,6 +35,9 @@ func (h *Handler) isExit(text []byte) bool {
 // pieceEcho has no state of its own, so an idle connection costs only its stream.
 type pieceEcho struct{ *Handler }
 
+// scratch keeps tornado mode from allocating for each message.
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
 func (e pieceEcho) OnData(s *eventloop.Stream, in []byte) int {
 	in, exit := e.throughExit(in)
 	if e.Mode == modeTornado {
@@ -63,13 +67,16 @@ func (e pieceEcho) throughExit(in []byte) (_ []byte, found bool) {
 }
 
 func (e pieceEcho) answerWithReprs(s *eventloop.Stream, in []byte) {
-	answer := make([]byte, 0, 3*len(in))
+	spare := scratch.Get().(*[]byte)
+	answer := (*spare)[:0]
 	for piece := range slices.Chunk(in, e.MaxBytes) {
 		answer = appendRepr(answer, piece)
 		reversePieces(piece, len(piece))
 		answer = append(answer, piece...)
 	}
 	s.Write(answer)
+	*spare = answer
+	scratch.Put(spare)
 }
 
 func (pieceEcho) OnEOF(s *eventloop.Stream, _ []byte) { s.Close() }
