@@ -78,13 +78,13 @@ func (r result) ratios(peer *entrant) []float64 {
 	return ratios
 }
 
-// isClose reports whether a ratio is within 10 % of its target, with rounds on both sides of that.
+// isClose reports whether a ratio is within 10 % of its target, and has missed that in any round.
 func (r result) isClose(peer *entrant) bool {
 	if !peer.running() || !r.entrants[0].running() || peer.times == 0 {
 		return false
 	}
 	ratios := r.ratios(peer)
-	return math.Abs(median(ratios)/peer.times-1) < 0.1 && slices.Min(ratios) < peer.times && slices.Max(ratios) >= peer.times
+	return math.Abs(median(ratios)/peer.times-1) < 0.1 && slices.Min(ratios) < peer.times
 }
 
 func judge(target float64, reached bool) string {
