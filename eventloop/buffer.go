@@ -49,6 +49,13 @@ func (b *buffer) append(p []byte) {
 	b.end += copy(b.data[b.end:], p)
 }
 
+// take moves bytes from the front into p, and returns how many.
+func (b *buffer) take(p []byte) int {
+	n := copy(p, b.bytes())
+	b.discard(n)
+	return n
+}
+
 func (b *buffer) discard(n int) {
 	if n == b.len() {
 		b.release()

@@ -56,7 +56,7 @@ func TestSteadyTLSTrafficAllocatesOnlyInsideCryptoTLS(t *testing.T) {
 }
 
 func TestAStreamStaysSmall(t *testing.T) {
-	if size := unsafe.Sizeof(eventloop.Stream{}); size > 208 { // one of the allocator's sizes
+	if size := unsafe.Sizeof(eventloop.Stream{}); size > 192 { // one of the allocator's sizes
 		t.Errorf("a Stream takes %d bytes, and an idle connection is little else", size)
 	}
 }

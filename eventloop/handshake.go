@@ -58,7 +58,6 @@ type handshake struct {
 	hello   *tlswire.HelloScanner // until a server has the whole ClientHello
 	place   *list.Element
 	lent    buffer // a copy of the stream's input, which is consumed as the goroutine reads this
-	output  buffer
 	arrived chan struct{}
 }
 
@@ -70,7 +69,7 @@ type handshakeList struct {
 
 func (s *Stream) newHandshake(ctx context.Context, timeout time.Duration) *handshake {
 	h := &handshake{stream: s, arrived: make(chan struct{}, 1)}
-	h.layer = &tlsLayer{stream: s, handshake: h, remote: s.RemoteAddr(), local: s.LocalAddr()}
+	h.layer = &tlsLayer{handshake: h, remote: s.RemoteAddr(), local: s.LocalAddr()}
 	h.ctx, h.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	// The stream is the owner, but a failure of its socket should be the Future's error.
 	h.attach(s)
@@ -79,10 +78,10 @@ func (s *Stream) newHandshake(ctx context.Context, timeout time.Duration) *hands
 
 	timeout = cmp.Or(timeout, defaultHandshakeTimeout)
 	CallLater(h, timeout, func() {
-		h.evict(CauseHandshakeTimeout, handshakeTimeoutError(timeout))
+		h.abort(CauseHandshakeTimeout, handshakeTimeoutError(timeout))
 	})
-	if s.tls != nil {
-		h.abandon(CauseTLSError, errors.New("TLS inside TLS is not supported"))
+	if s.tls() != nil {
+		h.closeWith(CauseTLSError, errors.New("TLS inside TLS is not supported"))
 	}
 	return h
 }
@@ -92,14 +91,14 @@ func (h *handshake) ownerEnded(bool) {
 	h.SetError(cmp.Or(err, ErrCanceled))
 }
 
-// abandon closes in order, so that the peer gets the alert.
-func (h *handshake) abandon(cause Cause, err error) {
+// closeWith closes in order, so that the peer gets the alert.
+func (h *handshake) closeWith(cause Cause, err error) {
 	h.SetError(err)
 	h.stream.CloseWith(cause, err)
 }
 
-// evict is for a peer that has stalled, and that an orderly close might wait for without end.
-func (h *handshake) evict(cause Cause, err error) {
+// abort is for a peer that has stalled, and that an orderly close might wait for without end.
+func (h *handshake) abort(cause Cause, err error) {
 	h.SetError(err)
 	h.stream.Abort(cause, err)
 }
@@ -136,7 +135,7 @@ func (h *handshake) OnData(s *Stream, in []byte) int {
 	if h.hello != nil {
 		if progress := h.hello.Scan(in[:min(len(in), tlswire.MaxHello)]); progress == tlswire.Partial {
 			if len(in) >= tlswire.MaxHello {
-				h.abandon(CauseTooLarge, fmt.Errorf("the ClientHello is over %d bytes", tlswire.MaxHello))
+				h.closeWith(CauseTooLarge, fmt.Errorf("the ClientHello is over %d bytes", tlswire.MaxHello))
 			}
 			return 0
 		}
@@ -154,7 +153,7 @@ func (h *handshake) OnData(s *Stream, in []byte) int {
 	if running.Len() >= running.limit {
 		oldest := running.Front().Value.(*handshake)
 		oldest.leaveList()
-		oldest.evict(CauseOverLimit, fmt.Errorf("the oldest of %d unfinished TLS handshakes", running.limit))
+		oldest.abort(CauseOverLimit, fmt.Errorf("the oldest of %d unfinished TLS handshakes", running.limit))
 	}
 	h.place = running.PushBack(h)
 	go h.shake()
@@ -162,7 +161,7 @@ func (h *handshake) OnData(s *Stream, in []byte) int {
 }
 
 func (h *handshake) OnEOF(*Stream, []byte) {
-	h.abandon(CauseTLSError, fmt.Errorf("the peer closed during the TLS handshake: %w", io.ErrUnexpectedEOF))
+	h.closeWith(CauseTLSError, fmt.Errorf("the peer closed during the TLS handshake: %w", io.ErrUnexpectedEOF))
 }
 
 // shake is the goroutine.
@@ -198,8 +197,8 @@ func (h *handshake) takeTurn() {
 	h.stream.in.discard(h.lent.len() - len(h.layer.records))
 	h.layer.records = nil
 	h.lent.release()
-	h.stream.Write(h.output.bytes())
-	h.output.release()
+	h.stream.Write(h.layer.unsent.bytes())
+	h.layer.unsent.release()
 }
 
 func (h *handshake) finish(err error) {
@@ -209,22 +208,18 @@ func (h *handshake) finish(err error) {
 	h.takeTurn()
 	if panicked, ok := errors.AsType[*PanicError](err); ok {
 		h.loop.options.Report(panicked)
-		h.abandon(CausePanic, err)
+		h.closeWith(CausePanic, err)
 		return
 	}
 	if err != nil {
-		h.abandon(CauseTLSError, err)
+		h.closeWith(CauseTLSError, err)
 		return
 	}
 
-	// What came behind the handshake is ciphertext, and how the input ended is now for TLS to say.
-	s := h.stream
-	s.tls, h.layer.handshake = h.layer, nil
-	s.tls.partial, s.in = s.in, buffer{}
-	s.input = flowing
+	// What came behind the handshake is ciphertext, and what has been written so far is not to be encrypted.
+	s, t := h.stream, h.layer
+	t.layer, t.handshake = layer{s.transport, s}, nil
+	s.transport, t.unsent, s.out = t, s.out, buffer{}
+	s.unread(&t.unread)
 	h.SetResult(s)
-	if s.broken() {
-		s.readable = !s.sawFIN
-		s.wake()
-	}
 }

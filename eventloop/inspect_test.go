@@ -16,8 +16,15 @@ const (
 // Held returns the size of the buffers that the stream holds.
 func (s *Stream) Held() int {
 	held := s.in.capacity() + s.out.capacity()
-	if s.tls != nil {
-		held += s.tls.partial.capacity()
+	for t := range s.transports {
+		switch t := t.(type) {
+		case *tlsLayer:
+			held += t.unread.capacity() + t.unsent.capacity()
+		case *inputFilter:
+			held += t.unread.capacity() + t.filtered.capacity()
+		case *outputFilter:
+			held += t.waiting.capacity() + t.filtered.capacity()
+		}
 	}
 	return held
 }
@@ -29,7 +36,8 @@ func (b buffer) capacity() int {
 	return len(b.data)
 }
 
-func (s *Stream) HoldsPipe() bool { return s.pipe != nil }
+func (s *Stream) HoldsPipe() bool { return s.pipe() != nil }
+func (s *Stream) Dialled() bool   { return s.origin == dialled }
 func (s *Stream) Broken() bool    { return s.broken() }
 func (s *Stream) Descriptor() int { return int(s.fd) }
 

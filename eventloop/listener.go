@@ -169,7 +169,9 @@ func (l *Loop) adopt(fd int, remote netip.AddrPort, accept func(*Stream), duplic
 		return
 	}
 	s := l.newStream(fd, remote)
-	s.sink, s.duplicated = s, duplicated
+	if s.origin = accepted; duplicated {
+		s.origin = adopted
+	}
 	l.entry(fd).watcher = s
 	l.ready.push(&acceptedStream{s, accept})
 }
@@ -186,7 +188,7 @@ func (a *acceptedStream) run() {
 	defer s.watchFor(inputEvents)
 	a.accept(s)
 	// An adopted socket's first bytes have usually come. If they lead to Detach, it need never enter epoll.
-	if s.duplicated && s.state == open {
+	if s.origin == adopted && s.state == open {
 		s.readable = true
 		s.run()
 	}

@@ -30,10 +30,10 @@ type Options struct {
 
 // A Loop runs callbacks, one at a time, on the goroutine that calls Run.
 type Loop struct {
-	options Options
-	poller  *sys.Poller
-	root    scope
-	chores  chores
+	options  Options
+	poller   *sys.Poller
+	root     scope
+	internal internalOwner
 
 	epoch     time.Time
 	clock     time.Duration // since epoch, as of the last wait, callback or flush
@@ -52,6 +52,8 @@ type Loop struct {
 	streams    int
 	readBuffer []byte
 	tlsBuffer  []byte
+	offering   *Stream // whose OnData is running
+	leftovers  *buffer // where a layer that it has added wants the input that it leaves
 	pipes      pipePool
 	names      nameCache
 	handshakes handshakeList
@@ -65,7 +67,7 @@ func New(options Options) (*Loop, error) {
 		return nil, err
 	}
 	l := &Loop{options: options, poller: poller, epoch: time.Now(), readBuffer: make([]byte, readSize)}
-	l.chores.loop = l
+	l.internal.loop = l
 	l.handshakes.limit = maxHandshakes
 	if l.options.Report == nil {
 		l.options.Report = l.logging.report
@@ -210,7 +212,7 @@ func (l *Loop) Close() {
 		}
 	}
 	l.root.end(false)
-	CallLater(&l.chores, cutGrace, func() { l.ResetStreams(CauseShutdown) })
+	CallLater(&l.internal, cutGrace, func() { l.ResetStreams(CauseShutdown) })
 	for l.streams > 0 {
 		l.turn()
 	}
@@ -219,7 +221,7 @@ func (l *Loop) Close() {
 	l.inbox.closed = true
 	l.inbox.Unlock()
 	l.queuePosted()
-	l.chores.end(false)
+	l.internal.end(false)
 	for l.ready.len() > 0 {
 		l.runQueued()
 	}

@@ -19,15 +19,15 @@ func (l *Loop) Loop() *Loop   { return l }
 func (l *Loop) owned() *scope { return &l.root }
 func (l *Loop) fail(error)    {}
 
-// chores owns the loop's own timers, which must run while it closes.
-type chores struct {
+// internalOwner owns the loop's own timers, which must run while it closes.
+type internalOwner struct {
 	scope
 	loop *Loop
 }
 
-func (c *chores) Loop() *Loop   { return c.loop }
-func (c *chores) owned() *scope { return &c.scope }
-func (c *chores) fail(error)    {}
+func (c *internalOwner) Loop() *Loop   { return c.loop }
+func (c *internalOwner) owned() *scope { return &c.scope }
+func (c *internalOwner) fail(error)    {}
 
 // A dependent is something that has an owner.
 type dependent interface {

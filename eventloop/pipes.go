@@ -54,7 +54,7 @@ func (pool *pipePool) put(l *Loop, p *pipe) {
 	}
 	pool.spare = append(pool.spare, p)
 	if pool.sweep == nil {
-		pool.sweep = CallLater(&l.chores, pipeRest, pool.closeSpares)
+		pool.sweep = CallLater(&l.internal, pipeRest, pool.closeSpares)
 	}
 }
 

@@ -19,10 +19,12 @@ const (
 // of one direction is passed on and leaves the other open; both streams close
 // when both directions have ended. If either is cut, so is the other.
 func Relay(a, b *Stream) {
-	a.sink, b.sink = b, a
-	a.splicesLeft, b.splicesLeft = 0, 0
-	a.SetReceiver(relay{})
-	b.SetReceiver(relay{})
+	if a.partner() != b || a.relay != b.relay {
+		r := &relay{{a, a.pipe()}, {b, b.pipe()}}
+		a.relay, b.relay = r, r
+	}
+	a.SetReceiver(a.relay)
+	b.SetReceiver(a.relay)
 	for _, s := range [...]*Stream{a, b} {
 		if s.state != open {
 			s.endRelay()
@@ -30,30 +32,56 @@ func Relay(a, b *Stream) {
 	}
 }
 
-type relay struct{}
+// A relay is the Receiver of both its streams.
+type relay [2]relayEnd
 
-func (relay) OnData(s *Stream, in []byte) int {
-	if len(in) >= spliceSize && s.tls == nil && s.sink.tls == nil {
-		s.splicesLeft = smallSplices
-	}
-	s.sink.Write(in)
-	return len(in)
+type relayEnd struct {
+	stream *Stream
+	pipe   *pipe // spliced output, which goes before the stream's other output
 }
 
-func (relay) OnEOF(s *Stream, _ []byte) {
-	other := s.sink
-	other.closeWrite(!s.MissingCloseNotify())
-	if other.toldEOF {
-		s.Close()
+func (r *relay) ends(s *Stream) (own, other *relayEnd) {
+	if r[0].stream == s {
+		return &r[0], &r[1]
 	}
+	return &r[1], &r[0]
 }
 
 // partner returns the stream that s is relayed to, if any.
 func (s *Stream) partner() *Stream {
-	if s.sink == s {
+	if s.relay == nil {
 		return nil
 	}
-	return s.sink
+	_, other := s.relay.ends(s)
+	return other.stream
+}
+
+func (s *Stream) pipe() *pipe {
+	if s.relay == nil {
+		return nil
+	}
+	own, _ := s.relay.ends(s)
+	return own.pipe
+}
+
+func (*relay) OnData(s *Stream, in []byte) int {
+	sink := s.partner()
+	if len(in) >= spliceSize && s.splicesInput() && sink.splicesOutput() {
+		s.splicesLeft = smallSplices
+	}
+	sink.Write(in)
+	return len(in)
+}
+
+func (*relay) OnEOF(s *Stream, _ []byte) {
+	sink := s.partner()
+	if t := sink.tls(); t != nil && t.notify == notifyDue && s.MissingCloseNotify() {
+		t.notify = notifyOmitted // the end must not look safer than it was
+	}
+	sink.CloseWrite()
+	if sink.input == endReported {
+		s.Close()
+	}
 }
 
 // endRelay ends the stream that s, which has just ended, is relayed to.
@@ -66,7 +94,7 @@ func (s *Stream) endRelay() {
 		other.SetIdleTimeout(s.rare.idle.timeout) // ours no longer bounds its wait for a slow reader
 	}
 	switch cause, err := s.Cause(); {
-	case s.state == closing && s.toldEOF && other.toldEOF:
+	case s.state == closing && s.input == endReported && other.input == endReported:
 		other.Close()
 	case s.state == resetting:
 		other.Reset(cause, err)
@@ -75,10 +103,13 @@ func (s *Stream) endRelay() {
 	}
 }
 
-// splice moves input to the sink without copying it, and reports whether that took the place of a read.
+// splice moves input to the relay's other stream without copying it, and reports whether that took the place of a read.
 func (s *Stream) splice() bool {
-	sink := s.sink
-	if s.splicesLeft == 0 || s.urgent || s.broken() || s.receiver != (relay{}) || sink.hasOutput() || !sink.takesOutput() {
+	if s.splicesLeft == 0 || s.urgent || s.broken() || s.receiver != Receiver(s.relay) {
+		return false
+	}
+	_, to := s.relay.ends(s)
+	if sink := to.stream; sink.hasOutput() || !sink.takesOutput() || !s.splicesInput() || !sink.splicesOutput() {
 		return false
 	}
 	p := s.loop.pipes.get(s.loop)
@@ -98,28 +129,33 @@ func (s *Stream) splice() bool {
 		}
 		return false // a read tells how the input ended
 	}
-	s.bytesIn += int64(n)
-	s.moved()
+	s.noteReceived(n)
 	if s.splicesLeft--; n >= spliceSize {
 		s.splicesLeft = smallSplices
 	}
-	p.held, sink.pipe = n, p
-	sink.flush()
+	p.held, to.pipe = n, p
+	to.stream.flush()
 	return true
 }
 
 func (s *Stream) flushPipe() {
-	for s.pipe != nil && !s.full {
-		p := s.pipe
+	for p := s.pipe(); p != nil && !s.full; p = s.pipe() {
 		n, err := sys.Splice(p.r, int(s.fd), p.held)
 		// A splice that meets a reset midway drops the error, and the next would make it seem to follow a FIN.
-		if err != nil && !s.peerClosed && errors.Is(err, syscall.EPIPE) {
+		if err != nil && s.fin == noFIN && errors.Is(err, syscall.EPIPE) {
 			err = syscall.ECONNRESET
 		}
 		if p.held -= n; p.held == 0 {
-			s.loop.pipes.put(s.loop, p)
-			s.pipe = nil
+			s.releasePipe()
 		}
 		s.noteSent(n, err)
+	}
+}
+
+func (s *Stream) releasePipe() {
+	if p := s.pipe(); p != nil {
+		own, _ := s.relay.ends(s)
+		own.pipe = nil
+		s.loop.pipes.put(s.loop, p)
 	}
 }

@@ -29,7 +29,7 @@ func relayOn(t *testing.T, loop *eventloop.Loop, from, to transport) (client, up
 	return client, upstream
 }
 
-// eachPairing relays each transport to each, and those that can be spliced also without pipes.
+// eachPairing relays each socket to each, the others to and from TCP, and those that can be spliced also without pipes.
 func eachPairing(t *testing.T, test func(t *testing.T, client, upstream *wire)) {
 	for _, from := range transports {
 		for _, to := range transports {
@@ -39,8 +39,11 @@ func eachPairing(t *testing.T, test func(t *testing.T, client, upstream *wire)) 
 					test(t, client, upstream)
 				})
 			}
+			if extra := from.inMemory || from.filtered || to.inMemory || to.filtered; extra && from != overTCP && to != overTCP {
+				continue
+			}
 			run("", false)
-			if !from.secure && !to.secure {
+			if !from.secure && !to.secure && !from.inMemory && !to.inMemory {
 				run(" without pipes", true)
 			}
 		}
@@ -229,7 +232,7 @@ func TestRandomTrafficInBothDirectionsArrivesWhole(t *testing.T) {
 	})
 	writes := rapid.SliceOfN(rapid.OneOf(size, rapid.SampledFrom([]int{1, 4 << 10, 32 << 10, 256 << 10, 1 << 20})), 0, 10)
 	rapid.Check(t, func(r *rapid.T) {
-		from, to := transports[rapid.IntRange(0, 2).Draw(r, "from")], transports[rapid.IntRange(0, 2).Draw(r, "to")]
+		from, to := transports[rapid.IntRange(0, len(transports)-1).Draw(r, "from")], transports[rapid.IntRange(0, len(transports)-1).Draw(r, "to")]
 		copying, up, down := rapid.Bool().Draw(r, "copying"), writes.Draw(r, "up"), writes.Draw(r, "down")
 		whole := t.Run(from.name+" to "+to.name, func(t *testing.T) {
 			client, upstream := relayed(t, from, to, copying)

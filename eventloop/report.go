@@ -34,7 +34,18 @@ type SlowCallbackError struct {
 	// Origin is the function or method, with its file and line if the runtime knows them.
 	Origin   string
 	Duration time.Duration
+	// Stream is the stream that the callback was for, if any.
+	Stream *Stream
 }
+
+func streamOf(owner Owner) *Stream {
+	if o, ok := owner.(interface{ asStream() *Stream }); ok {
+		return o.asStream()
+	}
+	return nil
+}
+
+func (s *Stream) asStream() *Stream { return s }
 
 func (e *SlowCallbackError) Error() string {
 	return fmt.Sprintf("%s held the loop for %v", e.Origin, e.Duration.Round(time.Millisecond))
@@ -43,8 +54,7 @@ func (e *SlowCallbackError) Error() string {
 type receiverMethod uint8
 
 const (
-	noMethod receiverMethod = iota
-	onData
+	onData receiverMethod = iota
 	onEOF
 )
 

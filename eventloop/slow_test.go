@@ -45,7 +45,6 @@ func TestASlowCallbackIsReportedByTheUsersName(t *testing.T) {
 		"Post":      {func(s *eventloop.Stream) { s.Loop().Post(dawdle) }, `\.dawdle` + place},
 		"coroutine": {func(s *eventloop.Stream) { eventloop.Go(s, dawdleInCoroutine) }, `\.dawdleInCoroutine` + place},
 		"method":    {func(s *eventloop.Stream) { eventloop.Sleep(s, 0).AddDoneCallback(dawdler{}.done) }, `\.dawdler\.done$`},
-		"Blame":     {func(s *eventloop.Stream) { s.Loop().Blame(dawdler{}); dawdle() }, `^eventloop_test\.dawdler$`},
 		"OnData":    {func(s *eventloop.Stream) { s.SetReceiver(&dawdler{}) }, `\.dawdler\.OnData` + place},
 		"OnEOF":     {func(s *eventloop.Stream) { s.SetReceiver(&lateDawdler{}) }, `\.\(\*lateDawdler\)\.OnEOF` + place},
 	} {
@@ -54,6 +53,9 @@ func TestASlowCallbackIsReportedByTheUsersName(t *testing.T) {
 			w := overTCP.accepted(t, looptest.StartWith(t, eventloop.Options{Report: func(err error) {
 				t.Log(err)
 				if slow, ok := errors.AsType[*eventloop.SlowCallbackError](err); ok && origin.MatchString(slow.Origin) {
+					if ownerless := name == "Post" || name == "coroutine" || name == "method"; slow.Stream == nil && !ownerless {
+						t.Error("the report does not name the stream")
+					}
 					named <- slow.Duration
 				}
 			}}))

@@ -8,7 +8,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
-// A Stream is a connection on a loop: TCP or Unix, plain or TLS. Input goes to
+// A Stream is a connection on a loop: TCP, Unix or in memory, plain or TLS. Input goes to
 // its [Receiver], and nothing is read until it has one.
 //
 // An accepted stream is not read while its own output is [Stream.Congested], so
@@ -18,38 +18,33 @@ type Stream struct {
 	scope scope
 	loop  *Loop
 
-	receiver Receiver
-	sink     *Stream // whose congestion stops our reading: this stream, the one it is relayed to, or none
-	in, out  buffer
-	pipe     *pipe // spliced output, which goes before out
-	tls      *tlsLayer
-	onClose  *closeCallback
-	rare     *rareFields
+	transport transport
+	receiver  Receiver
+	relay     *relay
+	in, out   buffer
+	onClose   *closeCallback
+	rare      *rareFields
 
-	remote            netip.AddrPort
 	bytesIn, bytesOut int64
 
 	fd     int32
+	remote packedAddr
+	origin streamOrigin
 	state  streamState
 	input  inputState
 	output outputState
 	cause  Cause
 
-	// What the socket has told us.
+	// What the bottom transport has told us.
+	watchedFor watchLevel
+	fin        finState
 	readable   bool
-	full       bool // the kernel refused output, and has not asked for more
-	peerClosed bool // a FIN is in the kernel's queue, or has been read
-	sawFIN     bool
+	full       bool // it refused output, and has not asked for more
 	urgent     bool // the peer uses TCP's urgent data, at which reads stop short
 
-	// How it is watched.
-	watchedFor watchLevel
-	duplicated bool // another descriptor may refer to the socket
-
 	// What the receiver has seen and asked for.
-	paused  bool
-	unseen  bool // in holds bytes that it should be offered
-	toldEOF bool
+	paused bool
+	unseen bool // in holds bytes that it should be offered
 
 	splicesLeft uint8 // before relayed input is copied again
 
@@ -58,23 +53,40 @@ type Stream struct {
 	listed bool // in loop.unflushed
 }
 
+type streamOrigin uint8
+
+const (
+	dialled streamOrigin = iota
+	accepted
+	adopted // accepted by somebody else, who may still have a descriptor for it
+)
+
 type streamState uint8
 
 const (
 	open      streamState = iota
-	closing               // delivering its output, then closing in order
-	cutting               // delivering its output, then resetting
+	closing               // delivering its output, then ending in order
+	aborting              // delivering its output, then resetting
 	resetting             // resetting at its next run
 	detaching             // sending its output, then letting go of the socket
 	closed
 )
+
+func (state streamState) resets() bool { return state == aborting || state == resetting }
+
+// A packedAddr is a netip.AddrPort in little more than half the space, with no zone.
+type packedAddr struct {
+	ip   [16]byte
+	port uint16
+}
 
 // rareFields are those that a plain, healthy stream does without. Idle streams are many.
 type rareFields struct {
 	inputLimit int
 	lastRead   *read // until its result is taken
 	drains     []*Future[struct{}]
-	fault      error // what broke the socket or its TLS
+	pauses     int   // by PauseWhile
+	brokenBy   error // the failure of the socket or its TLS
 	err        error // the detail of the close's cause
 	idle       idleWatch
 	linger     lingerWatch
@@ -87,39 +99,12 @@ func (s *Stream) extra() *rareFields {
 	return s.rare
 }
 
-// A watchLevel only rises. An accepted stream asks for room to write when its socket is first full.
-type watchLevel uint8
-
-const (
-	noEvents watchLevel = iota
-	inputEvents
-	allEvents
-)
-
-var watchFlags = [...]sys.Flags{
-	inputEvents: sys.EdgeTriggered | sys.Readable | sys.Urgent | sys.PeerClosed,
-	allEvents:   sys.EdgeTriggered | sys.Readable | sys.Urgent | sys.PeerClosed | sys.Writable,
-}
-
-func (s *Stream) watchFor(level watchLevel) {
-	if s.state == closed || level <= s.watchedFor {
-		return
-	}
-	var err error
-	if s.watchedFor == noEvents {
-		err = s.loop.watch(int(s.fd), s, watchFlags[level])
-	} else {
-		err = s.loop.rewatch(int(s.fd), watchFlags[level])
-	}
-	if s.watchedFor = level; err != nil {
-		s.breakWith(err)
-	}
-}
-
 // newStream makes a stream of a socket, which the caller has the loop watch.
 func (l *Loop) newStream(fd int, remote netip.AddrPort) *Stream {
 	l.streams++
-	return &Stream{loop: l, fd: int32(fd), remote: remote}
+	s := &Stream{loop: l, fd: int32(fd), remote: packedAddr{remote.Addr().As16(), remote.Port()}}
+	s.transport = (*plainSocket)(s)
+	return s
 }
 
 // Loop returns the loop that the stream is on.
@@ -127,28 +112,6 @@ func (s *Stream) Loop() *Loop         { return s.loop }
 func (s *Stream) owned() *scope       { return &s.scope }
 func (s *Stream) fail(err error)      { s.Abort(CausePanic, err) }
 func (s *Stream) blame() (Owner, any) { return s, s.receiver }
-
-func (s *Stream) notice(flags sys.Flags) {
-	if flags&^sys.Writable != 0 {
-		s.readable = true
-	}
-	if flags&(sys.PeerClosed|sys.HungUp) != 0 {
-		s.peerClosed = true
-	}
-	if flags&sys.Urgent != 0 && !s.urgent {
-		s.urgent = true
-		sys.InlineUrgentData(int(s.fd)) // TCP sockets have it already, and Unix ones do not
-	}
-	if flags&sys.Failed != 0 {
-		if err := sys.TakeError(int(s.fd)); err != nil {
-			s.breakWith(err)
-		}
-	}
-	if flags&(sys.Writable|sys.HungUp) != 0 && s.full {
-		s.full = false
-		s.flush()
-	}
-}
 
 // run does what the stream's state allows, within its share of a turn.
 func (s *Stream) run() {
@@ -178,7 +141,12 @@ func (w *wokenStream) run() {
 }
 
 // RemoteAddr returns the peer's address. An IPv4 peer of a dual-stack socket is IPv4; a Unix one is zero.
-func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
+func (s *Stream) RemoteAddr() netip.AddrPort {
+	if s.remote == (packedAddr{}) {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(netip.AddrFrom16(s.remote.ip).Unmap(), s.remote.port)
+}
 
 // LocalAddr returns the address that the peer is connected to. It is zero for a
 // Unix socket, and once the stream's socket has been released.
@@ -202,6 +170,11 @@ func (s *Stream) BytesIn() int64 { return s.bytesIn }
 
 // BytesOut returns how many bytes have been written to the socket, TLS's own included.
 func (s *Stream) BytesOut() int64 { return s.bytesOut }
+
+func (s *Stream) noteReceived(n int) {
+	s.bytesIn += int64(n)
+	s.moved()
+}
 
 // moved notes progress, for the idle timeout.
 func (s *Stream) moved() {
@@ -244,5 +217,5 @@ func (s *Stream) checkIdle() {
 		}
 		idle.lastActive, idle.delivered = now, delivered
 	}
-	idle.timer = CallLater(&s.loop.chores, idle.timeout-(now-idle.lastActive), s.checkIdle)
+	idle.timer = CallLater(&s.loop.internal, idle.timeout-(now-idle.lastActive), s.checkIdle)
 }

@@ -1,7 +1,6 @@
 package eventloop
 
 import (
-	"bytes"
 	"errors"
 	"syscall"
 	"time"
@@ -37,7 +36,7 @@ func (s *Stream) CloseWith(cause Cause, err error) {
 // peer keeps reading. It does nothing to a stream that is already closing.
 func (s *Stream) Abort(cause Cause, err error) {
 	if s.state == open {
-		s.end(cutting, cause, err)
+		s.end(aborting, cause, err)
 	}
 }
 
@@ -46,7 +45,7 @@ func (s *Stream) Reset(cause Cause, err error) {
 	switch s.state {
 	case open:
 		s.end(resetting, cause, err)
-	case closing, cutting, detaching:
+	case closing, aborting, detaching:
 		s.state = resetting
 		s.setCause(cause, err)
 		s.wake()
@@ -56,7 +55,8 @@ func (s *Stream) Reset(cause Cause, err error) {
 
 // Detach lets go of an adopted socket without ending its connection, and then
 // calls done with the input that no Receiver consumed. If the connection breaks
-// first, the stream closes as usual and done is not called. It cannot undo TLS.
+// first, the stream closes as usual and done is not called. It cannot undo TLS,
+// and filters end with it.
 func (s *Stream) Detach(done func(unread []byte)) {
 	if s.state == open {
 		s.extra().linger.detached = done
@@ -68,7 +68,7 @@ func (s *Stream) Detach(done func(unread []byte)) {
 func (s *Stream) Closed() bool { return s.state != open }
 
 // PeerClosed reports whether the peer is known to have ended its side, even if its input has not all been read.
-func (s *Stream) PeerClosed() bool { return s.peerClosed }
+func (s *Stream) PeerClosed() bool { return s.fin != noFIN }
 
 // Cause returns why the stream was closed, and the detail if there is any.
 func (s *Stream) Cause() (Cause, error) {
@@ -102,9 +102,12 @@ func (c *closeCallback) run()                { c.f(c.stream.Cause()) }
 func (c *closeCallback) blame() (Owner, any) { return nil, c.f }
 
 func (s *Stream) ownerEnded(well bool) {
-	if well {
+	switch {
+	case well:
 		s.Close()
-	} else {
+	case s.loop.root.ended:
+		s.Reset(CauseShutdown, nil)
+	default:
 		s.Abort(CauseUpstreamCut, nil)
 	}
 }
@@ -126,27 +129,26 @@ func (s *Stream) setCause(cause Cause, err error) {
 	}
 }
 
-func (s *Stream) broken() bool { return s.rare != nil && s.rare.fault != nil }
+func (s *Stream) broken() bool { return s.rare != nil && s.rare.brokenBy != nil }
 
 // breakWith notes that the socket has failed. What it received before that is still to be delivered.
 func (s *Stream) breakWith(err error) {
 	if s.broken() {
 		return
 	}
-	s.extra().fault = err
-	s.readable = !s.sawFIN
+	s.extra().brokenBy = err
 	s.dropOutput()
 	s.wake()
 }
 
 // closeBroken closes a broken stream that has been read out, unless that input is still wanted.
 func (s *Stream) closeBroken() {
-	accepted := s.sink == s
-	waiting := s.in.len() > 0 && (s.unseen || s.paused || s.receiver == nil)
+	answers := s.sink() == s
+	waiting := s.in.len() > 0 && (s.unseen || s.paused || s.receiver == nil) || s.rare.pauses > 0 && s.input == inputEnded
 	switch {
-	case !waiting, accepted && s.paused: // a handler that pauses means to answer, and the peer is gone
-		s.abortForFault()
-	case len(s.rare.drains) > 0, accepted && s.input != ended:
+	case !waiting, answers && s.paused: // a handler that pauses means to answer, and the peer is gone
+		s.abortBroken()
+	case len(s.rare.drains) > 0, answers && s.input == inputBroken:
 		// Input that is whole has no such limit: its sender takes it for delivered.
 		s.abortSoon()
 	}
@@ -155,14 +157,14 @@ func (s *Stream) closeBroken() {
 // abortSoon gives the input of a broken stream a last chance to be taken.
 func (s *Stream) abortSoon() {
 	if s.state == open && s.rare.linger.timer == nil {
-		s.rare.linger.timer = CallLater(s, cutGrace, s.abortForFault)
+		s.rare.linger.timer = CallLater(s, cutGrace, s.abortBroken)
 	}
 }
 
-func (s *Stream) abortForFault() { s.Abort(faultCause(s.rare.fault), s.rare.fault) }
+func (s *Stream) abortBroken() { s.Abort(causeOf(s.rare.brokenBy), s.rare.brokenBy) }
 
-func faultCause(fault error) Cause {
-	errno, fromSocket := errors.AsType[syscall.Errno](fault)
+func causeOf(err error) Cause {
+	errno, fromSocket := errors.AsType[syscall.Errno](err)
 	switch {
 	case !fromSocket:
 		return CauseTLSError
@@ -183,22 +185,19 @@ type lingerWatch struct {
 // linger releases the socket of a stream that has ended, once that loses nothing.
 func (s *Stream) linger() {
 	// Unread input would make the kernel answer our close with a reset, which drops unsent output.
-	if s.readable && !s.sawFIN && s.state != detaching {
-		if _, err := s.readSocket(s.loop.readBuffer); err == nil && s.readable {
+	if s.readable && s.fin != finRead && s.state != detaching {
+		if _, err := s.bottom().receive(s.loop.readBuffer); err == nil && s.readable {
 			s.wake()
 		}
 	}
-	if s.hasOutput() {
-		s.flush()
-	}
+	s.sendOutput()
 
-	fd := int(s.fd)
 	switch {
 	case s.broken():
 		if s.cause == CauseDone && !s.missedOnlyCloseNotify() || s.state == detaching {
-			s.setCause(faultCause(s.rare.fault), s.rare.fault)
+			s.setCause(causeOf(s.rare.brokenBy), s.rare.brokenBy)
 		}
-		s.state = cutting
+		s.state = aborting
 		s.release()
 	case s.state == resetting:
 		s.release()
@@ -206,11 +205,11 @@ func (s *Stream) linger() {
 		s.waitForReader()
 	case s.state == detaching:
 		s.release()
-	case s.state == closing && s.sawFIN && !s.duplicated && sys.Unsent(fd) == 0:
+	case s.state == closing && s.fin == finRead && s.origin != adopted && sys.Unsent(int(s.fd)) == 0:
 		s.release() // which sends the FIN
 	default:
 		s.sendFIN()
-		if sys.Unacknowledged(fd) == 0 {
+		if s.transport.unacknowledged() == 0 {
 			s.release()
 		} else {
 			s.waitForReader()
@@ -221,7 +220,7 @@ func (s *Stream) linger() {
 func (s *Stream) waitForReader() {
 	w, now := &s.extra().linger, s.loop.clock
 	// Output that was ended in order is whole, and is waited for even if the other direction was cut.
-	if s.state == cutting && s.output == writable {
+	if s.state == aborting && s.output == writable {
 		if delivered, _ := s.delivery(); delivered != w.delivered || w.lastProgress == 0 {
 			w.delivered, w.lastProgress = delivered, now
 		} else if now-w.lastProgress >= cutGrace {
@@ -231,32 +230,18 @@ func (s *Stream) waitForReader() {
 	}
 	w.timer.Cancel()
 	w.interval = min(max(2*w.interval, firstLingerCheck), lastLingerCheck)
-	w.timer = CallLater(&s.loop.chores, w.interval, s.wake)
+	w.timer = CallLater(&s.loop.internal, w.interval, s.wake)
 }
 
 func (s *Stream) release() {
-	fd := int(s.fd)
-	switch s.state {
-	case cutting, resetting:
-		sys.ResetOnClose(fd)
-	case detaching:
-		done, unread := s.rare.linger.detached, bytes.Clone(s.in.bytes())
+	if s.state == detaching {
+		done, unread := s.rare.linger.detached, s.unconsumed()
 		s.loop.ready.push(plainTask(func() { done(unread) }))
 	}
-	if s.duplicated && s.watchedFor != noEvents {
-		s.loop.unwatch(fd)
-	} else {
-		s.loop.forget(fd)
-	}
-	sys.Close(fd)
+	s.transport.close()
 	s.state = closed
-	s.loop.streams--
-
 	s.in.release()
 	s.dropOutput()
-	if s.tls != nil {
-		s.tls.partial.release()
-	}
 	if s.rare != nil {
 		s.rare.idle.timer.Cancel()
 		s.rare.linger.timer.Cancel()

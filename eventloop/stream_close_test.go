@@ -16,6 +16,14 @@ import (
 // stuck is more than a peer that does not read will take, and less than the kernel takes from a stream.
 const stuck = 512 << 10
 
+// stuck returns output that cannot be delivered to a peer that does not read.
+func (over transport) stuck() []byte {
+	if over.inMemory { // the socket behind it takes its share
+		return noise()
+	}
+	return noise()[:stuck]
+}
+
 func eachTCPTransport(t *testing.T, test func(*testing.T, transport)) {
 	for _, over := range []transport{overTCP, overTLS} {
 		t.Run(over.name, func(t *testing.T) { test(t, over) })
@@ -79,7 +87,7 @@ func TestCloseReportsOutputThatThePeerDidNotTake(t *testing.T) {
 		succeed(t, w.endOutput())
 		looptest.Receive(t, input.ended)
 		w.do(func(s *eventloop.Stream) {
-			s.Write(noise()[:stuck])
+			s.Write(w.over.stuck())
 			s.Close()
 		})
 		w.resetNow()
@@ -107,7 +115,7 @@ func TestAbortDeliversItsOutputAndThenLooksCut(t *testing.T) {
 func TestKillingAStreamWaitsForNobody(t *testing.T) {
 	eachStream(t, func(_ *testing.T, w *wire) {
 		w.do(func(s *eventloop.Stream) {
-			s.Write(noise()[:stuck])
+			s.Write(w.over.stuck())
 			s.Close()
 		})
 		w.do(func(s *eventloop.Stream) { s.Reset(eventloop.CauseShutdown, nil) })
@@ -197,7 +205,7 @@ func TestIdleTimeoutCutsAStreamOnWhichNothingMoves(t *testing.T) {
 		silent.do(func(s *eventloop.Stream) { s.SetIdleTimeout(20 * time.Millisecond) })
 		deaf.do(func(s *eventloop.Stream) {
 			s.SetIdleTimeout(20 * time.Millisecond)
-			s.Write(noise()[:stuck])
+			s.Write(over.stuck())
 			s.Close()
 		})
 		silent.expectCut()
@@ -282,6 +290,9 @@ func TestCloseEndsAConnectionWhoseOriginalIsStillOpen(t *testing.T) {
 
 func TestClosingTheLoopCutsOpenStreamsAndFinishesClosingOnes(t *testing.T) {
 	eachTransport(t, func(t *testing.T, over transport) {
+		if over.inMemory {
+			return // both ends are the loop's: see TestClosingTheLoopClosesItsPairs
+		}
 		loop, stop := looptest.StartStoppable(t, eventloop.Options{})
 		open, closing := over.accepted(t, loop), over.dialled(t, loop)
 		address := over.listen(t, loop, nil)

@@ -1,12 +1,9 @@
 package eventloop
 
 import (
-	"errors"
 	"fmt"
+	"io"
 	"slices"
-	"syscall"
-
-	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
 const (
@@ -31,24 +28,38 @@ type Receiver interface {
 type inputState uint8
 
 const (
-	flowing  inputState = iota
-	ended               // the peer ended it in order
-	brokeOff            // it stopped at a fault
+	flowing     inputState = iota
+	inputEnded             // in order
+	endReported            // and the Receiver has been told
+	inputBroken
 )
 
 // SetReceiver sends further input to r, starting with what the last Receiver
 // left, and ends a Pause. While r is nil, input waits.
 func (s *Stream) SetReceiver(r Receiver) {
-	s.receiver, s.toldEOF = r, false
+	if s.receiver = r; s.input == endReported {
+		s.input = inputEnded
+	}
 	s.Resume()
 }
 
 // Pause stops input, and the news of its end, until Resume. The peer is held back by TCP.
+// These two are for the Receiver; anybody else uses [Stream.PauseWhile].
 func (s *Stream) Pause() {
 	s.paused = true
 	if s.broken() {
 		s.wake()
 	}
+}
+
+// PauseWhile stops input until owner, such as a Future, has ended, whatever Receivers
+// come and go. Several parties can pause a stream, and it resumes when the last has let go.
+func (s *Stream) PauseWhile(owner Owner) {
+	s.extra().pauses++
+	whenEnded(owner, func() {
+		s.rare.pauses--
+		s.wake()
+	})
 }
 
 // Resume lets input flow again, starting with what the Receiver left.
@@ -63,21 +74,35 @@ func (s *Stream) Resume() {
 // stream is cut with [CauseTooLarge]. The default is 1 MiB.
 func (s *Stream) SetInputLimit(limit int) { s.extra().inputLimit = limit }
 
-// listening reports whether the receiver may be called now. Once the socket has
-// broken, what is left is bounded by the kernel's buffer, and is not held back.
-func (s *Stream) listening() bool {
-	return s.state == open && s.receiver != nil && !s.paused &&
-		(s.sink == nil || !s.sink.backedUp() || s.broken())
+// sink returns the stream whose output our input adds to, if that is known: an accepted stream answers its own peer.
+func (s *Stream) sink() *Stream {
+	if s.relay == nil && s.origin != dialled {
+		return s
+	}
+	return s.partner()
 }
 
-func (s *Stream) canRead() bool {
-	return s.input == flowing && (s.readable || s.tls != nil && s.tls.pending())
+// listening reports whether the receiver may be called now. Once the socket has
+// broken, what is left is bounded by the kernel's buffer, and does not wait for the sink.
+func (s *Stream) listening() bool {
+	if s.state != open || s.receiver == nil || s.paused || s.rare != nil && s.rare.pauses > 0 {
+		return false
+	}
+	sink := s.sink()
+	return sink == nil || !sink.backedUp() || s.broken()
 }
+
+func (s *Stream) canRead() bool { return s.input == flowing && s.transport.canReceive() }
 
 func (s *Stream) hasUnseen() bool { return s.unseen && s.in.len() > 0 }
 
 func (s *Stream) shouldRead() bool {
 	return s.canRead() && (s.listening() || s.state == open && s.broken())
+}
+
+// hasNews reports whether the receiver should be called, or more read for it.
+func (s *Stream) hasNews() bool {
+	return s.shouldRead() || (s.hasUnseen() || s.input == inputEnded) && s.listening()
 }
 
 func (s *Stream) receive() {
@@ -89,15 +114,15 @@ func (s *Stream) receive() {
 			s.offer(arrived)
 		}
 	}
-	if s.input == ended && !s.toldEOF && !s.hasUnseen() && s.listening() {
-		s.toldEOF = true
+	if s.input == inputEnded && !s.hasUnseen() && s.listening() {
+		s.input = endReported
 		s.loop.timeReceiver(s.receiver, onEOF)
 		s.receiver.OnEOF(s, s.in.bytes())
 	}
 	switch {
-	case s.shouldRead(), s.hasUnseen() && s.listening(): // OnData may have named the next Receiver
+	case s.hasNews(): // there is more, or the Receiver has named the next
 		s.wake()
-	case s.state == open && s.broken():
+	case s.state == open && s.broken() && s.input != flowing:
 		s.closeBroken()
 	}
 }
@@ -116,6 +141,11 @@ func (s *Stream) offer(arrived []byte) {
 		s.in.append(arrived[s.callReceiver(arrived):])
 	}
 
+	if to := s.loop.leftovers; to != nil {
+		s.loop.leftovers = nil
+		s.unread(to)
+	}
+
 	limit := defaultInputLimit
 	if s.rare != nil && s.rare.inputLimit > 0 {
 		limit = s.rare.inputLimit
@@ -128,55 +158,29 @@ func (s *Stream) offer(arrived []byte) {
 func (s *Stream) callReceiver(in []byte) int {
 	s.unseen = false
 	s.loop.timeReceiver(s.receiver, onData)
+	s.loop.offering = s
 	consumed := s.receiver.OnData(s, slices.Clip(in))
+	s.loop.offering = nil
 	if consumed < 0 || consumed > len(in) {
 		panic(fmt.Sprintf("OnData consumed %d of %d bytes", consumed, len(in)))
 	}
 	return consumed
 }
 
-// read returns the next input, in one of the loop's buffers.
+// read returns the next input, in the loop's buffer.
 func (s *Stream) read() []byte {
-	if s.tls != nil {
-		return s.tls.read()
+	into := s.loop.readBuffer
+	if sink := s.partner(); sink != nil {
+		into = into[:sink.transport.window()]
 	}
-	n, err := s.readSocket(s.loop.readBuffer)
+	n, err := s.transport.receive(into)
 	switch {
+	case isEOF(err):
+		s.input = inputEnded
 	case err != nil:
-		s.input = brokeOff
-	case s.sawFIN:
-		s.input = ended
+		s.input = inputBroken
 	}
-	return s.loop.readBuffer[:n]
+	return into[:n]
 }
 
-// readSocket reads once. It returns the socket's fault when all that came before has been read.
-func (s *Stream) readSocket(into []byte) (int, error) {
-	n, err := sys.Receive(int(s.fd), into)
-	s.bytesIn += int64(n)
-	if n > 0 {
-		s.moved()
-		// A short read has emptied the queue, and more data will bring an event.
-		// But a FIN or a fault that came with these bytes will not.
-		s.readable = n == len(into) || s.peerClosed || s.urgent || s.broken()
-		return n, nil
-	}
-
-	s.readable = false
-	switch {
-	case err == nil && (!s.broken() || errors.Is(s.rare.fault, syscall.EPIPE)):
-		// EPIPE is how Linux reports a reset that came after the peer's FIN.
-		s.sawFIN = true
-		return 0, nil
-	case err != nil && !wouldBlock(err):
-		s.breakWith(err)
-	case !s.broken():
-		return 0, nil
-	}
-	return 0, s.rare.fault
-}
-
-func wouldBlock(err error) bool {
-	errno, ok := err.(syscall.Errno) //nolint:errorlint // package sys returns these bare, and this is the hot path
-	return ok && errno == syscall.EAGAIN
-}
+func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // transports return it bare, and this is the hot path

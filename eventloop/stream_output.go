@@ -3,13 +3,12 @@ package eventloop
 import (
 	"slices"
 	"unsafe"
-
-	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
 const (
 	highWater = 64 << 10
-	// eagerSize is the output that is sent at once. Less waits for the end of the turn, to share a system call.
+	// eagerSize is the write that is sent at once, which saves copying it, if it is the stream's first of the turn.
+	// Others wait for the end of the turn or for highWater, to share system calls and TLS records.
 	eagerSize = 4 << 10
 )
 
@@ -17,8 +16,8 @@ type outputState uint8
 
 const (
 	writable outputState = iota
-	finWanted
-	finSent
+	ending               // once what was written has been sent
+	outputEnded
 )
 
 // Write sends p, or keeps a copy until it can. It never blocks and never fails:
@@ -26,26 +25,21 @@ const (
 // that could outrun the peer checks Congested.
 func (s *Stream) Write(p []byte) {
 	if !s.takesOutput() || len(p) == 0 {
-		if s.broken() && s.sink == s {
+		if s.broken() && s.sink() == s {
 			s.abortSoon() // a handler that only writes has no other way to learn that its client left
 		}
 		return
 	}
-	switch {
-	case s.tls != nil:
-		s.tls.write(p)
-	case len(p) >= eagerSize && !s.hasOutput() && !s.full:
-		if sent := s.send(p); !s.broken() {
-			s.out.append(p[sent:])
+	eager := (len(p) >= highWater/2 || len(p) >= eagerSize && !s.listed) && !s.full && !s.hasOutput()
+	if eager {
+		if p = p[s.transport.send(p):]; s.broken() {
+			return
 		}
-	default:
-		s.out.append(p)
 	}
-	if s.out.len() >= eagerSize {
-		s.flush()
-	} else if s.hasOutput() {
-		s.flushLater()
+	if s.out.append(p); eager || s.out.len() >= highWater {
+		s.sendOutput()
 	}
+	s.flushLater()
 }
 
 // WriteString is Write for a string.
@@ -54,21 +48,27 @@ func (s *Stream) WriteString(text string) {
 }
 
 // CloseWrite ends the output, after what has been written: a FIN, preceded over TLS by close_notify. Input goes on.
-func (s *Stream) CloseWrite() { s.closeWrite(true) }
-
-func (s *Stream) closeWrite(notify bool) {
-	if s.state != open || s.output != writable {
-		return
+func (s *Stream) CloseWrite() {
+	if s.state == open && s.output == writable {
+		s.output = ending
+		s.flushLater()
 	}
-	if s.tls != nil && notify && !s.broken() {
-		s.tls.sendCloseNotify()
-	}
-	s.output = finWanted
-	s.flushLater()
 }
 
-// Congested reports whether a writer should wait for Drain: 64 KiB or more is
-// waiting for the peer, or the stream takes no more output.
+// Buffered returns how many bytes have been written and not yet given to the kernel.
+func (s *Stream) Buffered() int {
+	if s.broken() {
+		return 0
+	}
+	n := s.out.len() + s.transport.held()
+	if p := s.pipe(); p != nil {
+		n += p.held
+	}
+	return n
+}
+
+// Congested reports whether a writer should wait for Drain: 64 KiB or more is waiting
+// for the peer, or all that a filter allows at once, or the stream takes no more output.
 func (s *Stream) Congested() bool { return s.backedUp() || !s.takesOutput() }
 
 // Drain returns a Future that is done when the kernel has taken all that has
@@ -89,8 +89,12 @@ func (s *Stream) Drain() *Future[struct{}] {
 }
 
 func (s *Stream) takesOutput() bool { return s.state == open && s.output == writable && !s.broken() }
-func (s *Stream) hasOutput() bool   { return s.out.len() > 0 || s.pipe != nil }
-func (s *Stream) backedUp() bool    { return s.out.len() >= highWater || s.pipe != nil }
+func (s *Stream) hasOutput() bool   { return s.Buffered() > 0 }
+
+func (s *Stream) backedUp() bool {
+	n := s.Buffered()
+	return n > 0 && (n >= min(highWater, s.transport.window()) || s.pipe() != nil)
+}
 
 func (s *Stream) flushLater() {
 	if !s.listed && !s.full {
@@ -99,20 +103,24 @@ func (s *Stream) flushLater() {
 	}
 }
 
-// flush sends what the kernel will take. It runs no user's code.
+// sendOutput sends what the kernel will take.
+func (s *Stream) sendOutput() {
+	s.flushPipe()
+	s.sendFrom(&s.out, s.transport)
+	if !s.broken() {
+		s.transport.flush(s.output != writable && s.out.len() == 0)
+	}
+}
+
+// flush is sendOutput, and tells those who wait for room or for the end of it. It runs no user's code.
 func (s *Stream) flush() {
 	if s.state == closed || s.broken() {
 		return
 	}
-	wasBackedUp := s.backedUp()
-	s.flushPipe()
-	for s.out.len() > 0 && !s.full {
-		if sent := s.send(s.out.bytes()); !s.broken() {
-			s.out.discard(sent)
-		}
-	}
-	if wasBackedUp && !s.backedUp() && s.sink != nil {
-		s.sink.wakeIfWaiting() // the stream that we feed is also the one that feeds us
+	s.sendOutput()
+	// Our sink is also our source, so it may read again now.
+	if source := s.sink(); source != nil && source.hasNews() {
+		source.wake()
 	}
 	if s.hasOutput() || s.broken() {
 		return
@@ -130,18 +138,6 @@ func (s *Stream) flush() {
 	}
 }
 
-func (s *Stream) wakeIfWaiting() {
-	if s.canRead() || s.in.len() > 0 || s.input == ended {
-		s.wake()
-	}
-}
-
-func (s *Stream) send(p []byte) int {
-	n, err := sys.Send(int(s.fd), p)
-	s.noteSent(n, err)
-	return n
-}
-
 func (s *Stream) noteSent(n int, err error) {
 	switch {
 	case err == nil:
@@ -156,16 +152,16 @@ func (s *Stream) noteSent(n int, err error) {
 }
 
 func (s *Stream) sendFIN() {
-	if s.output == finWanted {
-		s.output = finSent
-		_ = sys.SendFIN(int(s.fd)) // a socket that has broken says why in its event
+	if s.output == ending {
+		s.output = outputEnded
+		s.transport.sendFIN()
 	}
 }
 
 // delivery returns how much of the output the peer has received, and how much is in the kernel's queue.
 func (s *Stream) delivery() (delivered, queued int64) {
-	queued = int64(sys.Unacknowledged(int(s.fd)))
-	if s.output == finSent && queued > 0 {
+	queued = int64(s.transport.unacknowledged())
+	if s.output == outputEnded && queued > 0 {
 		queued-- // the FIN counts as a byte
 	}
 	return s.bytesOut - queued, queued
@@ -173,8 +169,5 @@ func (s *Stream) delivery() (delivered, queued int64) {
 
 func (s *Stream) dropOutput() {
 	s.out.release()
-	if s.pipe != nil {
-		s.loop.pipes.put(s.loop, s.pipe)
-		s.pipe = nil
-	}
+	s.releasePipe()
 }

@@ -14,17 +14,18 @@ type task interface {
 
 // call is the one place where users' code runs.
 func (l *Loop) call(t task) {
-	l.stopwatch.began, l.stopwatch.running = l.clock, true
+	l.stopwatch.began, l.stopwatch.running, l.stopwatch.task = l.clock, true, t
 	defer func() {
 		if value := recover(); value != nil {
+			l.offering, l.leftovers = nil, nil
 			err := newPanicError(value)
 			l.options.Report(err)
 			if owner, _ := t.blame(); owner != nil {
 				owner.fail(err)
 			}
 		}
-		l.stopwatch.running = false
 		l.lap(t)
+		l.stopwatch.running, l.stopwatch.task = false, nil
 	}()
 	t.run()
 }
@@ -33,19 +34,16 @@ func (l *Loop) call(t task) {
 type stopwatch struct {
 	began   time.Duration
 	running bool
-	// A task that calls several Receivers or handlers says which is running.
+	task    task
+	// A task that calls several Receivers says which is running.
 	origin any
-	method receiverMethod // if origin is a Receiver
+	method receiverMethod
 }
-
-// Blame is for a callback that goes on to call somebody else's code. If the rest
-// of it is slow, the report names origin: a function, or else the value's type.
-func (l *Loop) Blame(origin any) { l.timeReceiver(origin, noMethod) }
 
 func (l *Loop) timeReceiver(origin any, method receiverMethod) {
 	if l.stopwatch.running {
 		if l.stopwatch.origin != nil {
-			l.lap(nil)
+			l.lap(l.stopwatch.task)
 		}
 		l.stopwatch.origin, l.stopwatch.method = origin, method
 	}
@@ -55,12 +53,13 @@ func (l *Loop) timeReceiver(origin any, method receiverMethod) {
 func (l *Loop) lap(t task) {
 	w := &l.stopwatch
 	if took := l.tick() - w.began; took > slowCallback {
+		owner, origin := t.blame()
 		if w.origin == nil {
-			_, w.origin = t.blame()
-		} else if w.method != noMethod {
+			w.origin = origin
+		} else {
 			w.origin = w.method.of(w.origin)
 		}
-		l.options.Report(&SlowCallbackError{Origin: describe(w.origin), Duration: took})
+		l.options.Report(&SlowCallbackError{Origin: describe(w.origin), Duration: took, Stream: streamOf(owner)})
 	}
 	w.began, w.origin = l.clock, nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net"
 	"net/netip"
 	"syscall"
@@ -13,138 +12,173 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 )
 
-const maxAnswers = 16 << 10 // some six hundred key updates
+const (
+	maxAnswers = 16 << 10 // some six hundred key updates
+	recordRoom = 20 << 10 // more than the largest record
+)
 
 // TLS returns the state of the stream's TLS, or nil if no handshake has been completed.
 func (s *Stream) TLS() *tls.ConnectionState {
-	if s.tls == nil {
-		return nil
+	if t := s.tls(); t != nil {
+		return new(t.conn.ConnectionState())
 	}
-	state := s.tls.conn.ConnectionState()
-	return &state
+	return nil
 }
 
 // MissingCloseNotify reports whether a TLS peer ended its output with a bare
 // FIN, which anyone on the path could have sent.
-func (s *Stream) MissingCloseNotify() bool { return s.tls != nil && s.tls.bareFIN }
+func (s *Stream) MissingCloseNotify() bool {
+	t := s.tls()
+	return t != nil && t.bareFIN
+}
 
-// A tlsLayer is the net.Conn beneath a tls.Conn. During the handshake it is that
-// goroutine's; afterwards the loop drives it, and it never waits.
+func (s *Stream) tls() *tlsLayer {
+	for t := range s.transports {
+		if found, ok := t.(*tlsLayer); ok {
+			return found
+		}
+	}
+	return nil
+}
+
+// A tlsLayer is a stream's transport, and the net.Conn beneath its tls.Conn. During the
+// handshake it is that goroutine's; afterwards the loop drives it, and it never waits.
 //
-// It hands over whole records, one at a time. So tls.Conn hides no input from the
-// loop, and its own buffer, which never shrinks, stays the size of one record.
+// It hands over whole records, one at a time. So tls.Conn hides no records from the
+// loop, and its own buffer, which never shrinks, stays the size of one.
 type tlsLayer struct {
+	layer
 	conn          *tls.Conn
-	stream        *Stream
 	handshake     *handshake // nil once it is over
 	remote, local netip.AddrPort
 
-	records    []byte // lent to tls.Conn for the time of a call
-	recordLeft int    // how much of the first it has yet to read
-	partial    buffer // input that has not been decrypted: as a rule, less than a record
-	bareFIN    bool
+	unread, unsent buffer // ciphertext
+	records        []byte // lent to tls.Conn for the time of a call
+	recordLeft     int    // how much of the first it has yet to read
+	end            error  // how the input has ended
+	plainLeft      bool   // tls.Conn may hold plaintext that there was no room for
+	bareFIN        bool
 
+	notify   notifyState
+	notifyAt int64 // where in the output our close_notify begins
 	answers  int   // bytes written in answer to input since the output was last empty
-	notifyAt int64 // where in the output our close_notify begins, once it does
 }
 
-func (t *tlsLayer) pending() bool {
-	return tlswire.RecordSize(t.partial.bytes()) > 0 || t.stream.sawFIN
-}
+type notifyState uint8
 
-// read returns the plaintext of the records that have arrived.
-func (t *tlsLayer) read() []byte {
-	s, l := t.stream, t.stream.loop
+const (
+	notifyDue notifyState = iota
+	notifySent
+	notifyOmitted
+)
+
+func (t *tlsLayer) hasInput() bool { return t.plainLeft || tlswire.RecordSize(t.unread.bytes()) > 0 }
+
+func (t *tlsLayer) canReceive() bool { return t.end != nil || t.hasInput() || t.transport.canReceive() }
+
+func (t *tlsLayer) receive(into []byte) (int, error) {
+	if t.end != nil {
+		return 0, t.end
+	}
+	if t.hasInput() {
+		n, rest := t.decrypt(t.unread.bytes(), into)
+		t.unread.discard(t.unread.len() - len(rest))
+		return n, t.end
+	}
+
+	l := t.stream.loop
 	if l.tlsBuffer == nil {
 		l.tlsBuffer = make([]byte, readSize)
 	}
-	kept := copy(l.tlsBuffer, t.partial.bytes())
-	caughtUp := kept == t.partial.len()
-	var n int
-	var fault error
-	if s.readable && kept < len(l.tlsBuffer) {
-		n, fault = s.readSocket(l.tlsBuffer[kept:])
-	}
-
-	plain, rest, err := t.decrypt(l.tlsBuffer[:kept+n], l.readBuffer)
-	if caughtUp {
-		t.partial.release()
-		t.partial.append(rest)
-	} else {
-		t.partial.discard(kept - len(rest))
-	}
-
+	kept := t.unread.take(l.tlsBuffer)
+	arrived, err := t.transport.receive(l.tlsBuffer[kept:max(len(into), recordRoom)])
+	n, rest := t.decrypt(l.tlsBuffer[:kept+arrived], into)
+	t.unread.append(rest)
 	switch {
-	case errors.Is(err, io.EOF):
-		s.input = ended
-	case err != nil:
-		t.breakOff(err)
-	case fault != nil:
-		s.input = brokeOff
-	case s.sawFIN && caughtUp && len(rest) > 0:
-		t.breakOff(errors.New("tls: the peer closed in the middle of a record"))
-	case s.sawFIN && caughtUp:
-		s.input, t.bareFIN = ended, true
+	case t.end != nil, t.hasInput(): // the transport will tell of its end again
+	case isEOF(err) && len(rest) > 0:
+		t.breakWith(errors.New("tls: the peer closed in the middle of a record"))
+	default:
+		t.end, t.bareFIN = err, isEOF(err)
 	}
-	return plain
+	return n, t.end
 }
 
-// decrypt needs into to be as large as records.
-func (t *tlsLayer) decrypt(records, into []byte) (plain, rest []byte, err error) {
+// decrypt returns the size of the plaintext, and the records that are incomplete or that there was no room for.
+func (t *tlsLayer) decrypt(records, into []byte) (n int, rest []byte) {
 	t.records = records
-	n, unsent := 0, t.stream.out.len()
-	for err == nil && tlswire.RecordSize(t.records) > 0 {
+	var err error
+	before := t.unsent.len()
+	for err == nil && n < len(into) && (t.plainLeft || tlswire.RecordSize(t.records) > 0) {
 		var more int
 		more, err = t.conn.Read(into[n:])
 		n += more
+		t.plainLeft = n == len(into)
 	}
 	if wouldBlock(err) {
 		err = nil
 	}
 	rest, t.records = t.records, nil
-	if t.stream.out.len() > unsent {
-		err = cmp.Or(err, t.answered(unsent))
+	if t.unsent.len() > before {
+		err = cmp.Or(err, t.answered(before))
 	}
-	return into[:n], rest, err
+	if t.end = err; err != nil && !isEOF(err) {
+		t.breakWith(err)
+	}
+	return n, rest
 }
 
 // answered sends what reading has added to the unsent output: an alert, or the answer to a key update.
 // Nothing holds a relayed stream's input back for its own output, so these need a limit.
-func (t *tlsLayer) answered(unsent int) error {
-	if unsent == 0 {
+func (t *tlsLayer) answered(before int) error {
+	if before == 0 && t.transport.held() == 0 {
 		t.answers = 0
-	}
-	if t.answers += t.stream.out.len() - unsent; unsent > 0 && t.answers > maxAnswers {
+	} else if t.answers += t.unsent.len() - before; t.answers > maxAnswers {
 		return errors.New("tls: the peer asks for key updates and does not read the answers")
 	}
 	t.stream.flushLater()
 	return nil
 }
 
-func (t *tlsLayer) breakOff(err error) {
-	t.stream.input = brokeOff
+func (t *tlsLayer) breakWith(err error) {
+	t.end = err
 	t.stream.flush() // the alert
 	t.stream.breakWith(err)
 }
 
-func (t *tlsLayer) write(p []byte) {
+func (t *tlsLayer) send(p []byte) int {
 	if _, err := t.conn.Write(p); err != nil {
 		t.stream.breakWith(err)
 	}
+	return len(p)
 }
 
-func (t *tlsLayer) sendCloseNotify() {
-	t.notifyAt = t.stream.bytesOut + int64(t.stream.out.len())
-	_ = t.conn.CloseWrite() // it only writes to t, which takes everything
+func (t *tlsLayer) flush(last bool) {
+	if last && t.notify == notifyDue {
+		t.notifyAt = t.stream.bytesOut + int64(t.held())
+		_ = t.conn.CloseWrite() // it only writes to t, which takes everything
+		t.notify = notifySent
+	}
+	t.stream.sendFrom(&t.unsent, t.transport)
+	t.transport.flush(last && t.unsent.len() == 0)
+}
+
+func (t *tlsLayer) held() int { return t.unsent.len() + t.transport.held() }
+
+func (t *tlsLayer) close() {
+	t.unread.release()
+	t.unsent.release()
+	t.transport.close()
 }
 
 // missedOnlyCloseNotify excuses a reset: a peer need not wait for close_notify, and its kernel resets if that is unread.
 func (s *Stream) missedOnlyCloseNotify() bool {
-	if s.tls == nil || s.tls.notifyAt == 0 {
+	t := s.tls()
+	if t == nil || t.notify != notifySent {
 		return false
 	}
 	delivered, _ := s.delivery()
-	return delivered >= s.tls.notifyAt
+	return delivered >= t.notifyAt
 }
 
 // Read fails with EAGAIN between records, which tls.Conn survives because it is a temporary net.Error.
@@ -170,11 +204,8 @@ func (t *tlsLayer) Read(p []byte) (int, error) {
 
 // Write takes everything, because to tls.Conn a failed write is final.
 func (t *tlsLayer) Write(p []byte) (int, error) {
-	switch {
-	case t.handshake != nil:
-		t.handshake.output.append(p)
-	case t.stream.output == writable && !t.stream.broken():
-		t.stream.out.append(p)
+	if t.handshake != nil || t.notify != notifySent && t.stream.output != outputEnded {
+		t.unsent.append(p)
 	}
 	return len(p), nil
 }

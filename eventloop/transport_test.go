@@ -33,13 +33,17 @@ var noise = sync.OnceValue(func() []byte {
 type transport struct {
 	name, network string
 	secure        bool
+	filtered      bool // by filters that change nothing, above and below any TLS
+	inMemory      bool // with the Pair's other end relayed to the test's socket
 }
 
 var (
-	overTCP    = transport{"tcp", "tcp", false}
-	overTLS    = transport{"tls", "tcp", true}
-	overUnix   = transport{"unix", "unix", false}
-	transports = []transport{overTCP, overTLS, overUnix}
+	overTCP     = transport{name: "tcp", network: "tcp"}
+	overTLS     = transport{name: "tls", network: "tcp", secure: true}
+	overUnix    = transport{name: "unix", network: "unix"}
+	overMemory  = transport{name: "memory", network: "tcp", inMemory: true}
+	overFilters = transport{name: "filters", network: "tcp", secure: true, filtered: true}
+	transports  = []transport{overTCP, overTLS, overUnix, overMemory, overFilters}
 )
 
 func eachTransport(t *testing.T, test func(*testing.T, transport)) {
@@ -131,10 +135,31 @@ type wire struct {
 }
 
 func (over transport) newWire(t *testing.T, s *eventloop.Stream, end socket) *wire {
+	if over.inMemory {
+		looptest.Do(t, s.Loop(), func() {
+			tested, other := eventloop.Pair(s.Loop())
+			if !s.Dialled() {
+				tested, other = other, tested
+			}
+			eventloop.Relay(s, other)
+			s = tested
+		})
+	}
 	w := &wire{t: t, over: over, loop: s.Loop(), stream: s, socket: end, peer: end, closed: make(chan eventloop.Cause, 1)}
 	w.tap = &tap{Conn: end}
 	w.do(func(s *eventloop.Stream) { s.OnClose(func(cause eventloop.Cause, _ error) { w.closed <- cause }) })
+	w.addFilters()
 	return w
+}
+
+func (w *wire) addFilters() {
+	if w.over.filtered {
+		w.do(func(s *eventloop.Stream) {
+			unchanged := eventloop.Filter{Data: func(p []byte) []byte { return p }}
+			s.FilterInput(unchanged)
+			s.FilterOutput(unchanged)
+		})
+	}
 }
 
 func (over transport) accepted(t *testing.T, loop *eventloop.Loop) *wire {
@@ -169,7 +194,7 @@ func (over transport) dialled(t *testing.T, loop *eventloop.Loop) *wire {
 	w := over.newWire(t, s, netAccept(t, ln))
 	if over.secure {
 		w.shakeHands(tls.Server(w.tap, looptest.ServerTLS()), func() *eventloop.Future[*eventloop.Stream] {
-			return s.ConnectTLS(t.Context(), localhostTLS(), looptest.Patience)
+			return w.stream.ConnectTLS(t.Context(), localhostTLS(), looptest.Patience)
 		})
 	}
 	return w
@@ -206,4 +231,5 @@ func (w *wire) shakeHands(peer *tls.Conn, start func() *eventloop.Future[*eventl
 	_, err := looptest.Await(w.t, w.loop, start)
 	succeed(w.t, errors.Join(err, looptest.Receive(w.t, shaken)))
 	w.peer = peer
+	w.addFilters()
 }

@@ -1,0 +1,44 @@
+//go:build linux
+
+package eventloop_test
+
+import (
+	"testing"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/looptest"
+)
+
+func TestAPairsServerGetsAllThatItsClientSentBeforeItsOwnerEnded(t *testing.T) {
+	loop := looptest.Start(t)
+	w := &wire{t: t, loop: loop}
+	looptest.Do(t, loop, func() {
+		owner := eventloop.NewFuture[int](loop)
+		client, server := eventloop.Pair(owner)
+		client.Write(noise()[:stuck])
+		owner.SetResult(0)
+		w.stream = server
+	})
+	expectRest(t, loop)
+	input := w.collect()
+	looptest.Receive(t, input.ended)
+	sameBytes(t, input.data, noise()[:stuck])
+}
+
+func TestClosingTheLoopClosesItsPairs(t *testing.T) {
+	loop, stop := looptest.StartStoppable(t, eventloop.Options{})
+	closed := make(chan eventloop.Cause, 2)
+	looptest.Do(t, loop, func() {
+		client, server := eventloop.Pair(loop)
+		for _, s := range []*eventloop.Stream{client, server} {
+			s.Write(noise()[:stuck])
+			s.OnClose(func(cause eventloop.Cause, _ error) { closed <- cause })
+		}
+	})
+	stop()
+	for range 2 {
+		if cause := looptest.Receive(t, closed); cause != eventloop.CauseShutdown {
+			t.Errorf("an end closed with %v", cause)
+		}
+	}
+}
