@@ -87,9 +87,6 @@ func (t *tlsLayer) receive(into []byte) (int, error) {
 	}
 
 	l := t.stream.loop
-	if l.tlsBuffer == nil {
-		l.tlsBuffer = make([]byte, readSize)
-	}
 	kept := t.unread.take(l.tlsBuffer)
 	arrived, err := t.transport.receive(l.tlsBuffer[kept:max(len(into), recordRoom)])
 	n, rest := t.decrypt(l.tlsBuffer[:kept+arrived], into)
