@@ -58,7 +58,7 @@ func useClientAddrs(hello *tls.ClientHelloInfo) {
 
 // Handle implements layer4.Handler.
 func (h *Handler) Handle(c *layer4.Conn) {
-	ctx := context.Background()
+	ctx := context.WithValue(context.Background(), handlerKey{}, h)
 	if protocol := matchers.TakeALPN(&c.Client); protocol != "" {
 		ctx = context.WithValue(ctx, routeProtocolKey{}, protocol)
 	}

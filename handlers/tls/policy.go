@@ -183,13 +183,11 @@ func (p *policy) agreeing(protocol string) *tls.Config {
 	if config, ok := p.configs.Load(protocol); ok {
 		return config.(*tls.Config)
 	}
-	config := p.TLSConfig.Clone()
+	config := weakClone(p.TLSConfig)
 	config.NextProtos = nil
 	if protocol != "" {
 		config.NextProtos = []string{protocol}
 	}
-	// Caddy rotates the ticket keys of the original alone.
-	config.WrapSession, config.UnwrapSession = p.TLSConfig.EncryptTicket, p.TLSConfig.DecryptTicket
 	p.configs.Store(protocol, config)
 	return config
 }
