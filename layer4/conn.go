@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
@@ -79,7 +81,7 @@ type inputWait struct {
 func (c *Conn) waitForInput() {
 	m, router, w := c.beginMatching(), c.position.router, &inputWait{conn: c}
 	m.waiting = true
-	w.timeout = eventloop.CallLater(c, time.Duration(router.MatchingTimeout), func() { w.giveUp(CauseMatchingTimeout, nil) })
+	w.timeout = eventloop.CallLater(c, time.Duration(router.MatchingTimeout), w.onTimeout)
 	if router.OnSilence != nil && len(m.peeked) == 0 {
 		w.silence = eventloop.CallLater(c, time.Duration(router.OnSilence.After), w.onSilence)
 	}
@@ -113,6 +115,14 @@ func (w *inputWait) finish() {
 	w.conn.matching.waiting = false
 	w.conn.SetReceiver(nil)
 	w.conn.advance()
+}
+
+func (w *inputWait) onTimeout() {
+	c, at := w.conn, w.conn.position
+	err := fmt.Errorf("route %s still needed more input after %v and %d bytes",
+		at.router.Routes[at.route].name, time.Duration(at.router.MatchingTimeout), c.BytesIn())
+	Log().Info("a client sent too little to choose a route, and was closed", c.LogField(), zap.Error(err))
+	w.giveUp(CauseMatchingTimeout, err)
 }
 
 func (w *inputWait) giveUp(cause eventloop.Cause, err error) {

@@ -2,7 +2,9 @@ package layer4
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 )
@@ -11,8 +13,15 @@ import (
 type ServerInfo struct {
 	// Name is set by the host.
 	Name string
-	// Forwarded says that a handler may learn the real client's address from a peer.
-	Forwarded bool
+	// TLSRules are the restrictions, from [Restrict], that can apply to a TLS client.
+	TLSRules []string
+
+	forwarders []func(peer netip.Addr) bool
+}
+
+// MayForward reports whether a handler would take a peer's word for the real client's address.
+func (info *ServerInfo) MayForward(peer netip.Addr) bool {
+	return slices.ContainsFunc(info.forwarders, func(trusts func(netip.Addr) bool) bool { return trusts(peer) })
 }
 
 // ProvisionServer is [Router.Provision] for the host, with the routes of a whole server.
@@ -27,9 +36,12 @@ func PlaceOf(ctx caddy.Context) (server, route string) {
 	return s.server.Name, s.route
 }
 
-// ExpectForwardedClients keeps max_connections_per_ip from counting a load balancer.
-// Call it from the Provision of a Prelude that calls [Client.SetAddrs].
-func ExpectForwardedClients(ctx caddy.Context) { scopeOf(ctx).server.Forwarded = true }
+// ExpectForwardedClients keeps max_connections_per_ip from counting the load balancers that a handler
+// trusts. Call it from the Provision of a Prelude that calls [Client.SetAddrs].
+func ExpectForwardedClients(ctx caddy.Context, trusts func(peer netip.Addr) bool) {
+	server := scopeOf(ctx).server
+	server.forwarders = append(server.forwarders, trusts)
+}
 
 // A scope follows the provisioning of one server's modules, which happens in the order of the config.
 type scope struct {
@@ -71,6 +83,9 @@ func (t Template) Require(ctx caddy.Context) {
 	s := scopeOf(ctx)
 	inMatcher := len(s.loading) > 0 && s.loading[len(s.loading)-1].id == matcherModules.id
 	for _, part := range t {
+		if inMatcher && strings.HasPrefix(part.Name, "l4.conn.remote_") {
+			RestrictByAddress(ctx)
+		}
 		if part.Source == nil {
 			continue
 		}

@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -39,6 +41,7 @@ type Route struct {
 	// HandlersRaw run in order. If the last passes the connection on, matching goes on with the next route.
 	HandlersRaw []json.RawMessage `json:"handle,omitempty" caddy:"namespace=ioloop.handlers inline_key=handler"`
 
+	name     string // with those of its matchers, for the log
 	matchers MatcherSets
 	run      *nameRun // if it is in one
 	chain
@@ -110,11 +113,22 @@ func (r *Router) Terminal() bool {
 }
 
 func (route *Route) provision(ctx caddy.Context, number int) (err error) {
-	defer scopeOf(ctx).enterRoute(strconv.Itoa(number))()
+	s := scopeOf(ctx)
+	defer s.enterRoute(strconv.Itoa(number))()
+	var names []string
+	for _, set := range route.MatchersRaw {
+		names = slices.AppendSeq(names, maps.Keys(set))
+	}
+	route.name = s.route + " (" + strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ") + ")"
+
+	rules := len(s.server.TLSRules)
 	if route.matchers, err = LoadMatcherSets(ctx, route.MatchersRaw); err != nil {
 		return err
 	}
 	route.handlers, route.terminal, err = loadHandlers(ctx, route.HandlersRaw)
+	if len(s.server.TLSRules) > rules && route.excludesTLS() {
+		s.server.TLSRules = s.server.TLSRules[:rules]
+	}
 	return err
 }
 
@@ -125,7 +139,10 @@ func (s *Silence) provision(ctx caddy.Context, matchingTimeout caddy.Duration) (
 		return fmt.Errorf("its %v must be above 0 and under matching_timeout, which is %v; change one of them",
 			time.Duration(s.After), time.Duration(matchingTimeout))
 	}
+	server := scopeOf(ctx).server
+	rules := server.TLSRules
 	s.handlers, s.terminal, err = loadHandlers(ctx, s.HandlersRaw)
+	server.TLSRules = rules // a TLS client speaks first
 	return err
 }
 

@@ -24,6 +24,12 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 //	close
 func (Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return directive.Read(d).Bare() }
 
+// Provision implements caddy.Provisioner.
+func (Handler) Provision(ctx caddy.Context) error {
+	layer4.Restrict(ctx, "closes clients")
+	return nil
+}
+
 // Handle implements layer4.Handler.
 func (Handler) Handle(c *layer4.Conn) { c.CloseWith(layer4.CauseRefused, nil) }
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -68,16 +69,18 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if h.allowed, err = layer4.ParseRanges(h.Allow); err != nil {
 		return fmt.Errorf("allow: %w", err)
 	}
-	layer4.ExpectForwardedClients(ctx)
+	layer4.ExpectForwardedClients(ctx, h.trusts)
 	return nil
 }
+
+func (h *Handler) trusts(peer netip.Addr) bool { return !peer.IsValid() || h.allowed.Contains(peer) }
 
 // Prelude implements layer4.Prelude.
 func (*Handler) Prelude() {}
 
 // Handle implements layer4.Handler.
 func (h *Handler) Handle(c *layer4.Conn) {
-	if peer := c.RemoteAddr().Addr(); peer.IsValid() && !h.allowed.Contains(peer) {
+	if peer := c.RemoteAddr().Addr(); !h.trusts(peer) {
 		err := fmt.Errorf("this peer may not send a PROXY header; if it is your load balancer, write allow %s", peer)
 		layer4.Log().Warn("proxy_protocol refused a peer", c.LogField(), zap.Error(err))
 		c.CloseWith(layer4.CauseRefused, err)

@@ -36,7 +36,7 @@ func (s *Server) serve(stream *eventloop.Stream) {
 	c.OnClose(c.closed)
 
 	wanted := countedForClient
-	if s.Forwarded { // the peer may be a load balancer
+	if s.MayForward(stream.RemoteAddr().Addr()) { // a load balancer is not counted, but its clients are
 		wanted = countedForServer
 	}
 	if c.admit(wanted) {

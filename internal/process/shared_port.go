@@ -22,20 +22,23 @@ const acceptRetry = 50 * time.Millisecond
 // A SharedPort stands between one of Caddy's listeners and its HTTP server. It
 // sends the listener's connections to the loops, and Accept yields those that come back.
 //
-// Caddy opens a new listener for each config, so during a reload an address has
-// two. Whichever of them accepts a connection, the active config's serves it.
+// Caddy opens a new listener for each config, so an address can have several, beside its
+// [keptSocket]. Whichever of them accepts a connection, the active config's port serves it.
 type SharedPort struct {
-	listener net.Listener
-	server   *Server
+	listener  net.Listener
+	server    *Server
+	keepAlive net.KeepAliveConfig // the HTTP server's
 	// StopAccepting is the first half of Close: connections can still go back to the sites.
 	StopAccepting func() error
 	active        chan struct{}
 	closed        chan struct{}
 
-	mu       sync.Mutex
-	changed  sync.Cond
-	returned []*returnedConn
-	spare    net.Listener // see releaseListener
+	mu         sync.Mutex
+	changed    sync.Cond
+	returned   []*returnedConn
+	lastAccept time.Time
+	left       bool         // it takes no more of those
+	spare      net.Listener // see releaseListener
 }
 
 // activePorts are those that have been activated and not closed, oldest first.
@@ -47,10 +50,10 @@ var activePorts struct {
 var nextLoop atomic.Uint32
 
 // SharePort starts to accept from one of Caddy's listeners.
-func SharePort(listener net.Listener, server *Server) *SharedPort {
-	p := &SharedPort{listener: listener, server: server, active: make(chan struct{}), closed: make(chan struct{})}
+func SharePort(listener net.Listener, server *Server, keepAlive net.KeepAliveConfig) *SharedPort {
+	p := &SharedPort{listener: listener, server: server, keepAlive: keepAlive, active: make(chan struct{}), closed: make(chan struct{})}
 	p.StopAccepting, p.changed.L = sync.OnceValue(p.releaseListener), &p.mu
-	go p.acceptClients()
+	go acceptClients(listener, p)
 	return p
 }
 
@@ -106,37 +109,46 @@ func fitOf(bound, local net.Addr) fit {
 	return otherAddress
 }
 
-func (p *SharedPort) acceptClients() {
+// acceptClients serves the listener of a port or, if that is nil, of a keptSocket.
+func acceptClients(listener net.Listener, port *SharedPort) {
 	for {
-		conn, err := p.listener.Accept()
+		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err == nil {
-			err = p.dispatch(conn)
+			err = dispatch(conn, port)
 		}
 		if err != nil {
-			p.pause(err)
+			pauseAccepting(listener.Addr(), err)
 		}
 	}
 }
 
-func (p *SharedPort) pause(trouble error) {
-	logger.Error("cannot accept connections, and will keep trying", zap.String("server", p.server.Name), zap.Error(trouble))
+func pauseAccepting(address net.Addr, trouble error) {
+	logger.Error("cannot accept connections, and will keep trying", zap.Stringer("server", address), zap.Error(trouble))
 	time.Sleep(acceptRetry)
 }
 
-// dispatch sends a new connection to a loop. On a new address, it waits for the config to load or fail.
-func (p *SharedPort) dispatch(conn net.Conn) error {
+// awaitActive waits for the config of a new address to load or fail.
+func (p *SharedPort) awaitActive() bool {
+	select {
+	case <-p.active:
+	case <-p.closed:
+	}
+	return isDone(p.active)
+}
+
+// dispatch sends a new connection to a loop.
+func dispatch(conn net.Conn, from *SharedPort) error {
 	serving := portFor(conn.LocalAddr())
 	if serving == nil {
-		select {
-		case <-p.active:
-		case <-p.closed:
-		}
-		if serving = p; !isDone(p.active) {
+		if serving = from; from == nil || !from.awaitActive() {
 			return conn.Close()
 		}
+	}
+	if tcp, ok := conn.(*net.TCPConn); ok && from == nil && serving.keepAlive != (net.KeepAliveConfig{Enable: true}) {
+		_ = tcp.SetKeepAliveConfig(serving.keepAlive) // a kept socket has package net's defaults
 	}
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
@@ -150,7 +162,7 @@ func (p *SharedPort) dispatch(conn net.Conn) error {
 			return nil
 		}
 		// Out of descriptors. The client has been accepted, so it waits here as the others do in the backlog.
-		p.pause(err)
+		pauseAccepting(conn.LocalAddr(), err)
 		if serving = portFor(conn.LocalAddr()); serving == nil {
 			return conn.Close()
 		}
@@ -174,7 +186,7 @@ func giveToCaddy(conn *returnedConn) {
 func (p *SharedPort) enqueue(conn *returnedConn) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.Closed() {
+	if p.left {
 		return false
 	}
 	p.returned = append(p.returned, conn)
@@ -193,6 +205,7 @@ func (p *SharedPort) Accept() (net.Conn, error) {
 		p.changed.Wait()
 	}
 	conn := p.returned[0]
+	p.lastAccept = time.Now()
 	p.returned[0], p.returned = nil, p.returned[1:]
 	return conn, nil
 }
@@ -200,31 +213,60 @@ func (p *SharedPort) Accept() (net.Conn, error) {
 // Addr implements net.Listener.
 func (p *SharedPort) Addr() net.Addr { return p.listener.Addr() }
 
-// Close implements net.Listener. The port's connections live on.
-func (p *SharedPort) Close() error {
-	err := p.StopAccepting()
-	if !caddy.Exiting() {
-		// The old config's apps stop in any order, and this port's successor is needed now.
-		process.Lock()
-		process.activate()
-		process.Unlock()
+// HandOver is for the ports of a config that is about to stop. It gives their addresses, and the clients that their
+// HTTP server has not taken yet, to the next config. It reports whether that has any of them, and when the server last took a client.
+func HandOver(ports []*SharedPort) (lastAccept time.Time, replaced bool) {
+	activateSuccessor()
+	for _, p := range ports {
+		if successor := portFor(p.Addr()); successor == nil || successor == p {
+			continue
+		}
+		replaced = true
+		p.leave()
+		p.mu.Lock()
+		if p.lastAccept.After(lastAccept) {
+			lastAccept = p.lastAccept
+		}
+		p.mu.Unlock()
 	}
+	return lastAccept, replaced
+}
+
+// activateSuccessor does not wait for the app's Stop, since the old config's apps stop in any order.
+func activateSuccessor() {
+	if !caddy.Exiting() {
+		process.Lock()
+		defer process.Unlock()
+		process.activate()
+	}
+}
+
+// leave passes on the connections that wait for the HTTP server, and has later ones go elsewhere.
+func (p *SharedPort) leave() {
 	activePorts.Lock()
 	activePorts.list = slices.DeleteFunc(activePorts.list, func(other *SharedPort) bool { return other == p })
 	activePorts.Unlock()
 
 	p.mu.Lock()
-	if !p.Closed() {
-		close(p.closed)
-	}
 	waiting := p.returned
-	p.returned = nil
-	p.changed.Broadcast()
+	p.returned, p.left = nil, true
 	p.mu.Unlock()
-
 	for _, conn := range waiting {
 		giveToCaddy(conn)
 	}
+}
+
+// Close implements net.Listener. The port's connections live on.
+func (p *SharedPort) Close() error {
+	activateSuccessor()
+	err := p.StopAccepting()
+	p.leave()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.Closed() {
+		close(p.closed)
+	}
+	p.changed.Broadcast()
 	return err
 }
 
@@ -235,6 +277,7 @@ func (p *SharedPort) releaseListener() error {
 	if running := portFor(p.Addr()); running != nil && p.Addr().Network() == "unix" && !isDone(p.active) {
 		return running.replaceSpare(p.listener)
 	}
+	p.releaseSocket()
 	return errors.Join(p.replaceSpare(nil), p.listener.Close())
 }
 

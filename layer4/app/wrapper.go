@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -26,8 +27,9 @@ type ListenerWrapper struct {
 	// Server has no Listen here: the addresses are the HTTP server's.
 	Server
 
-	running *process.Server
-	ports   []*process.SharedPort
+	running   *process.Server
+	keepAlive net.KeepAliveConfig
+	ports     []*process.SharedPort
 }
 
 // CaddyModule implements caddy.Module.
@@ -88,7 +90,13 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server,
 			port.Activate()
 		}
 	})
-	return nil
+	w.keepAlive = net.KeepAliveConfig{
+		Enable: host.KeepAliveInterval >= 0, Interval: time.Duration(host.KeepAliveInterval),
+		Idle: time.Duration(host.KeepAliveIdle), Count: host.KeepAliveCount,
+	}
+	guardHTTP3(ctx, host, name, w.running.TLSRules)
+	process.KeepSharedSockets()
+	return awaitFirstRequests(ctx, w, host)
 }
 
 // checkWrapperOrder sees that we get the bare socket: whatever wraps it first may hold some of its bytes.
@@ -116,7 +124,7 @@ func checkWrapperOrder(host *caddyhttp.Server) error {
 
 // WrapListener implements caddy.ListenerWrapper.
 func (w *ListenerWrapper) WrapListener(listener net.Listener) net.Listener {
-	port := process.SharePort(listener, w.running)
+	port := process.SharePort(listener, w.running, w.keepAlive)
 	w.ports = append(w.ports, port)
 	return port
 }

@@ -16,6 +16,12 @@ type RemoteIP struct{ IPRanges }
 // CaddyModule implements caddy.Module.
 func (*RemoteIP) CaddyModule() caddy.ModuleInfo { return moduleInfo[RemoteIP]("remote_ip") }
 
+// Provision implements caddy.Provisioner.
+func (m *RemoteIP) Provision(ctx caddy.Context) error {
+	layer4.RestrictByAddress(ctx)
+	return m.IPRanges.Provision(ctx)
+}
+
 // Match implements layer4.Matcher.
 func (m *RemoteIP) Match(c *layer4.Client, _ []byte) layer4.Verdict {
 	return verdictOf(m.parsed.Contains(c.RemoteAddr().Addr()))

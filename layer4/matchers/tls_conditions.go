@@ -54,6 +54,8 @@ func loadCondition(ctx caddy.Context, name string, config json.RawMessage) (cond
 		return loadProtocols(config)
 	case "not":
 		return loadNoneOf(ctx, config)
+	case "remote_ip":
+		layer4.RestrictByAddress(ctx)
 	}
 	info, err := findCondition(name)
 	if err != nil {

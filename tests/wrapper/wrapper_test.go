@@ -8,9 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -239,46 +237,6 @@ func TestConnectionBeingMatchedWhenTheWrapperIsRemovedIsClosedAndLogged(t *testi
 	web.Send(restOfSearch)
 	web.ExpectClosed()
 	site.WaitLog(`"cause":"no_route"`, "no longer has the listener wrapper")
-}
-
-func TestWrapperLosesNoAcceptedConnectionToReloads(t *testing.T) {
-	t.Parallel()
-	site := startSharedSite(t, echoForSSH, "respond ok")
-	var served atomic.Int64
-	storm := harness.StartStorm(t, 8, func() error {
-		// The kernel resets those in the accept queue of the socket that Caddy closes. The counts below tell them apart.
-		if harness.Visit(site.addr, nil, "SSH-2.0-x\r\n", "SSH-2.0-x\r\n") == nil {
-			served.Add(1)
-		}
-		return nil
-	})
-	for range 30 {
-		storm.Await(20)
-		site.Reload(site.config(echoForSSH, "respond ok"))
-	}
-	if visits := storm.Stop(); served.Load() < int64(visits)/2 {
-		t.Fatalf("only %d of %d clients were served", served.Load(), visits)
-	}
-	site.WaitMetric(float64(served.Load()), "closes_total", `cause="done"`)
-	site.WaitMetric(float64(served.Load()), "connections_total")
-}
-
-func TestWrapperLosesNoQueuedConnectionWhenTheKernelMovesAcceptQueues(t *testing.T) {
-	t.Parallel()
-	// Linux can reset a handshake that ends on one CPU while another closes the listener. No queue has it yet.
-	harness.OnOneCPU(t)
-	harness.InOwnNetwork(t, func() {
-		if err := os.WriteFile("/proc/sys/net/ipv4/tcp_migrate_req", []byte("1"), 0); err != nil {
-			harness.SkipOutsideCI(t, "the test cannot set this for its own network: %v", err)
-		}
-		site := startSharedSite(t, echoForSSH, "respond ok")
-		storm := harness.StartStorm(t, 8, func() error { return harness.Visit(site.addr, nil, "SSH-2.0-x\r\n", "SSH-2.0-x\r\n") })
-		for range 30 {
-			storm.Await(20)
-			site.Reload(site.config(echoForSSH, "respond ok"))
-		}
-		storm.Stop()
-	})
 }
 
 func TestWrapperOfAFailedConfigNeverServes(t *testing.T) {

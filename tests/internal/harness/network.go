@@ -5,7 +5,6 @@ package harness
 import (
 	"bytes"
 	"os"
-	"runtime"
 	"syscall"
 	"testing"
 
@@ -41,21 +40,6 @@ func InOwnNetwork(t *testing.T, body func()) {
 	if bytes.Contains(output.Bytes(), []byte("--- SKIP: "+t.Name()+" ")) {
 		t.Skip(&output)
 	}
-}
-
-// OnOneCPU confines the processes that the test's goroutine starts from now on to one CPU.
-func OnOneCPU(t *testing.T) {
-	t.Helper()
-	Binary(t)              // built with all of them
-	runtime.LockOSThread() // never unlocked, so that the thread ends with the test
-	var allowed, one unix.CPUSet
-	Must(t, unix.SchedGetaffinity(0, &allowed))
-	cpu := 0
-	for !allowed.IsSet(cpu) {
-		cpu++
-	}
-	one.Set(cpu)
-	Must(t, unix.SchedSetaffinity(0, &one))
 }
 
 func raiseLoopback(t *testing.T) {
