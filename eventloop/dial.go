@@ -20,8 +20,6 @@ const (
 	defaultDialTimeout = 30 * time.Second
 	// headStart is how long an address is given before the next is tried beside it (RFC 8305).
 	headStart = 250 * time.Millisecond
-	// backlogRetry is the wait for a Unix listener whose backlog is full, of which no event tells.
-	backlogRetry = 5 * time.Millisecond
 )
 
 // A Dialer opens streams. The zero value is ready to use, and loops may share one.
@@ -32,16 +30,27 @@ type Dialer struct {
 	// TLS, if set, is used for a handshake. Its ServerName defaults to the host dialled.
 	TLS *tls.Config
 
-	// LocalAddrs are addresses to connect from. The first of the peer's family is used, if there is one.
+	// LocalAddrs are addresses to connect from. Those of the peer's family take turns,
+	// and one that has no port left is passed over. If there is none, the kernel chooses.
 	LocalAddrs []netip.AddrPort
+
+	// Transparent lets LocalAddrs be other machines' addresses. See [CheckTransparent].
+	Transparent bool
+
+	// Resolve, if set, looks up host names in place of the loop's resolver. Its addresses are tried in order.
+	Resolve func(owner Owner, network, host string) *Future[[]netip.Addr]
 
 	// Permit, if set, is asked about each address before it is tried, and refuses it with an error.
 	Permit func(netip.AddrPort) error
 }
 
+// CheckTransparent returns an error if the process may not dial transparently, which needs CAP_NET_ADMIN.
+func CheckTransparent() error { return sys.CheckTransparent() }
+
 // Dial connects to a "tcp", "tcp4", "tcp6" or "unix" address. A host name is
 // resolved off the loop and all its addresses are tried, IPv6 racing IPv4. A
-// failure is a [*net.OpError].
+// failure is a [*net.OpError]. While descriptors are short, or a Unix listener's
+// backlog is full, dials wait in order.
 //
 // The stream belongs to owner: it is closed when the owner ends, and cut if the
 // owner was cut or failed.
@@ -53,11 +62,11 @@ func (dialer Dialer) Dial(owner Owner, network, address string) *Future[*Stream]
 	}
 	timeout := cmp.Or(d.Timeout, defaultDialTimeout)
 	d.deadline = d.loop.tick() + timeout
-	CallLater(d, timeout, func() { d.giveUp(os.ErrDeadlineExceeded) })
+	CallLater(d, timeout, d.timeOut)
 
 	switch network {
 	case "unix":
-		d.connectUnix()
+		d.try(netip.AddrPort{})
 	case "tcp", "tcp4", "tcp6":
 		d.resolve()
 	default:
@@ -75,6 +84,7 @@ type dial struct {
 	untried  []netip.Addr
 	port     uint16
 	running  int16 // attempts
+	starved  bool  // one of them had to wait for a descriptor
 	stagger  *Timer
 	firstErr error
 }
@@ -83,19 +93,27 @@ func (d *dial) giveUp(err error) {
 	d.SetError(&net.OpError{Op: "dial", Net: d.network, Addr: dialledAddr{d.network, d.address}, Err: err})
 }
 
+func (d *dial) timeOut() {
+	if d.starved {
+		d.giveUp(starvedError{})
+	} else {
+		d.giveUp(os.ErrDeadlineExceeded)
+	}
+}
+
+// A starvedError is a timeout for which the peer may not be to blame.
+type starvedError struct{}
+
+func (starvedError) Error() string {
+	return "i/o timeout, after waiting for a descriptor: too many open files"
+}
+func (starvedError) Timeout() bool   { return true }
+func (starvedError) Unwrap() []error { return []error{os.ErrDeadlineExceeded, syscall.EMFILE} }
+
 type dialledAddr struct{ network, address string }
 
 func (a dialledAddr) Network() string { return a.network }
 func (a dialledAddr) String() string  { return a.address }
-
-func (d *dial) connectUnix() {
-	fd, err := sys.ConnectUnix(d.address)
-	if errors.Is(err, syscall.EAGAIN) {
-		CallLater(d, backlogRetry, d.connectUnix)
-		return
-	}
-	d.await(fd, netip.AddrPort{}, err)
-}
 
 func (d *dial) resolve() {
 	host, portText, err := net.SplitHostPort(d.address)
@@ -114,7 +132,7 @@ func (d *dial) resolve() {
 		d.connect(ip)
 		return
 	}
-	d.loop.names.resolve(d, host).AddDoneCallback(func(addresses []netip.Addr, err error) {
+	d.lookUp(host).AddDoneCallback(func(addresses []netip.Addr, err error) {
 		switch {
 		case d.Done():
 		case err != nil:
@@ -124,6 +142,13 @@ func (d *dial) resolve() {
 			d.tryNext()
 		}
 	})
+}
+
+func (d *dial) lookUp(host string) *Future[[]netip.Addr] {
+	if d.Resolve != nil {
+		return d.Resolve(d, d.network, host)
+	}
+	return d.loop.names.resolve(d, host)
 }
 
 func (d *dial) tryNext() {
@@ -156,88 +181,12 @@ func (d *dial) connect(ip netip.Addr) {
 			return
 		}
 	}
-	var local netip.AddrPort
-	for _, candidate := range d.LocalAddrs {
-		if !local.IsValid() && candidate.Addr().Unmap().Is4() == ip.Is4() {
-			local = candidate
-		}
-	}
-	fd, err := sys.ConnectTCP(remote, local)
-	d.await(fd, remote, err)
+	d.try(remote)
 }
 
 func (d *dial) attemptFailed(err error) {
 	d.firstErr = cmp.Or(d.firstErr, err)
 	d.tryNext()
-}
-
-// await watches a socket that has begun to connect, unless that failed with err.
-func (d *dial) await(fd int, remote netip.AddrPort, err error) {
-	if err != nil {
-		d.attemptFailed(err)
-		return
-	}
-	a := &attempt{dial: d, fd: fd, remote: remote}
-	if err := d.loop.watch(fd, a, watchFlags[allEvents]); err != nil {
-		sys.Close(fd)
-		d.attemptFailed(err)
-		return
-	}
-	d.running++
-	d.scope.add(&a.link, a)
-}
-
-// An attempt is a socket that is connecting.
-type attempt struct {
-	link   link
-	dial   *dial
-	remote netip.AddrPort
-	fd     int
-	flags  sys.Flags
-}
-
-func (a *attempt) notice(flags sys.Flags) { a.flags = flags }
-func (a *attempt) blame() (Owner, any)    { return a.dial, a.dial.Permit }
-
-func (a *attempt) ownerEnded(bool) {
-	a.dial.loop.forget(a.fd)
-	sys.Close(a.fd)
-}
-
-func (a *attempt) run() {
-	d := a.dial
-	a.link.remove()
-	d.running--
-	var fault error
-	if a.flags&sys.Failed != 0 {
-		fault = sys.TakeError(a.fd)
-	}
-	if fault == nil && a.reachedItself() {
-		fault = syscall.ECONNREFUSED
-		sys.ResetOnClose(a.fd) // or the port stays taken, in TIME_WAIT
-	}
-	// These two mean that the peer accepted, and may have spoken, before it reset.
-	if fault != nil && !errors.Is(fault, syscall.ECONNRESET) && !errors.Is(fault, syscall.EPIPE) {
-		a.ownerEnded(false)
-		d.attemptFailed(os.NewSyscallError("connect", fault))
-		return
-	}
-
-	s := d.loop.newStream(a.fd, a.remote)
-	s.watchedFor = allEvents
-	d.loop.watched[a.fd].watcher = s
-	s.notice(a.flags &^ sys.Failed)
-	d.connected(s)
-	if fault != nil {
-		s.breakWith(fault)
-	}
-}
-
-// reachedItself detects a socket that was given the very port that it dialled, where nothing listens.
-// That takes a system call, so it looks only where Linux hands out ports by default.
-func (a *attempt) reachedItself() bool {
-	const firstEphemeralPort = 32768
-	return a.remote.Port() >= firstEphemeralPort && sys.LocalAddr(a.fd) == a.remote
 }
 
 func (d *dial) connected(s *Stream) {

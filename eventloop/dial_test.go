@@ -40,13 +40,20 @@ func jammed(t *testing.T, network, address string) net.Listener {
 }
 
 // refusing returns an address of ours on which nothing listens.
-func refusing(t *testing.T) netip.AddrPort {
+func refusing(t *testing.T) netip.AddrPort { return refusingBelow(t, 1) }
+
+// refusingBelow takes the highest free port below limit. Port 0 is any.
+func refusingBelow(t *testing.T, limit int) netip.AddrPort {
 	t.Helper()
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	succeed(t, err)
 	t.Cleanup(func() { _ = unix.Close(fd) })
 	succeed(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
-	succeed(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	for err = unix.EADDRINUSE; errors.Is(err, unix.EADDRINUSE); {
+		limit--
+		err = unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: limit})
+	}
+	succeed(t, err)
 	bound, err := unix.Getsockname(fd)
 	succeed(t, err)
 	return netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), uint16(bound.(*unix.SockaddrInet4).Port))
@@ -84,12 +91,14 @@ func TestAFailedDialSaysWhyAndLeavesNoSocket(t *testing.T) {
 }
 
 func TestADialNeverConnectsToItself(t *testing.T) {
-	address := refusing(t)
-	if address.Port() < 32768 {
-		t.Skip("this system's ephemeral ports are not the default ones")
+	loop := looptest.Start(t)
+	for _, address := range []netip.AddrPort{refusing(t), refusingBelow(t, 10_000)} {
+		for _, host := range []netip.Addr{address.Addr(), netip.IPv4Unspecified()} {
+			dialer := eventloop.Dialer{LocalAddrs: []netip.AddrPort{address}}
+			_, err := dialFrom(t, loop, dialer, "tcp", netip.AddrPortFrom(host, address.Port()).String())
+			expectDialError(t, err, syscall.ECONNREFUSED)
+		}
 	}
-	_, err := dialFrom(t, looptest.Start(t), eventloop.Dialer{LocalAddrs: []netip.AddrPort{address}}, "tcp", address.String())
-	expectDialError(t, err, syscall.ECONNREFUSED)
 }
 
 func TestTheDialTimeoutCoversEveryStep(t *testing.T) {
@@ -118,15 +127,32 @@ func startDial(t *testing.T, owner eventloop.Owner, dialer eventloop.Dialer, net
 	return outcome
 }
 
-func TestADialWaitsForRoomInAUnixBacklog(t *testing.T) {
-	loop, ln := looptest.Start(t), jammed(t, "unix", overUnix.freeAddress())
-	outcome := startDial(t, loop, eventloop.Dialer{}, "unix", ln.Addr().String())
-	overTCP.accepted(t, loop).echo().roundTrip()
-	if len(outcome) > 0 {
-		t.Fatalf("the dial did not wait: %v", <-outcome)
+func TestDialsWaitInOrderAndAsleepForRoomInAUnixBacklog(t *testing.T) {
+	loops := []*eventloop.Loop{looptest.Start(t), looptest.Start(t)}
+	ln := jammed(t, "unix", overUnix.freeAddress())
+	const dials, cancelled = 20, 7
+	for i := range dials {
+		loop := loops[i%len(loops)]
+		looptest.Do(t, loop, func() {
+			dial := eventloop.Dialer{}.Dial(loop, "unix", ln.Addr().String())
+			if i == cancelled {
+				dial.Cancel()
+				return
+			}
+			dial.AddDoneCallback(func(s *eventloop.Stream, err error) {
+				if err == nil {
+					s.Write([]byte{byte(i)})
+				}
+			})
+		})
 	}
-	netAccept(t, ln)
-	succeed(t, looptest.Receive(t, outcome))
+	expectRest(t, loops[0])
+	netAccept(t, ln) // the one that jammed it
+	for i := range dials {
+		if i != cancelled {
+			(&wire{t: t, peer: netAccept(t, ln)}).expect([]byte{byte(i)})
+		}
+	}
 }
 
 func newOwner(t *testing.T, loop *eventloop.Loop) *eventloop.Future[int] {

@@ -3,35 +3,33 @@ package eventloop
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
-const (
-	acceptShare = 64 // connections in one step of a turn
-	acceptRetry = 50 * time.Millisecond
-
-	acceptReportInterval = time.Minute
-)
-
-// A Listener accepts connections on a loop.
+// A Listener accepts connections and deals them out to its loops in turn. It passes
+// over a loop that is stuck. While descriptors are short, clients wait in the kernel's queue.
 type Listener struct {
 	link   link
-	loop   *Loop
-	fd     int // -1 once closed
 	socket net.Listener
 	accept func(*Stream)
 
-	loops []*Loop
-	next  int
-	retry *Timer
-	// nextReport keeps a listener that lives from one freed descriptor to the next from flooding the log.
-	nextReport time.Duration
+	loops      atomic.Pointer[[]*Loop]
+	dealt      atomic.Uint32
+	helpers    atomic.Int32
+	useReserve atomic.Bool
+	nextReport atomic.Int64 // keeps one that lives from one freed descriptor to the next from flooding the log
+
+	// mutex is never held while a callback runs, so a loop that is stuck holds up nobody.
+	mutex    sync.RWMutex
+	fd       int       // -1 once closed
+	acceptor *acceptor // the one that watches the socket
 }
 
 // Listen listens on a "tcp", "tcp4", "tcp6" or "unix" address, as [net.Listen]
@@ -54,22 +52,29 @@ func Listen(owner Owner, network, address string, accept func(*Stream)) (*Listen
 
 // Serve is Listen on a non-blocking socket that is listening already. It works on a duplicate: the caller still closes socket.
 func Serve(owner Owner, socket syscall.Conn, accept func(*Stream)) (*Listener, error) {
+	if owner.owned().ended {
+		return nil, ErrCanceled
+	}
+	ln, err := NewListener(socket, accept)
+	if err != nil {
+		return nil, err
+	}
+	owner.owned().add(&ln.link, ln)
+	ln.Spread(owner.Loop())
+	return ln, nil
+}
+
+// NewListener is Serve with no owner, and no loop until [Listener.Spread].
+// Any goroutine may call it, and the methods of its result. None of them waits for a loop.
+func NewListener(socket syscall.Conn, accept func(*Stream)) (*Listener, error) {
 	fd, err := duplicate(socket)
 	if err != nil {
 		return nil, err
 	}
 	sys.Tune(fd)
-	ln := &Listener{loop: owner.Loop(), fd: fd, accept: accept, loops: []*Loop{owner.Loop()}}
-	if !owner.owned().add(&ln.link, ln) {
-		err = ErrCanceled
-	} else {
-		err = ln.loop.watch(fd, ln, sys.Readable|sys.EdgeTriggered)
-	}
-	if err != nil {
-		ln.link.remove()
-		sys.Close(fd)
-		return nil, err
-	}
+	sys.KeepAlive(fd)
+	ln := &Listener{fd: fd, accept: accept}
+	ln.loops.Store(new([]*Loop))
 	return ln, nil
 }
 
@@ -82,26 +87,85 @@ func duplicate(socket syscall.Conn) (int, error) {
 }
 
 // Addr returns the address that the Listener is bound to, or zero for a Unix socket.
-func (ln *Listener) Addr() netip.AddrPort { return sys.LocalAddr(ln.fd) }
+func (ln *Listener) Addr() netip.AddrPort {
+	ln.mutex.RLock()
+	defer ln.mutex.RUnlock()
+	return sys.LocalAddr(ln.fd)
+}
 
-// Spread deals new streams out to the given loops in turn. The accept callback runs on each stream's loop.
-// While there are none, clients wait in the backlog.
+// UseReserve is for a port that also serves the rest of the program. When other
+// listeners stop for lack of descriptors, it goes on into half of that program's reserve.
+func (ln *Listener) UseReserve() { ln.useReserve.Store(true) }
+
+// Spread sets the loops that new streams are dealt to. The accept callback runs on
+// each stream's loop. While there are none, clients wait in the kernel's queue.
 func (ln *Listener) Spread(loops ...*Loop) {
-	ln.loops = loops
-	if ln.fd >= 0 {
-		ln.retry.Cancel()
-		ln.retry = CallSoon(ln.loop, ln.run)
+	loops = slices.Clone(loops)
+	ln.mutex.Lock()
+	defer ln.mutex.Unlock()
+	if ln.fd < 0 {
+		return
 	}
+	ln.loops.Store(&loops)
+	watchdog.guard(ln, loops)
+	if ln.acceptor == nil || !slices.Contains(loops, ln.acceptor.loop) {
+		ln.chooseAcceptor()
+	}
+}
+
+// leave has another loop watch the socket, if l does.
+func (ln *Listener) leave(l *Loop) {
+	ln.mutex.Lock()
+	defer ln.mutex.Unlock()
+	if ln.acceptor != nil && ln.acceptor.loop == l {
+		ln.chooseAcceptor()
+	}
+}
+
+// acceptorsChosen spreads a program's listeners over its loops.
+var acceptorsChosen atomic.Uint32
+
+func (ln *Listener) dismissAcceptor() {
+	if a := ln.acceptor; a != nil {
+		a.loop.poller.Remove(ln.fd)
+		a.loop.Post(a.retire)
+		ln.acceptor = nil
+	}
+}
+
+func (ln *Listener) chooseAcceptor() {
+	ln.dismissAcceptor()
+	offer(*ln.loops.Load(), &acceptorsChosen, func(l *Loop) bool {
+		a := &acceptor{listener: ln, loop: l}
+		if l.Post(a.start) {
+			ln.acceptor = a
+		}
+		return ln.acceptor != nil
+	})
+}
+
+// offer calls take with the loops whose turn it is, those that are stuck last, and reports whether one took the offer.
+func offer(loops []*Loop, turns *atomic.Uint32, take func(*Loop) bool) bool {
+	if len(loops) > 1 {
+		for range loops {
+			if l := loops[turns.Add(1)%uint32(len(loops))]; !l.Stuck() && take(l) {
+				return true
+			}
+		}
+	}
+	return slices.ContainsFunc(loops, take)
 }
 
 // Close stops accepting.
 func (ln *Listener) Close() {
+	ln.mutex.Lock()
+	defer ln.mutex.Unlock()
 	if ln.fd < 0 {
 		return
 	}
 	ln.link.remove()
-	ln.retry.Cancel()
-	ln.loop.unwatch(ln.fd)
+	ln.dismissAcceptor()
+	watchdog.guard(ln, nil)
 	sys.Close(ln.fd)
 	ln.fd = -1
 	if ln.socket != nil {
@@ -109,87 +173,4 @@ func (ln *Listener) Close() {
 	}
 }
 
-func (ln *Listener) ownerEnded(bool)     { ln.Close() }
-func (ln *Listener) notice(sys.Flags)    {}
-func (ln *Listener) blame() (Owner, any) { return nil, ln.accept }
-
-func (ln *Listener) run() {
-	ln.retry.Cancel()
-	if len(ln.loops) == 0 {
-		return
-	}
-	for range acceptShare {
-		fd, remote, err := sys.Accept(ln.fd)
-		switch {
-		case err == nil:
-			ln.deal(fd, remote)
-		case wouldBlock(err):
-			return
-		case !errors.Is(err, syscall.ECONNABORTED):
-			// The backlog that this leaves behind brings no further event.
-			ln.retry = CallLater(ln.loop, acceptRetry, ln.run)
-			if now := ln.loop.clock; now >= ln.nextReport {
-				ln.nextReport = now + acceptReportInterval
-				ln.loop.options.Report(fmt.Errorf("cannot accept connections, and will keep trying: %w", err))
-			}
-			return
-		}
-	}
-	ln.retry = CallSoon(ln.loop, ln.run)
-}
-
-func (ln *Listener) deal(fd int, remote netip.AddrPort) {
-	ln.next = (ln.next + 1) % len(ln.loops)
-	target := ln.loops[ln.next]
-	if target == ln.loop || !target.Post(func() { target.adopt(fd, remote, ln.accept, false) }) {
-		ln.loop.adopt(fd, remote, ln.accept, false)
-	}
-}
-
-// Adopt makes a stream of a duplicate of a connection from package net, and calls
-// accept with it on the loop. The caller closes conn, or keeps it for after
-// [Stream.Detach]. Any goroutine may call Adopt.
-func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream)) error {
-	fd, err := duplicate(conn)
-	if err != nil {
-		return err
-	}
-	sys.InlineUrgentData(fd)
-	if !l.Post(func() { l.adopt(fd, sys.RemoteAddr(fd), accept, true) }) {
-		sys.Close(fd)
-		return ErrCanceled
-	}
-	return nil
-}
-
-func (l *Loop) adopt(fd int, remote netip.AddrPort, accept func(*Stream), duplicated bool) {
-	if l.root.ended {
-		sys.ResetOnClose(fd)
-		sys.Close(fd)
-		return
-	}
-	s := l.newStream(fd, remote)
-	if s.origin = accepted; duplicated {
-		s.origin = adopted
-	}
-	l.entry(fd).watcher = s
-	l.ready.push(&acceptedStream{s, accept})
-}
-
-type acceptedStream struct {
-	stream *Stream
-	accept func(*Stream)
-}
-
-func (a *acceptedStream) blame() (Owner, any) { return a.stream, a.accept }
-
-func (a *acceptedStream) run() {
-	s := a.stream
-	defer s.watchFor(inputEvents)
-	a.accept(s)
-	// An adopted socket's first bytes have usually come. If they lead to Detach, it need never enter epoll.
-	if s.origin == adopted && s.state == open {
-		s.readable = true
-		s.run()
-	}
-}
+func (ln *Listener) ownerEnded(bool) { ln.Close() }

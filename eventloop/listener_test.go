@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
@@ -61,13 +62,13 @@ func TestSpreadDealsConnectionsEvenly(t *testing.T) {
 		landed <- s.Loop()
 		greet(s)
 	})
-	looptest.Do(t, loops[0], func() { ln.Spread(loops[1], loops[2], closedLoop) })
+	looptest.Do(t, loops[0], func() { ln.Spread(loops[0], loops[1], closedLoop, loops[2]) })
 	counts := map[*eventloop.Loop]int{}
 	for range 12 {
 		expectGreeting(t, netDial(t, "tcp", socket.Addr().String()))
 		counts[looptest.Receive(t, landed)]++
 	}
-	for i, loop := range loops { // the closed loop's share stays with the listener's
+	for i, loop := range loops {
 		if counts[loop] != 4 {
 			t.Errorf("loop %d got %d of 12 connections", i, counts[loop])
 		}
@@ -180,13 +181,15 @@ func TestRunningOutOfDescriptorsIsSurvivedQuietly(t *testing.T) {
 		t.Errorf("the report is %v", err)
 	}
 	expectRest(t, loop)
-	_, err := dialFrom(t, loop, eventloop.Dialer{}, "tcp", address)
+	_, err := dialFrom(t, loop, eventloop.Dialer{Timeout: 50 * time.Millisecond}, "tcp", address)
 	expectDialError(t, err, syscall.EMFILE)
 	client.sendAndEnd(noise()) // with no pipe to be had
 	upstream.expect(noise())
 
-	for _, w := range waiting {
+	for range 16 {
 		free()
+	}
+	for _, w := range waiting {
 		w.roundTrip()
 	}
 	if len(reports) > 0 {

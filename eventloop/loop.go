@@ -2,19 +2,17 @@ package eventloop
 
 import (
 	"net"
-	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
-// yieldInterval is how long a loop works before it lets other goroutines have its processor.
-const yieldInterval = time.Millisecond
-
-// pollInterval is how long a loop that has work queued may go without asking for I/O, which costs as much as several callbacks.
-const pollInterval = 20 * time.Microsecond
+// Each step of a turn is bounded, so that no burst holds up the next poll for long. What is left over goes first in the next turn.
+const (
+	timerShare    = 128
+	callbackShare = 512
+)
 
 // Options configure a Loop. The zero value is ready to use.
 type Options struct {
@@ -37,18 +35,21 @@ type Loop struct {
 
 	epoch     time.Time
 	clock     time.Duration // since epoch, as of the last wait, callback or flush
-	lastYield time.Duration // what Busy was then
-	lastPoll  time.Duration
+	polls     pollTimes
 	busy      atomic.Int64
+	pulse     pulse
 	stopwatch stopwatch
 
-	watched   []watched // by descriptor
+	watched   watchTable
 	timers    timerHeap
-	ready     taskQueue
+	ready     ring[task]
+	bulk      ring[bulkTask]
 	unflushed []*Stream
 	inbox     inbox
 	stopping  atomic.Bool
 
+	admission  admission
+	dialled    dialledStreams
 	streams    int
 	readBuffer []byte
 	tlsBuffer  []byte
@@ -67,7 +68,8 @@ func New(options Options) (*Loop, error) {
 		return nil, err
 	}
 	l := &Loop{options: options, poller: poller, epoch: time.Now(), readBuffer: make([]byte, readSize)}
-	l.internal.loop = l
+	l.internal.loop, l.admission.loop = l, l
+	descriptors.measure()
 	l.handshakes.limit = maxHandshakes
 	if l.options.Report == nil {
 		l.options.Report = l.logging.report
@@ -86,42 +88,24 @@ func (l *Loop) Run() {
 
 func (l *Loop) turn() {
 	events := l.wait() // 1. Wait for I/O, a Post or the next timer.
-	began := l.clock
-	l.deliver(events)  // 2. Deliver I/O.
-	l.queuePosted()    // 3. Queue what was posted,
-	l.queueDueTimers() //    and the timers that are due.
-	l.runQueued()      // 4. Run the callbacks queued so far.
-	l.flush()          // 5. Send what was written.
-	l.busy.Add(int64(l.clock - began))
-}
-
-func (l *Loop) wait() (events []sys.Event) {
-	if worked := l.Busy(); worked-l.lastYield > yieldInterval {
-		l.lastYield = worked
-		runtime.Gosched()
-		l.tick()
-	}
-	next, timed := l.timers.next()
-	switch {
-	case l.ready.len() > 0 || len(l.unflushed) > 0 || timed && next <= l.clock:
-		if l.clock-l.lastPoll < pollInterval {
-			return nil
-		}
-		events = l.poller.Poll()
-	case timed:
-		events = l.poller.Sleep(l.epoch.Add(next))
-	default:
-		events = l.poller.Sleep(time.Time{})
-	}
-	l.lastPoll = l.tick()
-	return events
+	began := l.beginWork()
+	l.deliver(events)          // 2. Deliver I/O. Bulk streams only join their queue.
+	l.queuePosted()            // 3. Queue what was posted,
+	l.queueDueTimers()         //    and the timers that are due.
+	l.runQueued()              // 4. Run the callbacks queued so far.
+	l.flush()                  // 5. Send what was written.
+	l.runBulk(l.clock - began) // 6. Serve the bulk queue for a moment,
+	l.flush()                  //    and send what that wrote.
+	l.endWork(began)
 }
 
 func (l *Loop) runQueued() {
-	for range l.ready.len() {
+	for range min(l.ready.len(), callbackShare) {
 		l.call(l.ready.pop())
 	}
 }
+
+func (l *Loop) hasWork() bool { return l.ready.len() > 0 || l.bulk.len() > 0 || len(l.unflushed) > 0 }
 
 func (l *Loop) flush() {
 	if len(l.unflushed) == 0 {
@@ -156,48 +140,6 @@ func (l *Loop) Stop() {
 	l.Post(func() {})
 }
 
-// inbox is the one part of a Loop that other goroutines write to.
-type inbox struct {
-	sync.Mutex
-	posted []func()
-	spare  []func()
-	filled atomic.Bool
-	closed bool
-}
-
-// Post has the loop call f, in the order of posting. Any goroutine may call it.
-// If the loop has been closed, f never runs and Post returns false.
-func (l *Loop) Post(f func()) bool {
-	l.inbox.Lock()
-	defer l.inbox.Unlock()
-	if l.inbox.closed {
-		return false
-	}
-	l.inbox.posted = append(l.inbox.posted, f)
-	if len(l.inbox.posted) == 1 {
-		l.inbox.filled.Store(true)
-		l.poller.Wake()
-	}
-	return true
-}
-
-func (l *Loop) queuePosted() {
-	if !l.inbox.filled.Load() {
-		return
-	}
-	l.inbox.Lock()
-	posted := l.inbox.posted
-	l.inbox.posted = l.inbox.spare
-	l.inbox.filled.Store(false)
-	l.inbox.Unlock()
-
-	for _, f := range posted {
-		l.ready.push(plainTask(f))
-	}
-	clear(posted)
-	l.inbox.spare = posted[:0]
-}
-
 // Close cancels all that is pending and releases the loop, which must not be
 // running. Open streams are reset. Those already closing get a few seconds to
 // deliver what was written to them.
@@ -225,6 +167,7 @@ func (l *Loop) Close() {
 	for l.ready.len() > 0 {
 		l.runQueued()
 	}
+	watchdog.forget(l)
 	l.pipes.closeSpares()
 	l.poller.Close()
 	l.logging.Wait()
@@ -245,12 +188,4 @@ func (l *Loop) ClosingStreams() (n int) {
 		}
 	}
 	return n
-}
-
-func (l *Loop) eachStream(yield func(*Stream) bool) {
-	for _, entry := range l.watched {
-		if s, ok := entry.watcher.(*Stream); ok && !yield(s) {
-			return
-		}
-	}
 }

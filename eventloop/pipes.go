@@ -35,11 +35,12 @@ func (pool *pipePool) get(l *Loop) *pipe {
 		pool.spare = pool.spare[:last]
 		return p
 	}
-	if l.clock < pool.retryAt || openPipes.Load() >= maxPipes {
+	if l.clock < pool.retryAt || openPipes.Load() >= maxPipes || !descriptors.take(2, forPipe) {
 		return nil
 	}
 	r, w, err := sys.OpenPipe()
 	if err != nil {
+		descriptors.release(2)
 		pool.retryAt = l.clock + pipeRest
 		return nil
 	}
@@ -69,4 +70,5 @@ func (p *pipe) close() {
 	sys.Close(p.r)
 	sys.Close(p.w)
 	openPipes.Add(-1)
+	descriptors.release(2)
 }

@@ -40,9 +40,9 @@ func (s *Stream) watchFor(level watchLevel) {
 	}
 	var err error
 	if s.watchedFor == noEvents {
-		err = s.loop.watch(int(s.fd), s, watchFlags[level])
+		err = s.loop.startWatching(int(s.fd), s.slot, watchFlags[level])
 	} else {
-		err = s.loop.rewatch(int(s.fd), watchFlags[level])
+		err = s.loop.rewatch(int(s.fd), s.slot, watchFlags[level])
 	}
 	if s.watchedFor = level; err != nil {
 		s.breakWith(err)
@@ -124,11 +124,12 @@ func (k *plainSocket) close() {
 		sys.ResetOnClose(fd)
 	}
 	if k.origin == adopted && k.watchedFor != noEvents {
-		k.loop.unwatch(fd)
+		k.loop.unwatch(fd, k.slot)
 	} else {
-		k.loop.forget(fd)
+		k.loop.forget(k.slot)
 	}
 	sys.Close(fd)
+	(*Stream)(k).releaseDescriptors()
 	k.loop.streams--
 }
 

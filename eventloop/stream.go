@@ -28,7 +28,10 @@ type Stream struct {
 	bytesIn, bytesOut int64
 
 	fd     int32
+	slot   slot
 	remote packedAddr
+	bulk   bulkMark
+	spare  spareState
 	origin streamOrigin
 	state  streamState
 	input  inputState
@@ -49,7 +52,7 @@ type Stream struct {
 	splicesLeft uint8 // before relayed input is copied again
 
 	// Where the loop has it noted.
-	queued bool // in loop.ready
+	queued bool // in loop.ready or loop.bulk
 	listed bool // in loop.unflushed
 }
 
@@ -113,8 +116,17 @@ func (s *Stream) owned() *scope       { return &s.scope }
 func (s *Stream) fail(err error)      { s.Abort(CausePanic, err) }
 func (s *Stream) blame() (Owner, any) { return s, s.receiver }
 
-// run does what the stream's state allows, within its share of a turn.
+// run follows an event. A bulk stream waits for its turn.
 func (s *Stream) run() {
+	if s.bulk.isBulk(s.loop) {
+		s.wake()
+	} else {
+		s.serve()
+	}
+}
+
+// serve does what the stream's state allows, within its share of a turn.
+func (s *Stream) serve() {
 	if s.state == open {
 		s.receive()
 	}
@@ -125,8 +137,12 @@ func (s *Stream) run() {
 
 // wake has the loop run the stream, whether or not its socket has an event.
 func (s *Stream) wake() {
-	if !s.queued {
-		s.queued = true
+	if s.queued {
+		return
+	}
+	if s.queued = true; s.bulk.isBulk(s.loop) {
+		s.loop.queueBulk((*wokenStream)(s))
+	} else {
 		s.loop.ready.push((*wokenStream)(s))
 	}
 }
@@ -137,7 +153,7 @@ func (w *wokenStream) blame() (Owner, any) { return (*Stream)(w).blame() }
 
 func (w *wokenStream) run() {
 	w.queued = false
-	(*Stream)(w).run()
+	(*Stream)(w).serve()
 }
 
 // RemoteAddr returns the peer's address. An IPv4 peer of a dual-stack socket is IPv4; a Unix one is zero.
@@ -173,6 +189,7 @@ func (s *Stream) BytesOut() int64 { return s.bytesOut }
 
 func (s *Stream) noteReceived(n int) {
 	s.bytesIn += int64(n)
+	s.bulk.noteRead(s.loop, n)
 	s.moved()
 }
 

@@ -69,31 +69,3 @@ type plainTask func()
 
 func (f plainTask) run()                { f() }
 func (f plainTask) blame() (Owner, any) { return nil, f }
-
-// A taskQueue is a ring whose size is a power of two.
-type taskQueue struct {
-	ring       []task
-	head, tail uint
-}
-
-func (q *taskQueue) len() int { return int(q.tail - q.head) }
-
-func (q *taskQueue) push(t task) {
-	if q.len() == len(q.ring) {
-		grown := make([]task, max(64, 2*len(q.ring)))
-		n := q.len()
-		for i := range n {
-			grown[i] = q.pop()
-		}
-		q.ring, q.head, q.tail = grown, 0, uint(n)
-	}
-	q.ring[q.tail&uint(len(q.ring)-1)] = t
-	q.tail++
-}
-
-func (q *taskQueue) pop() (t task) {
-	slot := &q.ring[q.head&uint(len(q.ring)-1)]
-	t, *slot = *slot, nil
-	q.head++
-	return t
-}

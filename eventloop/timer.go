@@ -6,7 +6,8 @@ import (
 )
 
 // A Timer is a call that the loop will make. Timers never run early, and those
-// due at the same time run in the order in which they were set.
+// due at the same time run in the order in which they were set. Input that came
+// before a timer was due is delivered first, however late the loop is for both.
 type Timer struct {
 	owner    Owner
 	callback func()
@@ -85,9 +86,13 @@ func (t *Timer) run() {
 func (t *Timer) blame() (Owner, any) { return t.owner, t.callback }
 
 func (l *Loop) queueDueTimers() {
-	for next, ok := l.timers.next(); ok && next <= l.clock; next, ok = l.timers.next() {
-		due := l.timers.remove(0)
-		due.link.remove()
-		l.ready.push(&due.Timer)
+	due := min(l.clock, l.inputSeenUntil())
+	for range timerShare {
+		if next, ok := l.timers.next(); !ok || next > due {
+			return
+		}
+		a := l.timers.remove(0)
+		a.link.remove()
+		l.ready.push(&a.Timer)
 	}
 }

@@ -25,6 +25,7 @@ type Watcher struct {
 	link     link
 	owner    Owner
 	fd       int // -1 once closed
+	slot     slot
 	callback func(Events)
 	ready    Events
 }
@@ -44,7 +45,7 @@ func Watch(owner Owner, file syscall.Conn, events Events, callback func(ready Ev
 		return nil, err
 	}
 	w := &Watcher{owner: owner, fd: fd, callback: callback}
-	if err := owner.Loop().watch(fd, w, events.flags()); err != nil {
+	if w.slot, err = owner.Loop().watch(fd, w, events.flags()); err != nil {
 		sys.Close(fd)
 		return nil, fmt.Errorf("cannot watch the descriptor (read a regular file with RunInExecutor): %w", err)
 	}
@@ -59,14 +60,14 @@ func (w *Watcher) SetEvents(events Events) error {
 	if w.fd < 0 {
 		return ErrCanceled
 	}
-	return w.owner.Loop().rewatch(w.fd, events.flags())
+	return w.owner.Loop().rewatch(w.fd, w.slot, events.flags())
 }
 
 // Close stops watching.
 func (w *Watcher) Close() {
 	if w.fd >= 0 {
 		w.link.remove()
-		w.owner.Loop().unwatch(w.fd)
+		w.owner.Loop().unwatch(w.fd, w.slot)
 		sys.Close(w.fd)
 		w.fd = -1
 	}

@@ -68,6 +68,9 @@ func (c *Conn) advance() {
 		c.origin.Unrouted()
 	} else if c.origin.Admit(handler) {
 		handler.Handle(c)
+		if _, prelude := handler.(Prelude); !prelude && (c.position == nil || !c.position.hasHandler()) {
+			c.ExpectDial(false) // it is routed
+		}
 	}
 	c.endMatching()
 }

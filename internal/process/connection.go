@@ -48,6 +48,7 @@ func (c *connection) accept(server *Settings, stream *eventloop.Stream, origin l
 	c.Conn = layer4.MakeConn(stream, lastConnID.Add(1), origin)
 	c.server, c.worker, c.began = server, workerOf(stream.Loop()), time.Since(processStart)
 	c.worker.add(c)
+	c.ExpectDial(true) // until it is routed
 	if server.IdleTimeout > 0 {
 		c.SetIdleTimeout(server.IdleTimeout)
 	}
@@ -140,12 +141,11 @@ func (c *connection) Admit(next layer4.Handler) bool {
 func (c *connection) Unrouted() { c.CloseWith(layer4.CauseNoRoute, nil) }
 
 func (c *connection) closed(cause eventloop.Cause, err error) {
-	c.worker.remove(c)
+	c.worker.remove(c, cause)
 	if c.admission != uncounted {
 		c.server.state.open.Release()
 		c.uncountClient()
 	}
-	c.server.state.closedOn(c.worker.loop).count(c, cause)
 	if c.server.Log && cause != eventloop.CauseHandedBack {
 		c.worker.logAccess(c, cause, err)
 	} else if entry := logger.Check(zap.DebugLevel, "connection closed"); entry != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-// pollInterval is for the two waits of which nothing tells us: a config becoming active, and the drain at exit.
+// pollInterval is for the one wait of which Caddy tells nothing: for a config to become active.
 const pollInterval = 2 * time.Millisecond
 
 func init() { layer4.SetHost(host{}) }
@@ -43,9 +43,6 @@ func (config *Config) Start() error { return process.start(config) }
 
 // Release closes the sockets that no other config uses. It may be called more than once, and without Start.
 func (config *Config) Release() { process.release(config) }
-
-// Drain waits for the open connections, and resets those that outlast the grace period.
-func Drain() { process.drain() }
 
 // process moves the sockets from one config to the next. No loop ever takes its lock.
 var process = lifecycle{sockets: map[endpoint]*socket{}}
@@ -186,26 +183,4 @@ func (p *lifecycle) release(config *Config) {
 			delete(p.sockets, s.endpoint)
 		}
 	}
-}
-
-func (p *lifecycle) drain() {
-	p.Lock()
-	defer p.Unlock()
-	if p.exitAt.IsZero() {
-		p.exitAt = time.Now().Add(p.gracePeriod)
-	}
-	// A connection that has just been dealt to a loop is counted from that loop's next turn.
-	for _, w := range allWorkers() {
-		w.do(func() {})
-	}
-	for openStreams() > 0 {
-		if time.Now().After(p.exitAt) {
-			for _, w := range allWorkers() {
-				w.do(func() { w.loop.ResetStreams(eventloop.CauseShutdown) })
-			}
-		}
-		time.Sleep(pollInterval)
-	}
-	flushLogs()
-	logTarget.Store(nil) // the config's log writers are closed next
 }

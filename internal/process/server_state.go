@@ -50,7 +50,7 @@ type serverState struct {
 	open                         limits.Count
 	clients                      limits.PerClient
 
-	closed layer4.PerLoop[*counters]
+	closed sync.Map // of *counters, for each worker that has closed one of its connections
 }
 
 // counters sum up connections. Those that are open have the cause "none".
@@ -65,8 +65,13 @@ func (t *counters) count(c *connection, cause eventloop.Cause) {
 	t.bytesOut += c.BytesOut()
 }
 
-func (s *serverState) closedOn(loop *eventloop.Loop) *counters {
-	return s.closed.Get(loop, func(*eventloop.Loop) *counters { return new(counters) })
+func (s *serverState) closedOn(w *worker) *counters {
+	closed, ok := s.closed.Load(w)
+	if !ok {
+		closed = new(counters)
+		s.closed.Store(w, closed)
+	}
+	return closed.(*counters)
 }
 
 // countOpenClients is for a reload that turns max_connections_per_ip on: without it, clients are not counted.

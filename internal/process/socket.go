@@ -18,7 +18,6 @@ type socket struct {
 	endpoint endpoint
 	users    int          // configs
 	opened   net.Listener // by Caddy
-	acceptor *worker
 	listener *eventloop.Listener
 	server   atomic.Pointer[Server]
 }
@@ -41,15 +40,8 @@ func openSocket(ctx caddy.Context, address Address) (*socket, error) {
 		source = controlled
 	}
 
-	s := &socket{endpoint: address.endpoint, opened: opened.(net.Listener), acceptor: allWorkers()[0]}
-	s.acceptor.do(func() {
-		s.listener, err = eventloop.Serve(s.acceptor.loop, source, func(stream *eventloop.Stream) {
-			s.server.Load().serve(stream)
-		})
-		if err == nil {
-			s.listener.Spread()
-		}
-	})
+	s := &socket{endpoint: address.endpoint, opened: opened.(net.Listener)}
+	s.listener, err = eventloop.NewListener(source, func(stream *eventloop.Stream) { s.server.Load().serve(stream) })
 	if err != nil {
 		return nil, errors.Join(err, s.opened.Close())
 	}
@@ -62,10 +54,10 @@ func (r rawSocket) SyscallConn() (syscall.RawConn, error) { return r.RawConn, ni
 
 func (s *socket) giveTo(server *Server) {
 	s.server.Store(server)
-	s.acceptor.do(func() { s.listener.Spread(layer4.Loops()...) })
+	s.listener.Spread(layer4.Loops()...)
 }
 
 func (s *socket) close() {
-	s.acceptor.do(s.listener.Close)
+	s.listener.Close()
 	_ = s.opened.Close()
 }

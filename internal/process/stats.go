@@ -9,9 +9,6 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
-// statsTimeout is how long ReadStats waits for a loop. One that is stuck must not hide the others.
-const statsTimeout = 2 * time.Second
-
 // Stats are what the process has counted since it started.
 type Stats struct {
 	Uptime      time.Duration
@@ -24,7 +21,7 @@ type Stats struct {
 type LoopStats struct {
 	Connections int
 	Busy        time.Duration // in all
-	Lag         time.Duration // how long ReadStats' own callback waited
+	Lag         time.Duration // how long ReadStats' own callback waited, or the loop has been stuck
 	Stuck       bool          // it did not answer, so its counts are the last that it gave
 }
 
@@ -75,40 +72,46 @@ func (s *ServerStats) add(t *counters) {
 	}
 }
 
-// A snapshot is one loop's counters at one moment.
+// A snapshot is one loop's counters. It reads the byte counts that streams keep anyway, so
+// metrics cost nothing per message. A connection that closes before the scan has come to it is added then.
 type snapshot struct {
+	lag         time.Duration
 	connections int
 	servers     map[*serverState]*counters
+	nextSlot    int
+}
+
+func (s *snapshot) count(c *connection, cause eventloop.Cause) {
+	if s.servers[c.server.state] == nil {
+		s.servers[c.server.state] = new(counters)
+	}
+	s.servers[c.server.state].count(c, cause)
 }
 
 func (w *worker) readStats(states []*serverState) LoopStats {
-	asked, lag := time.Now(), make(chan time.Duration, 1)
-	w.loop.Post(func() {
-		waited := time.Since(asked)
-		w.snapshot.Store(w.takeSnapshot(states))
-		lag <- waited
-	})
-	stats := LoopStats{Lag: statsTimeout}
-	select {
-	case stats.Lag = <-lag:
-	case <-time.After(statsTimeout):
-		stats.Stuck = true
+	asked, done := time.Now(), make(chan struct{})
+	w.loop.Post(func() { w.takeSnapshot(states, time.Since(asked), done) })
+	stuck := !w.await(done)
+	latest := w.snapshot.Load()
+	stats := LoopStats{Connections: latest.connections, Busy: w.loop.Busy(), Lag: latest.lag, Stuck: stuck}
+	if stuck {
+		stats.Lag = w.loop.TurnDuration()
 	}
-	stats.Connections, stats.Busy = w.snapshot.Load().connections, w.loop.Busy()
 	return stats
 }
 
-// takeSnapshot reads the byte counts that streams keep anyway, so metrics cost nothing
-// per message. It is one callback: a close in between would be counted twice or never.
-func (w *worker) takeSnapshot(states []*serverState) *snapshot {
-	servers := make(map[*serverState]*counters, len(states))
+func (w *worker) takeSnapshot(states []*serverState, lag time.Duration, done chan<- struct{}) {
+	s := &snapshot{lag: lag, servers: map[*serverState]*counters{}}
 	for _, state := range states {
-		servers[state] = new(*state.closedOn(w.loop))
-	}
-	for _, c := range w.conns {
-		if t := servers[c.server.state]; t != nil {
-			t.count(c, eventloop.CauseNone)
+		if closed, ok := state.closed.Load(w); ok {
+			s.servers[state] = new(*closed.(*counters))
 		}
 	}
-	return &snapshot{len(w.conns), servers}
+	w.counting = append(w.counting, s)
+	w.scan(&s.nextSlot, func(c *connection) { s.count(c, eventloop.CauseNone) }, func() {
+		w.counting = slices.DeleteFunc(w.counting, func(other *snapshot) bool { return other == s })
+		s.connections = w.open
+		w.snapshot.Store(s)
+		close(done)
+	})
 }

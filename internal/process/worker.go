@@ -3,12 +3,19 @@ package process
 import (
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+const (
+	// loopPatience is how long a loop's turn may last before a reload, the exit or a command goes on without it.
+	loopPatience = time.Second
+	scanShare    = 256 // connections in one turn
 )
 
 // A worker is a loop and the connections on it. Workers run until the process
@@ -18,9 +25,14 @@ type worker struct {
 	snapshot atomic.Pointer[snapshot] // the latest
 
 	// Only the loop touches these.
-	conns    []*connection
-	unlogged *accessBatch
-	logTimer *eventloop.Timer
+	conns      []*connection // with gaps: each keeps its slot, so that a scan can go a few at a time
+	gaps       []int32
+	open       int
+	counting   []*snapshot   // whose scans are under way
+	drained    chan struct{} // while the drain waits for it
+	drainTimer *eventloop.Timer
+	unlogged   *accessBatch
+	logTimer   *eventloop.Timer
 }
 
 var (
@@ -66,52 +78,89 @@ func useWorkers(n int) {
 	loopsInUse.Store(&loops)
 }
 
-// do runs f on the worker's loop and waits for it. It must not be called from a loop.
+// do runs f on the worker's loop and waits for it, unless the loop is stuck. It must not be called from a loop.
 func (w *worker) do(f func()) {
 	done := make(chan struct{})
 	w.loop.Post(func() {
 		defer close(done)
 		f()
 	})
-	<-done
+	w.await(done)
 }
 
-// eachConn calls f, on the loop, with the connections that are there now and still
-// are at their turn. It takes a few at a time, so that traffic goes on in between.
-func (w *worker) eachConn(f func(*connection)) {
-	const batch = 256
-	var conns []*connection
-	w.do(func() { conns = slices.Clone(w.conns) })
-	for some := range slices.Chunk(conns, batch) {
-		w.do(func() {
-			for _, c := range some {
-				if int(c.slot) < len(w.conns) && w.conns[c.slot] == c {
-					f(c)
-				}
+// await waits for something that the loop does. It gives up, and reports false, if the loop is stuck.
+func (w *worker) await(done <-chan struct{}) bool {
+	for {
+		select {
+		case <-done:
+			return true
+		case <-time.After(max(loopPatience-w.loop.TurnDuration(), time.Millisecond)):
+			if w.loop.TurnDuration() >= loopPatience {
+				return false
 			}
-		})
+		}
 	}
 }
 
-// openStreams counts upstream streams too: one may still be delivering what a departed client sent.
-func openStreams() (n int) {
-	for _, w := range allWorkers() {
-		w.do(func() { n += len(w.conns) + w.loop.ClosingStreams() })
+// eachConn calls f, on the loop, with each connection that stays open meanwhile, and maybe with
+// others. If the loop is stuck it leaves the rest out: f is never called after it has returned.
+func (w *worker) eachConn(f func(*connection)) {
+	var (
+		mutex     sync.Mutex
+		abandoned bool
+	)
+	done := make(chan struct{})
+	w.loop.Post(func() {
+		w.scan(new(int), func(c *connection) {
+			mutex.Lock()
+			defer mutex.Unlock()
+			if !abandoned {
+				f(c)
+			}
+		}, func() { close(done) })
+	})
+	w.await(done)
+	mutex.Lock()
+	defer mutex.Unlock()
+	abandoned = true
+}
+
+// scan visits the connections from slot next on. It takes a few in each turn, so that traffic goes on in between.
+func (w *worker) scan(next *int, visit func(*connection), done func()) {
+	for end := min(*next+scanShare, len(w.conns)); *next < end; *next++ {
+		if c := w.conns[*next]; c != nil {
+			visit(c)
+		}
 	}
-	return n
+	if *next == len(w.conns) {
+		done()
+		return
+	}
+	eventloop.CallSoon(w.loop, func() { w.scan(next, visit, done) })
 }
 
 func (w *worker) add(c *connection) {
+	w.open++
+	if last := len(w.gaps) - 1; last >= 0 {
+		c.slot, w.gaps = w.gaps[last], w.gaps[:last]
+		w.conns[c.slot] = c
+		return
+	}
 	c.slot = int32(len(w.conns))
 	w.conns = append(w.conns, c)
 }
 
-func (w *worker) remove(c *connection) {
-	end := len(w.conns) - 1
-	moved := w.conns[end]
-	w.conns[c.slot], moved.slot = moved, c.slot
-	w.conns[end] = nil
-	w.conns = w.conns[:end]
+// remove moves a connection to its server's counts of closed ones.
+func (w *worker) remove(c *connection, cause eventloop.Cause) {
+	w.open--
+	w.conns[c.slot], w.gaps = nil, append(w.gaps, c.slot)
+	c.server.state.closedOn(w).count(c, cause)
+	for _, s := range w.counting {
+		if int(c.slot) >= s.nextSlot {
+			s.count(c, cause)
+		}
+	}
+	w.checkDrained()
 }
 
 func logLoopTrouble(err error) {

@@ -19,7 +19,7 @@ import (
 
 const (
 	appID              = "ioloop"
-	defaultGracePeriod = caddy.Duration(8 * time.Second)
+	defaultGracePeriod = caddy.Duration(4 * time.Second) // Caddy's systemd unit kills it after 5 s
 	maxLoops           = 1024
 )
 
@@ -36,7 +36,7 @@ type App struct {
 	// Loops is how many event loops new connections are spread over. Default: GOMAXPROCS.
 	Loops int `json:"loops,omitempty"`
 
-	// GracePeriod is how long open connections may go on when Caddy exits. Default: 8s.
+	// GracePeriod is how long open connections may go on when Caddy exits. Default: 4s.
 	GracePeriod *caddy.Duration `json:"grace_period,omitempty"`
 
 	config   process.Config
@@ -63,7 +63,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 	case a.Loops < 0 || a.Loops > maxLoops:
 		return fmt.Errorf("loops is %d; write a number from 1 to %d", a.Loops, maxLoops)
 	case a.gracePeriod() < 0:
-		return errors.New("grace_period is negative; write for example 8s")
+		return errors.New("grace_period is negative; write for example 4s")
 	}
 	a.config.Context, a.config.Logger = ctx, ctx.Logger()
 	a.config.Loops, a.config.GracePeriod = cmp.Or(a.Loops, runtime.GOMAXPROCS(0)), a.gracePeriod()

@@ -53,7 +53,7 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	}
 	options := directive.Options{
 		"loops": directive.Count(&a.Loops),
-		"grace_period": directive.Value(&a.GracePeriod, "a duration", "8s", func(text string) (*caddy.Duration, bool) {
+		"grace_period": directive.Value(&a.GracePeriod, "a duration", "4s", func(text string) (*caddy.Duration, bool) {
 			period, err := caddy.ParseDuration(text)
 			return new(caddy.Duration(period)), err == nil && period >= 0
 		}),

@@ -54,7 +54,7 @@ func TestConfigErrorsSayWhereWhatAndWhatToWrite(t *testing.T) {
 		"zero loops":        {app("loops 0"), []string{"Caddyfile:3", "above 0"}},
 		"too many loops":    {app("loops 100000"), []string{"from 1 to 1024"}},
 		"no unit":           {server("idle_timeout 5"), []string{"Caddyfile:4", "idle_timeout 5s"}},
-		"negative duration": {app("grace_period -1s"), []string{"Caddyfile:3", "grace_period 8s"}},
+		"negative duration": {app("grace_period -1s"), []string{"Caddyfile:3", "grace_period 4s"}},
 		"bad size":          {server("reverse_echo {\nmax_bytes -1\n}"), []string{"Caddyfile:5", "max_bytes 64KiB"}},
 		"no value":          {app("loops"), []string{"Caddyfile:3", "takes one value"}},
 		"extra value":       {server("idle_timeout 5s 6s"), []string{"Caddyfile:4", "takes one value"}},

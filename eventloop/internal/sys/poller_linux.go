@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const maxEvents = 512
+// maxEvents is a turn's share of events.
+const maxEvents = 128
 
 // A Poller is an epoll instance that other goroutines can wake.
 //
@@ -24,7 +25,7 @@ type Poller struct {
 	collectFunc    func(uintptr) bool // made once, so that Sleep does not allocate
 	alarm          time.Time          // the file's read deadline
 	raw            [maxEvents]unix.EpollEvent
-	events         []Event
+	batch          Batch
 }
 
 // NewPoller returns a Poller that watches nothing yet.
@@ -38,13 +39,13 @@ func NewPoller() (*Poller, error) {
 		Close(epoll)
 		return nil, os.NewSyscallError("eventfd", err)
 	}
-	p := &Poller{epoll: epoll, eventfd: eventfd, events: make([]Event, 0, maxEvents)}
+	p := &Poller{epoll: epoll, eventfd: eventfd, batch: Batch{Events: make([]Event, 0, maxEvents)}}
 	p.collectFunc = func(uintptr) bool { return p.collect() }
 	nonblockErr := unix.SetNonblock(epoll, true) // or Go's poller does not take the file
 	p.file = os.NewFile(uintptr(epoll), "epoll")
 	p.parking, err = p.file.SyscallConn()
 	// The eventfd is never read: with edge triggering, each write is an event.
-	err = errors.Join(nonblockErr, err, p.file.SetReadDeadline(time.Time{}), p.Add(eventfd, 0, Readable|EdgeTriggered))
+	err = errors.Join(nonblockErr, err, p.file.SetReadDeadline(time.Time{}), p.Add(eventfd, Tag{}, Readable|EdgeTriggered))
 	if err != nil {
 		p.Close()
 		return nil, err
@@ -53,33 +54,33 @@ func NewPoller() (*Poller, error) {
 }
 
 // Add starts to watch fd. Its events carry tag.
-func (p *Poller) Add(fd int, tag int32, flags Flags) error {
+func (p *Poller) Add(fd int, tag Tag, flags Flags) error {
 	return p.control(unix.EPOLL_CTL_ADD, fd, tag, flags)
 }
 
 // Modify changes what fd is watched for.
-func (p *Poller) Modify(fd int, tag int32, flags Flags) error {
+func (p *Poller) Modify(fd int, tag Tag, flags Flags) error {
 	return p.control(unix.EPOLL_CTL_MOD, fd, tag, flags)
 }
 
-// Remove stops watching fd.
+// Remove stops watching fd. Any goroutine may call it, until Close.
 func (p *Poller) Remove(fd int) {
-	_ = p.control(unix.EPOLL_CTL_DEL, fd, 0, 0) // fails only if fd is not watched
+	_ = p.control(unix.EPOLL_CTL_DEL, fd, Tag{}, 0) // fails only if fd is not watched
 }
 
-func (p *Poller) control(op, fd int, tag int32, flags Flags) error {
-	event := unix.EpollEvent{Events: uint32(flags), Fd: int32(fd), Pad: tag}
+func (p *Poller) control(op, fd int, tag Tag, flags Flags) error {
+	event := unix.EpollEvent{Events: uint32(flags), Fd: tag.Slot, Pad: tag.Generation}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.epoll, op, fd, &event))
 }
 
-// Poll returns the events that are ready now. They are valid until the next Poll or Sleep.
-func (p *Poller) Poll() []Event {
+// Poll returns the events that are ready now.
+func (p *Poller) Poll() Batch {
 	p.collect()
-	return p.events
+	return p.batch
 }
 
 // Sleep waits for events, a Wake or the deadline, which may be zero. It may return early.
-func (p *Poller) Sleep(deadline time.Time) []Event {
+func (p *Poller) Sleep(deadline time.Time) Batch {
 	// An alarm that is too early costs one empty turn, which is less than moving it every time.
 	if !deadline.IsZero() && (p.alarm.IsZero() || deadline.Before(p.alarm)) {
 		p.setAlarm(deadline)
@@ -88,7 +89,7 @@ func (p *Poller) Sleep(deadline time.Time) []Event {
 		p.setAlarm(time.Time{})
 		p.collect()
 	}
-	return p.events
+	return p.batch
 }
 
 func (p *Poller) setAlarm(at time.Time) {
@@ -97,14 +98,16 @@ func (p *Poller) setAlarm(at time.Time) {
 }
 
 func (p *Poller) collect() bool {
-	p.events = p.events[:0]
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll), uintptr(unsafe.Pointer(&p.raw)), maxEvents, 0, 0, 0)
 	if errno != 0 {
 		panic(os.NewSyscallError("epoll_pwait", errno)) // without a timeout it cannot be interrupted
 	}
+	p.batch = Batch{Events: p.batch.Events[:0], Full: n == maxEvents}
 	for _, event := range p.raw[:n] {
-		if int(event.Fd) != p.eventfd {
-			p.events = append(p.events, Event{FD: event.Fd, Tag: event.Pad, Flags: Flags(event.Events)})
+		if tag := (Tag{Slot: event.Fd, Generation: event.Pad}); tag == (Tag{}) {
+			p.batch.Woken = true
+		} else {
+			p.batch.Events = append(p.batch.Events, Event{tag, Flags(event.Events)})
 		}
 	}
 	return n > 0

@@ -1,11 +1,14 @@
 package sys
 
 import (
+	"cmp"
 	"encoding/binary"
+	"math"
 	"net/netip"
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -24,52 +27,115 @@ func Accept(listener int) (int, netip.AddrPort, error) {
 	return fd, peer.decode(), err
 }
 
-// ConnectTCP starts to connect, from local if that is valid. The socket is writable when the outcome is known.
-func ConnectTCP(remote, local netip.AddrPort) (int, error) {
+// ConnectTCP starts to connect, from local if that is valid, and even if it is another machine's if transparent
+// is set. The socket is writable when the outcome is known.
+//
+// The handshake's last ACK is held back, to share a packet with the first data. If none comes, call Acknowledge.
+func ConnectTCP(remote, local netip.AddrPort, transparent bool) (int, error) {
 	to, size := encode(remote)
 	fd, err := unix.Socket(int(to.Family), unix.SOCK_STREAM|socketFlags, 0)
 	if err != nil {
 		return 0, os.NewSyscallError("socket", err)
 	}
 	Tune(fd)
-	if local.IsValid() {
-		// Leaving the port to connect lets it be shared between destinations.
-		_ = unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
-		from, size := encode(local)
-		if _, _, errno := unix.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&from)), size); errno != 0 {
-			Close(fd)
-			return 0, os.NewSyscallError("bind", errno)
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)
+	if transparent {
+		err = makeTransparent(fd)
+	}
+	if err == nil && local.IsValid() {
+		err = bindSource(fd, local)
+	}
+	if err == nil {
+		if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size); errno != 0 && errno != unix.EINPROGRESS {
+			err = os.NewSyscallError("connect", errno)
 		}
 	}
-	if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size); errno != 0 && errno != unix.EINPROGRESS {
+	if err != nil {
 		Close(fd)
-		return 0, os.NewSyscallError("connect", errno)
+		return 0, err
 	}
 	return fd, nil
 }
 
-// ConnectUnix connects to a Unix socket. It fails with EAGAIN while the listener's backlog is full.
-func ConnectUnix(path string) (int, error) {
+func bindSource(fd int, local netip.AddrPort) error {
+	// Leaving the port to connect lets it be shared between destinations.
+	setOption(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+	setOption(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	from, size := encode(local)
+	if _, _, errno := unix.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&from)), size); errno != 0 {
+		return os.NewSyscallError("bind", errno)
+	}
+	return nil
+}
+
+// makeTransparent serves both families: IPV6_TRANSPARENT sets the same flag.
+func makeTransparent(fd int) error {
+	return os.NewSyscallError("setsockopt IP_TRANSPARENT", unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_TRANSPARENT, 1))
+}
+
+// CheckTransparent returns the error, if any, that a transparent ConnectTCP would meet for lack of privilege.
+func CheckTransparent() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|socketFlags, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	defer Close(fd)
+	return makeTransparent(fd)
+}
+
+// Acknowledge sends the ACK that ConnectTCP held back.
+func Acknowledge(fd int) { setOption(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) }
+
+// ConnectUnix connects to a Unix socket. It fails with EAGAIN if the listener's backlog stays
+// full for longer than patience. With any patience it blocks, which no other call here does.
+func ConnectUnix(path string, patience time.Duration) (int, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|socketFlags, 0)
 	if err != nil {
 		return 0, os.NewSyscallError("socket", err)
 	}
-	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: path}); err != nil {
+	connect := func() error { return unix.Connect(fd, &unix.SockaddrUnix{Name: path}) }
+	if patience == 0 {
+		err = connect()
+	} else {
+		timeout := unix.NsecToTimeval(int64(patience))
+		err = cmp.Or(unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &timeout),
+			unix.SetNonblock(fd, false), connect(), unix.SetNonblock(fd, true))
+	}
+	if err != nil {
 		Close(fd)
 		return 0, os.NewSyscallError("connect", err)
 	}
 	return fd, nil
 }
 
-// Tune turns Nagle's algorithm off and keepalive on, and keeps urgent data in line. Accepted
-// TCP sockets inherit all that from their listener. A Unix socket refuses some, which does no harm.
+// Tune turns Nagle's algorithm off, and keeps urgent data in line. Accepted TCP sockets inherit
+// that from their listener, as they do KeepAlive. A Unix socket refuses some options, which does no harm.
 func Tune(fd int) {
 	InlineUrgentData(fd)
 	setOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds)
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveSeconds)
+}
+
+// KeepAlive has the kernel probe a peer that has gone silent.
+func KeepAlive(fd int) {
 	setOption(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveSeconds)
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds) // last, so that the silence so far counts
+}
+
+// DescriptorLimit returns how many descriptors the process may have open.
+func DescriptorLimit() int64 {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return math.MaxInt32
+	}
+	return int64(min(limit.Cur, math.MaxInt32))
+}
+
+// OpenDescriptors returns how many the process has open, or 0 if the kernel does not say.
+func OpenDescriptors() int64 {
+	var stat unix.Stat_t
+	_ = unix.Stat(DescriptorDirectory, &stat)
+	return stat.Size
 }
 
 func setOption(fd int, level, name uintptr, value int32) {

@@ -16,12 +16,24 @@ const (
 	EdgeTriggered Flags = 1 << 31
 )
 
+// A Tag tells a descriptor's events from those of others. The zero Tag is the Poller's own.
+type Tag struct{ Slot, Generation int32 }
+
 // An Event reports a ready descriptor, with the tag that it was watched under.
 type Event struct {
-	FD    int32
-	Tag   int32
+	Tag
 	Flags Flags
 }
+
+// A Batch is what one poll found. It is valid until the next.
+type Batch struct {
+	Events []Event
+	Full   bool // more may be ready
+	Woken  bool // a Wake was among them, which takes its place in line like any event
+}
+
+// DescriptorDirectory lists the process's descriptors.
+const DescriptorDirectory = "/proc/self/fd"
 
 // PipeSize is the capacity of the pipes that OpenPipe makes.
 const PipeSize = 1 << 20

@@ -1,0 +1,267 @@
+package eventloop
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
+
+const (
+	acceptShare = 16 // connections in one step of a turn
+	acceptRetry = 50 * time.Millisecond
+
+	acceptReportInterval = time.Minute
+
+	perClient = 2 // descriptors: its own, and a spare
+)
+
+// An acceptor takes a listener's connections on one loop. One for each listener watches the
+// socket, so a new client wakes one loop. While the queue is long, helpers on other loops join in.
+type acceptor struct {
+	listener *Listener
+	loop     *Loop
+	slot     slot   // none for a helper, which goes once the queue is empty
+	next     *Timer // its next run, if that needs no event
+	claim    *claim
+}
+
+func (a *acceptor) start() {
+	ln := a.listener
+	var err error
+	ln.mutex.RLock()
+	if ln.acceptor == a {
+		a.slot, err = a.loop.watch(ln.fd, a, sys.Readable|sys.EdgeTriggered)
+	}
+	ln.mutex.RUnlock()
+	if err != nil {
+		a.report(err)
+		a.next = CallLater(a.loop, acceptRetry, a.start)
+	}
+}
+
+// retire follows the socket's removal from epoll.
+func (a *acceptor) retire() {
+	a.next.Cancel()
+	descriptors.cancel(a.claim)
+	if a.slot != 0 {
+		a.loop.forget(a.slot)
+	}
+}
+
+func (a *acceptor) notice(sys.Flags)    {}
+func (a *acceptor) blame() (Owner, any) { return nil, a.listener.accept }
+
+// run is the watching acceptor's. What it leaves in the queue brings no further event.
+func (a *acceptor) run() {
+	if a.next != nil || a.claim != nil {
+		return
+	}
+	switch err := a.acceptSome(); {
+	case err == nil:
+		a.next = CallSoon(a.loop, a.resume)
+	case wouldBlock(err), errors.Is(err, net.ErrClosed):
+	case isShortage(err):
+		a.report(err)
+		a.claim = descriptors.wait(a.loop, perClient, a.listener.purpose(), a.granted)
+	default:
+		a.report(err)
+		a.next = CallLater(a.loop, acceptRetry, a.resume)
+	}
+}
+
+func (a *acceptor) resume() {
+	a.next = nil
+	a.run()
+}
+
+func (a *acceptor) granted() {
+	a.claim = nil
+	_ = a.acceptOne() // run meets any error again
+	a.run()
+}
+
+func (a *acceptor) help() {
+	if a.acceptSome() == nil {
+		CallSoon(a.loop, a.help)
+	} else {
+		a.listener.helpers.Add(-1)
+	}
+}
+
+// acceptSome returns nil if it has taken its share. It then calls one more loop to help.
+func (a *acceptor) acceptSome() error {
+	ln := a.listener
+	descriptors.refresh()
+	for range acceptShare {
+		if !descriptors.take(perClient, ln.purpose()) {
+			return errOverBudget
+		}
+		if err := a.acceptOne(); err != nil && !errors.Is(err, syscall.ECONNABORTED) {
+			return err
+		}
+	}
+	loops := *ln.loops.Load()
+	recruit := func(l *Loop) bool { return l != a.loop && l.Post((&acceptor{listener: ln, loop: l}).help) }
+	if int(ln.helpers.Add(1)) >= len(loops) || !offer(loops, &acceptorsChosen, recruit) {
+		ln.helpers.Add(-1)
+	}
+	return nil
+}
+
+// acceptOne uses the descriptors that were taken for it, or gives them back.
+func (a *acceptor) acceptOne() error {
+	ln := a.listener
+	client, err := arrival{listener: ln, accept: ln.accept}, net.ErrClosed
+	ln.mutex.RLock()
+	if ln.fd >= 0 && ln.acceptor != nil {
+		client.fd, client.remote, err = sys.Accept(ln.fd)
+	}
+	ln.mutex.RUnlock()
+	if err != nil {
+		if !wouldBlock(err) && isShortage(err) {
+			descriptors.overdrawn(perClient)
+		}
+		descriptors.release(perClient)
+		return err
+	}
+	descriptors.spares.Add(1)
+	client.deal(a.loop, a.loop)
+	return nil
+}
+
+func (ln *Listener) purpose() purpose {
+	if ln.useReserve.Load() {
+		return forSharedPort
+	}
+	return forClient
+}
+
+var errOverBudget = fmt.Errorf("%w for another client; raise the limit (ulimit -n, or LimitNOFILE under systemd)", syscall.EMFILE)
+
+func isShortage(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+func (a *acceptor) report(err error) {
+	if isDue(&a.listener.nextReport, acceptReportInterval) {
+		a.loop.options.Report(fmt.Errorf("cannot accept connections, so they wait: %w", err))
+	}
+}
+
+// An arrival is a new client's socket on its way to a loop. It has perClient descriptors.
+type arrival struct {
+	fd       int
+	remote   netip.AddrPort
+	accept   func(*Stream)
+	listener *Listener // nil if it was adopted
+}
+
+// deal gives the client to the next of its listener's loops, or else to fallback. Current is the caller's loop, if any.
+func (c arrival) deal(current, fallback *Loop) {
+	give := func(l *Loop) bool { return l.receive(c, l == current) }
+	if (c.listener == nil || !offer(*c.listener.loops.Load(), &c.listener.dealt, give)) && !give(fallback) {
+		sys.ResetOnClose(c.fd)
+		c.drop()
+	}
+}
+
+func (c arrival) drop() {
+	sys.Close(c.fd)
+	descriptors.spares.Add(-1)
+	descriptors.release(perClient)
+}
+
+// Adopt makes a stream of a duplicate of a connection from package net, and calls
+// accept with it on the loop. The caller closes conn, or keeps it for after
+// [Stream.Detach]. Any goroutine may call Adopt. It fails with EMFILE where a
+// Listener would wait that has been told to [Listener.UseReserve].
+func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream)) error {
+	if descriptors.refresh(); !descriptors.take(perClient, forSharedPort) {
+		return errOverBudget
+	}
+	fd, err := duplicate(conn)
+	if err != nil {
+		descriptors.release(perClient)
+		return err
+	}
+	descriptors.spares.Add(1)
+	sys.InlineUrgentData(fd)
+	if client := (arrival{fd: fd, remote: sys.RemoteAddr(fd), accept: accept}); !l.receive(client, false) {
+		client.drop()
+		return ErrCanceled
+	}
+	return nil
+}
+
+// receive reports false if the loop has been closed.
+func (l *Loop) receive(client arrival, onLoop bool) bool {
+	l.inbox.Lock()
+	defer l.inbox.Unlock()
+	if onLoop {
+		l.ready.push(&l.admission)
+	} else if !l.postLocked(&l.admission) {
+		return false
+	}
+	l.inbox.arrivals.push(client)
+	return true
+}
+
+// nextArrival may be called by any goroutine.
+func (l *Loop) nextArrival() (client arrival, ok bool) {
+	l.inbox.Lock()
+	defer l.inbox.Unlock()
+	if ok = l.inbox.arrivals.len() > 0; ok {
+		client = l.inbox.arrivals.pop()
+	}
+	return client, ok
+}
+
+// An admission is the task that serves a loop's next arrival. It is queued once for each.
+type admission struct {
+	loop   *Loop
+	stream *Stream // the latest
+	accept func(*Stream)
+}
+
+func (a *admission) blame() (Owner, any) {
+	if a.stream == nil {
+		return nil, a.accept
+	}
+	return a.stream, a.accept
+}
+
+func (a *admission) run() {
+	l := a.loop
+	client, ok := l.nextArrival()
+	if !ok {
+		return // it was taken back
+	}
+	if l.root.ended {
+		sys.ResetOnClose(client.fd)
+		client.drop()
+		return
+	}
+	s := l.newStream(client.fd, client.remote)
+	if s.origin = accepted; client.listener == nil {
+		s.origin = adopted
+	}
+	s.slot, s.spare = l.watched.add(s), spareInAccept
+	a.stream, a.accept = s, client.accept
+
+	defer s.watchFor(inputEvents)
+	client.accept(s)
+	if s.spare == spareInAccept {
+		s.ExpectDial(false)
+	}
+	// An adopted socket's first bytes have usually come. If they lead to Detach, it need never enter epoll.
+	if s.origin == adopted && s.state == open {
+		s.readable = true
+		s.run()
+	}
+	a.stream = nil
+}

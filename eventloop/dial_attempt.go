@@ -1,0 +1,170 @@
+package eventloop
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"syscall"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
+
+// An attempt is a dial's try at one address. It gets a descriptor from the budget, then a socket, then the outcome.
+type attempt struct {
+	link   link
+	dial   *dial
+	remote netip.AddrPort // zero for a Unix socket
+
+	lender *Stream // whose spare descriptor it has
+	claim  *claim  // while it waits for a descriptor
+
+	fd    int32
+	slot  slot // once it has a socket
+	flags sys.Flags
+	ended bool
+}
+
+func (d *dial) try(remote netip.AddrPort) {
+	a := &attempt{dial: d, remote: remote}
+	d.running++
+	d.scope.add(&a.link, a)
+	if client := streamOf(d.owner); client.lendSpare() {
+		a.lender = client
+	} else if descriptors.refresh(); !descriptors.take(1, forDial) {
+		a.awaitDescriptor()
+		return
+	}
+	a.connect()
+}
+
+func (a *attempt) awaitDescriptor() {
+	a.dial.starved = true
+	a.claim = descriptors.wait(a.dial.loop, 1, forDial, a.connect)
+}
+
+func (a *attempt) connect() {
+	a.claim = nil
+	if a.remote.IsValid() {
+		a.await(a.connectTCP())
+	} else {
+		a.connectUnix()
+	}
+}
+
+func (a *attempt) connectTCP() (fd int, err error) {
+	d := a.dial
+	var buffer [4]netip.AddrPort
+	sources := buffer[:0]
+	for _, local := range d.LocalAddrs {
+		if local.Addr().Unmap().Is4() == a.remote.Addr().Is4() {
+			sources = append(sources, local)
+		}
+	}
+	if len(sources) == 0 {
+		return sys.ConnectTCP(a.remote, netip.AddrPort{}, false)
+	}
+	first := d.loop.dialled.nextSource(sources)
+	for i := range sources {
+		fd, err = sys.ConnectTCP(a.remote, sources[(first+i)%len(sources)], d.Transparent)
+		if !errors.Is(err, syscall.EADDRNOTAVAIL) && !errors.Is(err, syscall.EADDRINUSE) {
+			break
+		}
+	}
+	return fd, err
+}
+
+// await watches a socket that has begun to connect, unless that failed with err.
+func (a *attempt) await(fd int, err error) {
+	if err == nil {
+		a.fd = int32(fd)
+		if a.slot, err = a.dial.loop.watch(fd, a, watchFlags[allEvents]); err == nil {
+			return
+		}
+		sys.Close(fd)
+	}
+	if !isShortage(err) {
+		a.fail(err)
+		return
+	}
+	a.keepSpare()
+	descriptors.overdrawn(1)
+	descriptors.release(1)
+	a.awaitDescriptor()
+}
+
+// keepSpare makes a borrowed descriptor the attempt's own.
+func (a *attempt) keepSpare() {
+	if a.lender != nil {
+		a.lender.dropSpare()
+		a.lender = nil
+	}
+}
+
+func (a *attempt) notice(flags sys.Flags) { a.flags = flags }
+func (a *attempt) blame() (Owner, any)    { return a.dial, a.dial.Permit }
+
+func (a *attempt) fail(err error) {
+	a.link.remove()
+	a.dial.running--
+	a.ownerEnded(false)
+	a.dial.attemptFailed(err)
+}
+
+func (a *attempt) ownerEnded(bool) {
+	a.ended = true
+	switch {
+	case a.claim != nil:
+		descriptors.cancel(a.claim)
+		return
+	case a.slot != 0:
+		a.dial.loop.forget(a.slot)
+		sys.Close(int(a.fd))
+	case !a.remote.IsValid():
+		backlogs.leave(a)
+	}
+	if !a.lender.returnSpare() {
+		descriptors.release(1)
+	}
+}
+
+func (a *attempt) run() {
+	d, fd := a.dial, int(a.fd)
+	var fault error
+	if a.flags&sys.Failed != 0 {
+		fault = sys.TakeError(fd)
+	}
+	if fault == nil && a.reachedItself() {
+		fault = syscall.ECONNREFUSED
+		sys.ResetOnClose(fd) // or the port stays taken, in TIME_WAIT
+	}
+	// These two mean that the peer accepted, and may have spoken, before it reset.
+	if fault != nil && !errors.Is(fault, syscall.ECONNRESET) && !errors.Is(fault, syscall.EPIPE) {
+		a.fail(os.NewSyscallError("connect", fault))
+		return
+	}
+	a.link.remove()
+	a.keepSpare()
+	d.running--
+
+	s := d.loop.newStream(fd, a.remote)
+	s.slot, s.watchedFor = a.slot, allEvents
+	d.loop.watched.at(a.slot).watcher = s
+	if a.remote.IsValid() {
+		d.loop.finishLater(s)
+	}
+	s.notice(a.flags &^ sys.Failed)
+	d.connected(s)
+	if fault != nil {
+		s.breakWith(fault)
+	}
+}
+
+// reachedItself detects a socket that was given the very port that it dialled, where nothing listens.
+func (a *attempt) reachedItself() bool {
+	if !a.remote.IsValid() {
+		return false
+	}
+	local := sys.LocalAddr(int(a.fd))
+	// The peer may not be the address that was dialled: Linux reads 0.0.0.0 as loopback.
+	return local.Port() == a.remote.Port() && local == sys.RemoteAddr(int(a.fd))
+}

@@ -1,0 +1,35 @@
+package eventloop
+
+// What tests outside the package may see and set of the turn, listeners and the budget.
+
+func (s *Stream) IsBulk() bool { return s.bulk.isBulk(s.loop) }
+func (l *Loop) TableSize() int { return int(l.watched.last) }
+
+func (l *Loop) PassKeepAliveDelay() {
+	if timer := l.dialled.keepAlive; timer != nil {
+		timer.Cancel()
+		timer.callback()
+	}
+}
+
+// Acceptor returns the loop that watches the socket.
+func (ln *Listener) Acceptor() *Loop {
+	ln.mutex.RLock()
+	defer ln.mutex.RUnlock()
+	return ln.acceptor.loop
+}
+
+// SpreadUnguarded is Spread without the watchdog.
+func (ln *Listener) SpreadUnguarded(loops ...*Loop) { ln.loops.Store(&loops) }
+
+func TakeForDatagrams() bool { return descriptors.takeForDatagrams() }
+
+func BudgetUsed() (used, spares int) {
+	return int(descriptors.used.Load()), int(descriptors.spares.Load())
+}
+
+// MeasureBudget returns how many more descriptors dials may have.
+func MeasureBudget() int {
+	descriptors.measure()
+	return int(descriptors.ceilings[forDial].Load() - descriptors.used.Load())
+}

@@ -1,0 +1,62 @@
+package eventloop
+
+// A client is accepted only when there are two descriptors for it: its own, and a spare for its first dial.
+
+type spareState uint8
+
+const (
+	noSpare       spareState = iota
+	spareInAccept            // the accept callback has not said whether it is wanted
+	spareKept
+	spareLent // to a dial, which returns it if it fails
+)
+
+// ExpectDial says whether a new client may yet need a dial. A listener accepts a client only if there is
+// a spare descriptor for one, which the stream keeps until a dial that it owns has used it, or it closes.
+//
+// ExpectDial(false) gives the spare up if the stream has a Receiver: one that has none is taken to be
+// waiting for its upstream. That is done when the accept callback returns, unless it called ExpectDial(true).
+func (s *Stream) ExpectDial(expected bool) {
+	if s.spare == spareInAccept {
+		s.spare = spareKept
+	}
+	if !expected && s.receiver != nil {
+		s.dropSpare()
+	}
+}
+
+func (s *Stream) dropSpare() {
+	if s.lendSpare() {
+		descriptors.release(1)
+	}
+	s.spare = noSpare
+}
+
+// lendSpare reports whether the stream, which may be nil, had one.
+func (s *Stream) lendSpare() bool {
+	if s == nil || s.spare != spareInAccept && s.spare != spareKept {
+		return false
+	}
+	s.spare = spareLent
+	descriptors.spares.Add(-1)
+	return true
+}
+
+// returnSpare undoes lendSpare, and reports whether the stream still wanted it.
+func (s *Stream) returnSpare() bool {
+	if s == nil || s.spare != spareLent {
+		return false
+	}
+	s.spare = spareKept
+	descriptors.spares.Add(1)
+	return true
+}
+
+// releaseDescriptors follows the close of the stream's socket.
+func (s *Stream) releaseDescriptors() {
+	s.dropSpare()
+	descriptors.release(1)
+}
+
+// asStream lets a dial that a Future owns find the stream that it is for.
+func (f *Future[T]) asStream() *Stream { return streamOf(f.owner) }
