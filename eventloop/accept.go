@@ -136,7 +136,7 @@ func (a *acceptor) acceptOne() error {
 
 func (ln *Listener) purpose() purpose {
 	if ln.useReserve.Load() {
-		return forSharedPort
+		return fromReserve
 	}
 	return forClient
 }
@@ -181,7 +181,7 @@ func (c arrival) drop() {
 // [Stream.Detach]. Any goroutine may call Adopt. It fails with EMFILE where a
 // Listener would wait that has been told to [Listener.UseReserve].
 func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream)) error {
-	if descriptors.refresh(); !descriptors.take(perClient, forSharedPort) {
+	if descriptors.refresh(); !descriptors.take(perClient, fromReserve) {
 		return errOverBudget
 	}
 	fd, err := duplicate(conn)

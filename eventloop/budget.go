@@ -23,10 +23,10 @@ const (
 type purpose uint8
 
 const (
-	forSharedPort purpose = iota // a client that may be for the rest of the program, so it may use half the reserve
-	forDial                      // a further need of a client that has been accepted
-	forClient                    // a new client, which leaves some room for those needs
-	forPipe                      // splicing, which only saves time
+	fromReserve purpose = iota // a probe, or a shared port's client, which may use half the reserve
+	forDial                    // a further need of a client that has been accepted
+	forClient                  // a new client, which leaves some room for those needs
+	forPipe                    // splicing, which only saves time
 	purposes
 )
 
@@ -107,7 +107,7 @@ func (b *budget) measure() {
 	free := max(limit-b.countOthers(), 0)
 	reserve := min(max(limit/reserveDivisor, minReserve), free/2)
 	ours := free - reserve
-	b.ceilings[forSharedPort].Store(ours + reserve/2)
+	b.ceilings[fromReserve].Store(ours + reserve/2)
 	b.ceilings[forDial].Store(ours)
 	b.ceilings[forClient].Store(ours - ours/16)
 	b.ceilings[forPipe].Store(ours / 2)
@@ -187,7 +187,7 @@ func (b *budget) dequeue(c *claim) {
 func (b *budget) grant() {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	for _, p := range [...]purpose{forDial, forSharedPort, forClient} {
+	for _, p := range [...]purpose{forDial, fromReserve, forClient} {
 		for b.claims[p].Len() > 0 {
 			c := b.claims[p].Front().Value.(*claim)
 			if !b.take(c.count, p) {

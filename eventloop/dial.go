@@ -37,6 +37,10 @@ type Dialer struct {
 	// Transparent lets LocalAddrs be other machines' addresses. See [CheckTransparent].
 	Transparent bool
 
+	// Probe is for a dial that is timed, such as a health check's. While descriptors are short it does
+	// not wait in line: it takes one of the program's reserve, or else fails at once with EMFILE.
+	Probe bool
+
 	// Resolve, if set, looks up host names in place of the loop's resolver. Its addresses are tried in order.
 	Resolve func(owner Owner, network, host string) *Future[[]netip.Addr]
 

@@ -28,13 +28,26 @@ func (d *dial) try(remote netip.AddrPort) {
 	a := &attempt{dial: d, remote: remote}
 	d.running++
 	d.scope.add(&a.link, a)
-	if client := streamOf(d.owner); client.lendSpare() {
+	switch client := streamOf(d.owner); {
+	case client.lendSpare():
 		a.lender = client
-	} else if descriptors.refresh(); !descriptors.take(1, forDial) {
+		a.connect()
+	case d.takeDescriptor():
+		a.connect()
+	case d.Probe:
+		a.link.remove()
+		d.running--
+		d.attemptFailed(os.NewSyscallError("socket", syscall.EMFILE))
+	default:
 		a.awaitDescriptor()
-		return
 	}
-	a.connect()
+}
+
+func (d *dial) takeDescriptor() bool {
+	if descriptors.refresh(); d.Probe {
+		return descriptors.take(1, fromReserve)
+	}
+	return descriptors.take(1, forDial)
 }
 
 func (a *attempt) awaitDescriptor() {
@@ -82,7 +95,7 @@ func (a *attempt) await(fd int, err error) {
 		}
 		sys.Close(fd)
 	}
-	if !isShortage(err) {
+	if !isShortage(err) || a.dial.Probe {
 		a.fail(err)
 		return
 	}

@@ -64,6 +64,7 @@ func (c *check) dial(owner eventloop.Owner, _ httpclient.Origin) *eventloop.Futu
 	} else if version := u.pool.proxyVersion; version != 0 {
 		dialer.Header = func(s *eventloop.Stream) []byte { return checkHeader(version, s) }
 	}
+	dialer.Probe = true
 	return dialer.Dial(owner, u.target.network, c.address(u))
 }
 
