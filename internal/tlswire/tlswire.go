@@ -1,4 +1,4 @@
-// Package tlswire finds where TLS records and a ClientHello end. Reading them is left to crypto/tls.
+// Package tlswire finds where TLS records end, and reads what routes ask of a ClientHello. It does no I/O.
 package tlswire
 
 import "encoding/binary"
