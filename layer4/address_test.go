@@ -22,13 +22,11 @@ func FuzzAddressesAndRangesAreUsableOrRefused(f *testing.F) {
 			return // it would read files
 		}
 		ranges, err := ParseRanges([]string{text})
-		if err == nil && len(ranges) == 0 {
+		if err == nil && ranges.Empty() {
 			t.Error("accepted no range at all")
 		}
-		for _, prefix := range ranges {
-			if !ranges.Contains(prefix.Masked().Addr()) {
-				t.Errorf("%v lacks its first address", prefix)
-			}
+		if prefix, bad := ParseRange(text); err == nil && bad == nil && !ranges.Contains(prefix.Addr()) {
+			t.Errorf("%v lacks its first address", prefix)
 		}
 	})
 }
