@@ -14,6 +14,7 @@ import (
 	_ "github.com/caddy-ioloop/ioloop/handlers/reverseecho"
 	_ "github.com/caddy-ioloop/ioloop/handlers/subroute"
 	_ "github.com/caddy-ioloop/ioloop/handlers/tls"
+	_ "github.com/caddy-ioloop/ioloop/handlers/vars"
 	_ "github.com/caddy-ioloop/ioloop/layer4/app"
 	_ "github.com/caddy-ioloop/ioloop/layer4/matchers"
 )

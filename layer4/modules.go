@@ -21,10 +21,8 @@ type namespace struct {
 }
 
 var (
-	handlerModules = namespace{"ioloop.handlers", "handler", []string{"socks5", "tee", "throttle", "vars"}}
-	matcherModules = namespace{"ioloop.matchers", "matcher", []string{
-		"clock", "dns", "openvpn", "quic", "rdp", "remote_ip_list", "socks4", "socks5", "vars_regexp", "winbox", "wireguard", "xmpp",
-	}}
+	handlerModules = namespace{"ioloop.handlers", "handler", []string{"socks5", "tee", "throttle"}}
+	matcherModules = namespace{"ioloop.matchers", "matcher", nil}
 )
 
 // AdviceForCaddyL4 ends the error for a feature that only caddy-l4 has.

@@ -3,7 +3,6 @@ package layer4
 import (
 	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
@@ -70,7 +69,7 @@ func findPlaceholder(name string) Part {
 }
 
 func unknownPlaceholder(name string, own []string) error {
-	if name == "l4.conn.wrap_time" || strings.HasPrefix(name, "l4.vars.") || strings.HasPrefix(name, "l4.regexp.") {
+	if name == "l4.conn.wrap_time" {
 		return fmt.Errorf("ioloop does not have the placeholder {%s} of caddy-l4; %s", name, AdviceForCaddyL4)
 	}
 	var known []string

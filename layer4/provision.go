@@ -49,7 +49,7 @@ type scope struct {
 	route   string
 	loading []namespace // the modules being provisioned, outermost first
 
-	provided []*Source
+	provided []Part // with no Name, for all of a source
 	required []Part
 }
 
@@ -71,10 +71,20 @@ func (s *scope) enterRoute(name string) (leave func()) {
 	return func() { s.route = outer }
 }
 
-// Provide says, in a module's Provision, that the module gives the source's placeholders their values.
-func (source *Source) Provide(ctx caddy.Context) {
+// Provide says, in a module's Provision, that the module gives values to
+// the source's placeholders: to those with these whole names, or else to all.
+func (source *Source) Provide(ctx caddy.Context, names ...string) {
 	s := scopeOf(ctx)
-	s.provided = append(s.provided, source)
+	if len(names) == 0 {
+		names = []string{""}
+	}
+	for _, name := range names {
+		s.provided = append(s.provided, Part{Name: name, Source: source})
+	}
+}
+
+func (p Part) isAmong(provided []Part) bool {
+	return slices.ContainsFunc(provided, func(q Part) bool { return q.Source == p.Source && (q.Name == "" || q.Name == p.Name) })
 }
 
 // Require says, in a module's Provision, that the module expands the template. The config is then
@@ -101,7 +111,7 @@ func (s *scope) checkRequired() error {
 		return nil
 	}
 	for _, part := range s.required {
-		if !slices.Contains(s.provided, part.Source) {
+		if !part.isAmong(s.provided) {
 			return fmt.Errorf("{%s} can have no value here; put %s before it", part.Name, part.Source.Providers)
 		}
 	}
@@ -112,12 +122,12 @@ func (s *scope) checkRequired() error {
 // A loadedMatcher is a matcher with the placeholders that it sets and reads.
 type loadedMatcher struct {
 	Matcher
-	provides []*Source
+	provides []Part
 	requires []Part
 }
 
 func (m *loadedMatcher) readsFrom(other *loadedMatcher) bool {
-	return m != other && slices.ContainsFunc(m.requires, func(part Part) bool { return slices.Contains(other.provides, part.Source) })
+	return m != other && slices.ContainsFunc(m.requires, func(part Part) bool { return part.isAmong(other.provides) })
 }
 
 // providersFirst orders a block's matchers so that one that reads a placeholder comes after those that set it.

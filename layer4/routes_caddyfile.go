@@ -79,6 +79,9 @@ func ParseMatcherSet(line directive.Line) (caddy.ModuleMap, error) {
 	}
 	set := caddy.ModuleMap{}
 	for _, matcher := range matchers {
+		if outer := matcherAround(matcher.Name); outer != "" {
+			return nil, matcher.Errorf("is not a matcher by itself; write %s", strings.Join(append([]string{outer, matcher.Name}, matcher.Args...), " "))
+		}
 		config, err := parseModule(matcherModules, matcher)
 		if err != nil {
 			return nil, err
@@ -92,6 +95,22 @@ func ParseMatcherSet(line directive.Line) (caddy.ModuleMap, error) {
 		set[matcher.Name] = config
 	}
 	return set, nil
+}
+
+// matcherAround returns the matcher that has a condition of this name, unless the name is a matcher's own.
+func matcherAround(name string) string {
+	exists := func(namespace string) bool {
+		_, err := caddy.GetModule(namespace + "." + name)
+		return err == nil
+	}
+	switch {
+	case exists(matcherModules.id):
+	case name == "alpn" || exists("tls.handshake_match"):
+		return "tls"
+	case exists("http.matchers"):
+		return "http"
+	}
+	return ""
 }
 
 func (r *Router) parseRoute(line directive.Line, named map[string]caddy.ModuleMap) (err error) {

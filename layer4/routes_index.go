@@ -1,8 +1,12 @@
 package layer4
 
-import "github.com/caddy-ioloop/ioloop/internal/servername"
+import (
+	"reflect"
 
-// A nameRun is consecutive routes that only name servers. One lookup stands for asking each in turn.
+	"github.com/caddy-ioloop/ioloop/internal/servername"
+)
+
+// A nameRun is consecutive routes that only name servers, in one protocol. One lookup stands for asking each in turn.
 type nameRun struct {
 	routes servername.Index
 	last   int32
@@ -17,7 +21,7 @@ func indexServerNames(routes []*Route) {
 			run = nil
 			continue
 		}
-		if run == nil {
+		if run == nil || !sameProtocol(run.reader, reader) {
 			run = &nameRun{reader: reader}
 		}
 		route.run, run.last = run, int32(i)
@@ -33,14 +37,16 @@ func (route *Route) onlyServerNames() (names []string, reader ServerNameMatcher)
 		if len(set) != 1 {
 			return nil, nil
 		}
-		reader, _ = set[0].(ServerNameMatcher)
-		if reader == nil || reader.OnlyServerNames() == nil {
+		next, _ := set[0].(ServerNameMatcher)
+		if next == nil || next.OnlyServerNames() == nil || reader != nil && !sameProtocol(reader, next) {
 			return nil, nil
 		}
-		names = append(names, reader.OnlyServerNames()...)
+		names, reader = append(names, next.OnlyServerNames()...), next
 	}
 	return names, reader
 }
+
+func sameProtocol(a, b ServerNameMatcher) bool { return reflect.TypeOf(a) == reflect.TypeOf(b) }
 
 // seek moves c to the run's next route that matches, or to its last if none does, and returns that route's verdict.
 func (run *nameRun) seek(c *Client) Verdict {

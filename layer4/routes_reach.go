@@ -33,6 +33,9 @@ func (k keptSets) find(set caddy.ModuleMap) int {
 	number := cmp.Or(k["{}"], k[string(mustMarshal(set))])
 	for name, config := range set {
 		for _, wider := range []json.RawMessage{config, json.RawMessage("{}"), json.RawMessage("[]")} {
+			if name == "wireguard" { // whose default is one value of its option, and not all
+				wider = config
+			}
 			number = cmp.Or(number, k[string(mustMarshal(caddy.ModuleMap{name: wider}))])
 		}
 	}

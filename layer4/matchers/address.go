@@ -7,7 +7,6 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
 // RemoteIP matches the client's address. It waits for no input.
@@ -41,6 +40,7 @@ func (m *LocalIP) Match(c *layer4.Client, _ []byte) layer4.Verdict {
 // IPRanges is a set of IP addresses.
 type IPRanges struct {
 	// Ranges are addresses, CIDR ranges or "private_ranges". An IPv4-mapped address is IPv4.
+	// An empty list matches nobody.
 	Ranges []string `json:"ranges,omitempty"`
 
 	parsed layer4.Ranges
@@ -48,16 +48,23 @@ type IPRanges struct {
 
 // Provision implements caddy.Provisioner.
 func (r *IPRanges) Provision(caddy.Context) (err error) {
-	if len(r.Ranges) == 0 {
+	if r.Ranges == nil {
 		return errors.New("there is no range; write for example 10.0.0.0/8")
 	}
 	r.parsed, err = layer4.ParseRanges(r.Ranges)
 	return err
 }
 
+// MatchesDatagrams implements layer4.DatagramMatcher.
+func (*IPRanges) MatchesDatagrams() {}
+
 // UnmarshalCaddyfile reads `<name> <range>...`.
 func (r *IPRanges) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return directive.Strings(&r.Ranges)(directive.Read(d))
+	line, err := readLine(d)
+	if err != nil {
+		return err
+	}
+	return rangesOption(&r.Ranges)(line)
 }
 
 var _ caddy.Provisioner = (*IPRanges)(nil)

@@ -6,31 +6,18 @@ import (
 	"io"
 	"net"
 
-	"golang.org/x/crypto/cryptobyte"
-
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-// From RFC 8446, RFC 6066 and RFC 7301.
-const (
-	versionAndRandom    = 2 + 32
-	serverNameExtension = 0
-	hostNameType        = 0
-	alpnExtension       = 16
-)
-
-// A hello is what routes ask of a ClientHello. crypto/tls can read one only by
-// starting a handshake, which costs many times as much, so that is left until
-// another module asks for the rest.
+// A hello is a ClientHello that conditions are asked about. Reading all of it
+// with crypto/tls is left until another module asks for the rest.
 type hello struct {
-	serverName string
-	protocols  []string
+	tlswire.Hello
 
 	conn      *layer4.Client // nil during a handshake, which is off the loop
-	records   []byte         // only during a call of Match
+	records   []byte         // of a stream, only during a call of Match
 	info      *tls.ClientHelloInfo
 	triedInfo bool
 	negated   int // how many `not`s enclose the condition that is being asked
@@ -58,10 +45,12 @@ func peekHello(c *layer4.Client, peeked []byte) (*hello, layer4.Verdict) {
 			return nil, layer4.NeedMore
 		}
 		memo.decided = true
-		memo.valid = progress == tlswire.Whole && memo.parse(joinRecords(peeked[:memo.scanner.Size()]))
+		if progress == tlswire.Whole {
+			memo.Hello, memo.valid = tlswire.ParseHello(tlswire.JoinRecords(peeked[:memo.scanner.Size()]))
+		}
 		if memo.valid {
 			memo.conn = c
-			c.SetServerName(memo.serverName)
+			c.SetServerName(memo.ServerName)
 		}
 	}
 	if !memo.valid {
@@ -71,89 +60,17 @@ func peekHello(c *layer4.Client, peeked []byte) (*hello, layer4.Verdict) {
 	return &memo.hello, layer4.Yes
 }
 
-// joinRecords returns what whole records carry. It copies only if there are several.
-func joinRecords(records []byte) []byte {
-	if tlswire.RecordSize(records) == len(records) {
-		return records[tlswire.HeaderSize:]
-	}
-	message := make([]byte, 0, len(records))
-	for len(records) > 0 {
-		size := tlswire.RecordSize(records)
-		message, records = append(message, records[tlswire.HeaderSize:size]...), records[size:]
-	}
-	return message
-}
-
-// parse reports whether the message is well formed. A second name or list of
-// protocols is not: we could route by one, and the upstream go by the other.
-func (h *hello) parse(message cryptobyte.String) bool {
-	var body, skipped, extensions cryptobyte.String
-	wellFormed := message.Skip(1) && message.ReadUint24LengthPrefixed(&body) &&
-		body.Skip(versionAndRandom) &&
-		body.ReadUint8LengthPrefixed(&skipped) && // the session's ID
-		body.ReadUint16LengthPrefixed(&skipped) && // cipher suites
-		body.ReadUint8LengthPrefixed(&skipped) && // compression methods
-		(body.Empty() || body.ReadUint16LengthPrefixed(&extensions) && body.Empty())
-
-	named := false
-	for wellFormed && !extensions.Empty() {
-		var kind uint16
-		var data cryptobyte.String
-		switch {
-		case !extensions.ReadUint16(&kind) || !extensions.ReadUint16LengthPrefixed(&data):
-			return false
-		case kind == serverNameExtension:
-			wellFormed, named = !named && h.parseServerName(data), true
-		case kind == alpnExtension:
-			wellFormed = h.protocols == nil && h.parseProtocols(data)
-		}
-	}
-	return wellFormed
-}
-
-func (h *hello) parseServerName(data cryptobyte.String) bool {
-	var list, name, host cryptobyte.String
-	if !data.ReadUint16LengthPrefixed(&list) {
-		return false
-	}
-	for !list.Empty() {
-		var kind uint8
-		if !list.ReadUint8(&kind) || !list.ReadUint16LengthPrefixed(&name) || kind == hostNameType && host != nil {
-			return false
-		}
-		if kind == hostNameType {
-			host = name
-		}
-	}
-	if len(host) > servername.MaxLength {
-		return false
-	}
-	h.serverName = servername.Clean(string(host))
-	return true
-}
-
-func (h *hello) parseProtocols(data cryptobyte.String) bool {
-	var list, protocol cryptobyte.String
-	if !data.ReadUint16LengthPrefixed(&list) {
-		return false
-	}
-	h.protocols = make([]string, 0, 2)
-	for text := string(list); !list.Empty(); {
-		if !list.ReadUint8LengthPrefixed(&protocol) {
-			return false
-		}
-		end := len(text) - len(list)
-		h.protocols = append(h.protocols, text[end-len(protocol):end])
-	}
-	return true
-}
-
 // whole returns the hello as crypto/tls reads it, or nil if that refuses it.
 func (h *hello) whole() *tls.ClientHelloInfo {
-	if h.info == nil && !h.triedInfo {
-		h.triedInfo = true
-		remote, local := eventloop.NetAddr(h.conn.RemoteAddr()), eventloop.NetAddr(h.conn.LocalAddr())
+	if h.info != nil || h.triedInfo {
+		return h.info
+	}
+	h.triedInfo = true
+	remote, local := eventloop.NetAddr(h.conn.RemoteAddr()), eventloop.NetAddr(h.conn.LocalAddr())
+	if h.records != nil {
 		h.info = readWithCryptoTLS(h.records, remote, local)
+	} else { // of a QUIC connection that has moved, only this much is kept
+		h.info = &tls.ClientHelloInfo{ServerName: h.ServerName, SupportedProtos: h.Protocols, Conn: &recordedConn{remote: remote, local: local}}
 	}
 	return h.info
 }

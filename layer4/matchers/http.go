@@ -26,6 +26,9 @@ import (
 var requestSource = &layer4.Source{
 	Providers: "an http matcher", AwaitProvides: true, IgnoreCase: true,
 	Await: func(c *layer4.Client, peeked []byte) layer4.Verdict {
+		if c.IsDatagram() {
+			return layer4.No
+		}
 		_, verdict := peekRequest(c, peeked)
 		return verdict
 	},
@@ -137,6 +140,9 @@ func prepare(c *layer4.Client, request *http.Request) *http.Request {
 // UnmarshalCaddyfile reads `http [<matcher>]`, or a block of Caddy's request matchers.
 func (m *HTTP) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	line := directive.Read(d)
+	if err := checkRequestMatchers(line); err != nil {
+		return err
+	}
 	d = line.Dispenser()
 	d.Next()
 	set, err := caddyhttp.ParseCaddyfileNestedMatcherSet(d)

@@ -1,4 +1,4 @@
-// Package matchers recognizes connections: by protocol, by address and by the values of placeholders.
+// Package matchers recognizes clients: by protocol, by address, by the time and by the values of placeholders.
 package matchers
 
 import (
@@ -20,8 +20,9 @@ type module interface {
 
 func init() {
 	for _, matcher := range []module{
-		new(TLS), new(HTTP), new(SSH), new(Postgres), new(ProxyProtocol),
-		new(Regexp), new(RemoteIP), new(LocalIP), new(Vars), new(Not),
+		new(Clock), new(DNS), new(HTTP), new(LocalIP), new(Minecraft), new(Not), new(OpenVPN), new(Postgres),
+		new(ProxyProtocol), new(QUIC), new(RDP), new(Regexp), new(RemoteIP), new(RemoteIPList), new(SOCKS4),
+		new(SOCKS5), new(SSH), new(TLS), new(Vars), new(VarsRegexp), new(Winbox), new(WireGuard), new(XMPP),
 	} {
 		caddy.RegisterModule(matcher)
 	}

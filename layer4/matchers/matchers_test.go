@@ -8,7 +8,9 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
+	_ "github.com/caddy-ioloop/ioloop/handlers/vars"
 	"github.com/caddy-ioloop/ioloop/internal/firstbytes"
+	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
@@ -142,17 +144,17 @@ func TestMatchersRejectOthersAsSoonAsThatShows(t *testing.T) {
 		{"{\ntls\nremote_ip private_ranges\n}", ""},
 		{"vars {l4.conn.local_port} 80", ""},
 		{"{\ntls sni_regexp ^db(\\d)\nnot vars {tls.regexp.1} 7\n}", helloH2},
-		{"vars {l4.tls.server_name} {tls.regexp.1}", "X"},
+		{"vars {l4.tls.server_name} {l4.http.host}", "\x00"},
 
 		{"tls", "G"},
 		{"tls", "\x16\x02"},
 		{"tls", "\x16\x03\x01\x00\x04\x01\x00\x00\x00"},
-		{"tls", firstbytes.WithExtension(helloH2, serverNameExtension, "\x00\x04\x00\x00\x01a")},
-		{"tls", firstbytes.WithExtension(helloH2, alpnExtension, "\x00\x02\x01a")},
+		{"tls", firstbytes.WithExtension(helloH2, tlswire.ServerNameExtension, "\x00\x04\x00\x00\x01a")},
+		{"tls", firstbytes.WithExtension(helloH2, tlswire.ALPNExtension, "\x00\x02\x01a")},
 		{"tls", firstbytes.Hello(strings.Repeat("a", 256))},
 		{"tls sni example.com *.com", helloH2},
 		{"tls sni *", firstbytes.Hello("")},
-		{"tls alpn H2", helloH2},
+		{`{"tls": {"alpn": ["H2"]}}`, helloH2},
 		{"tls {\nsni *.example.com\nalpn imap\n}", helloH2},
 		{"tls not sni *.example.com", helloH2},
 		{"tls remote_ip 10.0.0.0/8", helloH2},
@@ -209,6 +211,13 @@ func TestOnlyASetThatMatchesLeavesCaptures(t *testing.T) {
 
 func TestPlaceholdersHoldWhatWasMatched(t *testing.T) {
 	for _, test := range []struct{ matcher, input, template, want string }{
+		{"minecraft", firstbytes.Minecraft("Play.Test.\x00FML3\x00"), "{l4.minecraft.host}", "play.test"},
+		{"winbox", firstbytes.Winbox("ann+r"), "{l4.winbox.username}", "ann"},
+		{"rdp", rdpUser, "{l4.rdp.cookie_hash}", "ann"},
+		{"rdp", rdpUser, "{l4.rdp.cookie_ip}{l4.rdp.cookie_port}{l4.rdp.custom_info}", ""},
+		{"rdp", rdpTokenRequest, "{l4.rdp.cookie_ip}:{l4.rdp.cookie_port}", "172.31.249.216:3389"},
+		{"rdp", rdpInfo, "{l4.rdp.custom_info}", "tsv://pool 1"},
+		{`vars_regexp db {l4.tls.server_name} ^(?P<kind>\D+)(\d)`, helloH2, "{l4.regexp.2} {l4.regexp.db.kind}", "7 db"},
 		{"tls", firstbytes.Hello("DB.test"), "{l4.tls.server_name}", "db.test"},
 		{`tls sni_regexp db ^(?P<kind>\D+)(\d)`, helloH2, "{tls.regexp.0} {tls.regexp.kind} {tls.regexp.db.2} {tls.regexp.db.kind}", "db7 db 7 db"},
 		{"tls sni_regexp ^(db)", helloH2, "{tls.regexp.2}{tls.regexp.none}{tls.regexp.other.1}", ""},
@@ -228,9 +237,8 @@ func TestPlaceholdersHoldWhatWasMatched(t *testing.T) {
 }
 
 func TestBadMatchersAreRefusedWithAdvice(t *testing.T) {
-	for text, want := range map[string]string{
+	expectRefusals(t, map[string]string{
 		"ssh now":                             `remove "now"`,
-		"postgres {\nuser bob\n}":             "under layer4",
 		"regexp":                              "needs a pattern",
 		"regexp (":                            "missing closing )",
 		"regexp a 0":                          "count above 0",
@@ -241,8 +249,8 @@ func TestBadMatchersAreRefusedWithAdvice(t *testing.T) {
 		"remote_ip example.com":               "not an IP address",
 		`{"local_ip": {}}`:                    "no range",
 		"not":                                 "has no matcher",
-		`{"not": [{}]}`:                       "no matcher",
-		"vars name value":                     "not a placeholder",
+		`{"not": [{}]}`:                       "needs a matcher",
+		"vars name value":                     "put a vars handler that sets it before it",
 		"vars {l4.conn.id}":                   "at least one value",
 		"vars {l4.tls.servername} a":          "did you mean {l4.tls.server_name}?",
 		"vars {l4.conn.id} {env.NOT_SET}":     "is empty",
@@ -262,7 +270,11 @@ func TestBadMatchersAreRefusedWithAdvice(t *testing.T) {
 		"http expression file('a')":           "reads the disk",
 		"http host {file.hosts}":              "{env.*}",
 		`{"http": [{"hots": []}]}`:            "did you mean host?",
-	} {
+	})
+}
+
+func expectRefusals(t *testing.T, refusals map[string]string) {
+	for text, want := range refusals {
 		if _, err := tryLoad(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got error %v, want one with %q", text, err, want)
 		}

@@ -7,13 +7,13 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
 const defaultRegexpCount = 4
@@ -31,13 +31,24 @@ type Regexp struct {
 
 	compiled *regexp.Regexp
 	prefix   string // with which every match starts the input
+	binary   bool   // the pattern names bytes above 127, as in \xFF
 }
 
 // CaddyModule implements caddy.Module.
 func (*Regexp) CaddyModule() caddy.ModuleInfo { return moduleInfo[Regexp]("regexp") }
 
 // Provision implements caddy.Provisioner.
-func (m *Regexp) Provision(caddy.Context) (err error) {
+func (m *Regexp) Provision(caddy.Context) error {
+	err := m.compile()
+	if err == nil {
+		warnIfMistyped(m.checkFit())
+	}
+	return err
+}
+
+var highByte = regexp.MustCompile(`\\x[89a-fA-F][[:xdigit:]]`)
+
+func (m *Regexp) compile() (err error) {
 	m.Count = cmp.Or(m.Count, defaultRegexpCount)
 	if m.Count < 0 || m.Count > layer4.MaxPeek {
 		return fmt.Errorf("the count is %d; write a number from 1 to %d", m.Count, layer4.MaxPeek)
@@ -49,7 +60,7 @@ func (m *Regexp) Provision(caddy.Context) (err error) {
 	if m.compiled, err = compilePattern(flags, m.Pattern); err != nil {
 		return err
 	}
-	m.prefix = m.anchoredPrefix()
+	m.prefix, m.binary = m.anchoredPrefix(), !m.Hex && highByte.MatchString(m.Pattern)
 	if needed := (len(m.prefix) + perByte - 1) / perByte; needed > m.Count {
 		return fmt.Errorf("%s cannot match %d bytes; give a count of at least %d after it", m.Pattern, m.Count, needed)
 	}
@@ -87,13 +98,26 @@ func (m *Regexp) anchoredPrefix() string {
 
 // Match implements layer4.Matcher.
 func (m *Regexp) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
-	if len(peeked) >= m.Count || c.SawEOF() {
-		return verdictOf(m.compiled.Match(m.subject(peeked, m.Count)))
+	if len(peeked) >= m.Count || c.SawEOF() || c.IsDatagram() {
+		subject := m.subject(peeked, m.Count)
+		return verdictOf(m.compiled.Match(subject) || m.binary && m.compiled.Match(runePerByte(subject)))
 	}
 	if startsWith(m.subject(peeked, len(m.prefix)), m.prefix) == layer4.No {
 		return layer4.No
 	}
 	return layer4.NeedMore
+}
+
+// MatchesDatagrams implements layer4.DatagramMatcher. The first one decides.
+func (*Regexp) MatchesDatagrams() {}
+
+// runePerByte lets \xFF match that byte, and not only the character U+00FF.
+func runePerByte(in []byte) []byte {
+	out := make([]byte, 0, 2*len(in))
+	for _, b := range in {
+		out = utf8.AppendRune(out, rune(b))
+	}
+	return out
 }
 
 // subject returns up to n bytes as the pattern sees them.
@@ -107,7 +131,10 @@ func (m *Regexp) subject(peeked []byte, n int) []byte {
 
 // UnmarshalCaddyfile reads `regexp <pattern> [<count>] [hex]`.
 func (m *Regexp) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	line := directive.Read(d)
+	line, err := readLine(d)
+	if err != nil {
+		return err
+	}
 	if len(line.Args) == 0 {
 		return line.Errorf("needs a pattern; write for example regexp ^PING 4")
 	}
@@ -120,6 +147,11 @@ func (m *Regexp) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			m.Count = count
 		default:
 			return line.Errorf("does not expect %q; write the pattern, then a count above 0, then perhaps hex", arg)
+		}
+	}
+	if trial := *m; !globalPlaceholder.MatchString(strings.ReplaceAll(m.Pattern, `\`, "")) && trial.compile() == nil {
+		if err := trial.checkFit(); err != nil {
+			return line.Errorf("%w", err)
 		}
 	}
 	return line.NoBlock()

@@ -57,8 +57,8 @@ func FuzzHelloIsReadAsCryptoTLSReadsIt(f *testing.F) {
 		case want == nil || len(want.ServerName) > servername.MaxLength:
 		case verdict != layer4.Yes:
 			t.Fatalf("refused a hello for %q", want.ServerName)
-		case got.serverName != servername.Clean(want.ServerName) || !slices.Equal(got.protocols, want.SupportedProtos):
-			t.Fatalf("got %q and %q, want %q and %q", got.serverName, got.protocols, want.ServerName, want.SupportedProtos)
+		case got.ServerName != servername.Clean(want.ServerName) || !slices.Equal(got.Protocols, want.SupportedProtos):
+			t.Fatalf("got %q and %q, want %q and %q", got.ServerName, got.Protocols, want.ServerName, want.SupportedProtos)
 		}
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/internal/servername"
+	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -26,7 +27,10 @@ func init() {
 }
 
 func awaitHello(c *layer4.Client, peeked []byte) layer4.Verdict {
-	if c.TLS() != nil {
+	switch {
+	case c.IsDatagram():
+		return awaitQUIC(c, peeked)
+	case c.TLS() != nil:
 		return layer4.Yes
 	}
 	_, verdict := peekHello(c, peeked)
@@ -85,7 +89,7 @@ func (m *TLS) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 // MatchHandshake is Match for a hello that crypto/tls has read. Any goroutine may call it.
 func (m *TLS) MatchHandshake(info *tls.ClientHelloInfo) bool {
 	return len(m.conditions) == 0 ||
-		m.holds(&hello{serverName: servername.Clean(info.ServerName), protocols: info.SupportedProtos, info: info})
+		m.holds(&hello{Hello: tlswire.Hello{ServerName: servername.Clean(info.ServerName), Protocols: info.SupportedProtos}, info: info})
 }
 
 func (m *TLS) holds(h *hello) bool {
@@ -106,7 +110,7 @@ func (*TLS) PeekServerName(c *layer4.Client, peeked []byte) (string, layer4.Verd
 	if verdict != layer4.Yes {
 		return "", verdict
 	}
-	return h.serverName, verdict
+	return h.ServerName, verdict
 }
 
 // UnmarshalCaddyfile reads one condition on the same line, or several in a block:
@@ -118,8 +122,11 @@ func (*TLS) PeekServerName(c *layer4.Client, peeked []byte) (string, layer4.Verd
 //		not <condition>
 //		<any other tls.handshake_match module>
 //	}
-func (m *TLS) UnmarshalCaddyfile(d *caddyfile.Dispenser) (err error) {
-	m.ConditionsRaw, err = parseConditions(directive.Read(d))
+func (m *TLS) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	line, err := readLine(d)
+	if err == nil {
+		m.ConditionsRaw, err = parseConditions(line)
+	}
 	return err
 }
 
@@ -144,10 +151,14 @@ func parseConditions(line directive.Line) (caddy.ModuleMap, error) {
 // parseCondition adds a line to what earlier ones of its name have said.
 func parseCondition(line directive.Line, earlier any) (any, error) {
 	switch line.Name {
-	case "sni", "alpn":
-		values, _ := earlier.([]string)
-		err := directive.Strings(&values)(line)
-		return values, err
+	case "sni":
+		names, _ := earlier.([]string)
+		err := namesOption(&names)(line)
+		return names, err
+	case "alpn":
+		protocols, _ := earlier.([]string)
+		err := protocolsOption(&protocols)(line)
+		return protocols, err
 	case "not":
 		sets, _ := earlier.([]caddy.ModuleMap)
 		set, err := parseConditions(line)

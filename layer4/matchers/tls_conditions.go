@@ -4,10 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddytls"
@@ -22,9 +19,7 @@ const (
 	maxProtocolLength  = 255
 )
 
-var captureSource = &layer4.Source{Providers: "a tls sni_regexp matcher", Await: awaitHello}
-
-func init() { layer4.RegisterPlaceholders("tls.regexp.", captureSource, capturePlaceholder) }
+var nameGroups = newGroups("tls.regexp.", layer4.Source{Providers: "a tls sni_regexp matcher", Await: awaitHello})
 
 // A condition is something that a hello must meet. Those on names are ours,
 // with the JSON of Caddy's: its sni expands placeholders on every call, and its
@@ -48,7 +43,7 @@ func loadCondition(ctx caddy.Context, name string, config json.RawMessage) (cond
 	case "sni":
 		return loadServerNames(config)
 	case "sni_regexp":
-		captureSource.Provide(ctx)
+		nameGroups.source.Provide(ctx)
 		return loadNamePattern(config)
 	case "alpn":
 		return loadProtocols(config)
@@ -72,15 +67,10 @@ func loadCondition(ctx caddy.Context, name string, config json.RawMessage) (cond
 	return moduleCondition{matcher, name == "remote_ip" || name == "local_ip"}, nil
 }
 
-// loadList reads a list of texts, with their global placeholders.
+// loadList allows an empty list, which matches nobody, so that a program can remove the last entry.
 func loadList(config json.RawMessage) (list []string, err error) {
-	if json.Unmarshal(config, &list) != nil || len(list) == 0 {
-		return nil, errors.New("needs a list of at least one text")
-	}
-	for i, text := range list {
-		if list[i], err = layer4.ExpandGlobals(text); err != nil {
-			return nil, err
-		}
+	if json.Unmarshal(config, &list) != nil || list == nil {
+		return nil, errors.New(`needs a list of texts; write for example ["example.com"]`)
 	}
 	return list, nil
 }
@@ -91,21 +81,30 @@ type serverNames struct {
 }
 
 func loadServerNames(config json.RawMessage) (condition, error) {
-	names, err := loadList(config)
+	texts, err := loadList(config)
 	if err != nil {
 		return nil, err
 	}
-	sni := &serverNames{names: names}
-	for i, text := range names {
-		if names[i], err = servername.Parse(text); err != nil {
+	return newServerNames(texts)
+}
+
+func newServerNames(texts []string) (*serverNames, error) {
+	words, err := expandList(texts)
+	if err != nil {
+		return nil, err
+	}
+	sni := &serverNames{names: make([]string, len(words))}
+	for i, word := range words {
+		if sni.names[i], err = servername.Parse(word); err != nil {
 			return nil, err
 		}
-		sni.index.Add(names[i], 0)
+		warnIfMistyped(checkName(word))
+		sni.index.Add(sni.names[i], 0)
 	}
 	return sni, nil
 }
 
-func (sni *serverNames) holds(h *hello) bool { return sni.index.Has(h.serverName) }
+func (sni *serverNames) holds(h *hello) bool { return sni.index.Has(h.ServerName) }
 
 type protocols []string
 
@@ -113,6 +112,9 @@ type protocolKey struct{}
 
 func loadProtocols(config json.RawMessage) (condition, error) {
 	list, err := loadList(config)
+	if err == nil {
+		list, err = expandEach(list)
+	}
 	if slices.ContainsFunc(list, func(protocol string) bool { return protocol == "" || len(protocol) > maxProtocolLength }) {
 		return nil, fmt.Errorf("a protocol must have 1 to %d bytes; write for example h2", maxProtocolLength)
 	}
@@ -120,7 +122,7 @@ func loadProtocols(config json.RawMessage) (condition, error) {
 }
 
 func (wanted protocols) holds(h *hello) bool {
-	i := slices.IndexFunc(wanted, func(protocol string) bool { return slices.Contains(h.protocols, protocol) })
+	i := slices.IndexFunc(wanted, func(protocol string) bool { return slices.Contains(h.Protocols, protocol) })
 	if i >= 0 && h.captures() {
 		h.conn.Capture(protocolKey{}, &wanted[i])
 	}
@@ -138,71 +140,23 @@ func TakeALPN(c *layer4.Client) string {
 	return *protocol
 }
 
-type namePattern struct {
-	name     string
-	compiled *regexp.Regexp
-}
-
-// captureKey is a namePattern's name. The last one to match is also kept under the empty name.
-type captureKey string
-
-// A nameMatch has its groups worked out when a placeholder asks, so that a connection keeps little.
-type nameMatch struct {
-	pattern    *regexp.Regexp
-	serverName string
-}
-
-var word = regexp.MustCompile(`^\w*$`)
+type namePattern struct{ *capturingPattern }
 
 func loadNamePattern(config json.RawMessage) (condition, error) {
 	var spec caddytls.MatchRegexp
 	if err := caddy.StrictUnmarshalJSON(config, &spec); err != nil {
 		return nil, err
 	}
-	if !word.MatchString(spec.Name) {
-		return nil, fmt.Errorf("%q cannot name a pattern; use letters, digits and underscores", spec.Name)
-	}
-	compiled, err := compilePattern("(?i)", spec.Pattern)
-	return &namePattern{spec.Name, compiled}, err
+	pattern, err := nameGroups.compile(spec.Name, "(?i)", spec.Pattern)
+	return namePattern{pattern}, err
 }
 
-func (p *namePattern) holds(h *hello) bool {
-	matched := p.compiled.MatchString(h.serverName)
+func (p namePattern) holds(h *hello) bool {
+	matched := p.MatchString(h.ServerName)
 	if matched && h.captures() {
-		match := &nameMatch{p.compiled, h.serverName}
-		h.conn.Capture(captureKey(""), match)
-		if p.name != "" {
-			h.conn.Capture(captureKey(p.name), match)
-		}
+		p.capture(h.conn, h.ServerName)
 	}
 	return matched
-}
-
-// capturePlaceholder takes <group> or <name>.<group>, where a group is a number or a name.
-func capturePlaceholder(rest string) layer4.Placeholder {
-	name, group, named := strings.Cut(rest, ".")
-	if !named {
-		name, group = "", rest
-	}
-	if group == "" || !word.MatchString(name+group) {
-		return nil
-	}
-	var key any = captureKey(name)
-	number, notNumber := strconv.Atoi(group)
-	return func(c *layer4.Client) (string, bool) {
-		match, ok := c.Value(key).(*nameMatch)
-		if !ok {
-			return "", false
-		}
-		i := number
-		if notNumber != nil {
-			i = match.pattern.SubexpIndex(group)
-		}
-		if i < 0 || i > match.pattern.NumSubexp() {
-			return "", false
-		}
-		return match.pattern.FindStringSubmatch(match.serverName)[i], true
-	}
 }
 
 type noneOf []*TLS

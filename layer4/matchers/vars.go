@@ -12,10 +12,9 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
-// Vars matches when a placeholder has one of the values given. A placeholder
+// Vars matches when a placeholder or a variable has one of the values given. One
 // with no value counts as empty. Its JSON is an object: {"{l4.tls.proto}": ["h2"]}.
 type Vars struct {
 	Values map[string][]string `json:"-"`
@@ -47,17 +46,14 @@ func (m *Vars) Provision(ctx caddy.Context) error {
 		return errors.New("there is nothing to compare; write for example " + varsExample)
 	}
 	for _, key := range slices.Sorted(maps.Keys(m.Values)) {
-		subject, err := layer4.CompileTemplate(key)
-		fixed, isFixed := subject.Fixed()
+		subject, err := compileSubject(key)
 		switch {
 		case err != nil:
 			return err
-		case isFixed && fixed == key:
-			return fmt.Errorf("%q is not a placeholder, and ioloop does not have caddy-l4's variables; write for example %s", key, varsExample)
-		case len(m.Values[key]) == 0:
+		case m.Values[key] == nil:
 			return fmt.Errorf("%s has no value to compare with; write for example %s", key, varsExample)
 		}
-		compared := comparison{subject: subject, ignoreCase: len(subject) == 1 && subject[0].Source != nil && subject[0].Source.IgnoreCase}
+		compared := comparison{subject: subject, ignoreCase: isName(subject)}
 		for _, text := range m.Values[key] {
 			value, err := layer4.CompileTemplate(text)
 			if err != nil {
@@ -73,6 +69,29 @@ func (m *Vars) Provision(ctx caddy.Context) error {
 	m.all.Require(ctx)
 	return nil
 }
+
+// compileSubject takes a text with placeholders, or the name of a variable.
+func compileSubject(key string) (layer4.Template, error) {
+	subject, err := layer4.CompileTemplate(key)
+	fixed, isFixed := subject.Fixed()
+	switch {
+	case err != nil || !isFixed || fixed != key:
+		return subject, err
+	case key == "" || strings.ContainsAny(key, `{}"$ `):
+		return nil, fmt.Errorf("%q is neither a placeholder nor a variable's name; write for example %s", key, varsExample)
+	case strings.HasPrefix(key, "l4."):
+		return nil, fmt.Errorf("a placeholder needs its braces; write {%s}", key)
+	}
+	return layer4.CompileTemplate("{l4.vars." + key + "}")
+}
+
+// isName reports whether the subject is a host name, in which letter case means nothing.
+func isName(subject layer4.Template) bool {
+	return len(subject) == 1 && subject[0].Source != nil && subject[0].Source.IgnoreCase
+}
+
+// MatchesDatagrams implements layer4.DatagramMatcher.
+func (*Vars) MatchesDatagrams() {}
 
 // Match implements layer4.Matcher.
 func (m *Vars) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
@@ -90,11 +109,17 @@ func (compared comparison) holds(c *layer4.Client) bool {
 	})
 }
 
-// UnmarshalCaddyfile reads `vars <placeholder> <value>...`.
+// UnmarshalCaddyfile reads `vars <placeholder>|<variable> <value>...`.
 func (m *Vars) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	line := directive.Read(d)
+	line, err := readLine(d)
+	if err != nil {
+		return err
+	}
 	if len(line.Args) < 2 {
 		return line.Errorf("needs a placeholder and at least one value; write for example %s", varsExample)
+	}
+	if err := checkComparison(line.Args[0], line.Args[1:]); err != nil {
+		return line.Errorf("%w", err)
 	}
 	m.Values = map[string][]string{line.Args[0]: line.Args[1:]}
 	return line.NoBlock()

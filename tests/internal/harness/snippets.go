@@ -56,5 +56,6 @@ func WithRealFiles(t testing.TB, config string) string {
 	})
 	config = filePlaceholder.ReplaceAllLiteralString(config, "{file."+WriteFile(t, "secret", "secret")+"}")
 	config = envPlaceholder.ReplaceAllLiteralString(config, "{env.HOME}")
+	config = strings.ReplaceAll(config, "/etc/caddy/banned.txt", WriteFile(t, "banned.txt", ""))
 	return strings.ReplaceAll(config, "/var/log/", filepath.Dir(cert.CertFile)+"/")
 }

@@ -1,0 +1,131 @@
+package matchers
+
+import (
+	"encoding/json"
+	"hash/maphash"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddy-ioloop/ioloop/internal/quicwire"
+	"github.com/caddy-ioloop/ioloop/internal/tlswire"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+var quicSource = &layer4.Source{Providers: "a quic matcher", Await: awaitQUIC, AwaitProvides: true, IgnoreCase: true}
+
+// A quicHello is what routes know of a QUIC connection. It never changes.
+type quicHello struct {
+	tlswire.Hello
+	version quicwire.Version
+}
+
+type quicKey struct{}
+
+func init() {
+	for name, field := range map[string]func(*quicHello) string{
+		"l4.quic.tls.server_name": func(h *quicHello) string { return h.ServerName },
+		"l4.quic.tls.version":     func(*quicHello) string { return "772" }, // TLS 1.3, as caddy-l4 writes it
+		"l4.quic.version":         func(h *quicHello) string { return h.version.String() },
+	} {
+		layer4.RegisterPlaceholder(name, quicSource, fieldOf(quicKey{}, field))
+	}
+}
+
+type quicMemo struct {
+	hello
+	reader  quicwire.HelloReader
+	asked   bool
+	latest  uint64 // the hash of the datagram that the reader had last, which each matcher of a route brings
+	verdict layer4.Verdict
+}
+
+var datagramSeed = maphash.MakeSeed()
+
+// peekQUIC reads a session's hello once, however many matchers ask.
+func peekQUIC(c *layer4.Client, datagram []byte) (*hello, layer4.Verdict) {
+	if !c.IsDatagram() {
+		return nil, layer4.No
+	}
+	memo := layer4.Memo[quicMemo](c)
+	if memo.asked && memo.verdict != layer4.NeedMore {
+		return &memo.hello, memo.verdict
+	}
+	if hash := maphash.Bytes(datagramSeed, datagram); !memo.asked || hash != memo.latest {
+		memo.asked, memo.latest = true, hash
+		memo.verdict = memo.read(c, datagram)
+	}
+	return &memo.hello, memo.verdict
+}
+
+func (memo *quicMemo) read(c *layer4.Client, datagram []byte) layer4.Verdict {
+	switch memo.reader.Add(datagram) {
+	case tlswire.Partial:
+		return layer4.NeedMore
+	case tlswire.Whole:
+		if parsed, ok := tlswire.ParseHello(memo.reader.Message()); ok {
+			memo.Hello, memo.conn, memo.records = parsed, c, tlswire.InRecord(memo.reader.Message())
+			c.SetValue(quicKey{}, &quicHello{parsed, memo.reader.Version()})
+			c.SetServerName(parsed.ServerName)
+			return layer4.Yes
+		}
+	case tlswire.NotHello:
+	}
+	return layer4.No
+}
+
+func awaitQUIC(c *layer4.Client, datagram []byte) layer4.Verdict {
+	_, verdict := peekQUIC(c, datagram)
+	return verdict
+}
+
+// QUIC matches a connection of version 1 or 2 by the ClientHello
+// in its Initial packets. Its conditions and its JSON are those of [TLS].
+type QUIC struct{ tls TLS }
+
+// CaddyModule implements caddy.Module.
+func (*QUIC) CaddyModule() caddy.ModuleInfo { return moduleInfo[QUIC]("quic") }
+
+// MarshalJSON implements json.Marshaler.
+func (m *QUIC) MarshalJSON() ([]byte, error) { return json.Marshal(&m.tls) }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (m *QUIC) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m.tls) }
+
+// Provision implements caddy.Provisioner.
+func (m *QUIC) Provision(ctx caddy.Context) error {
+	quicSource.Provide(ctx)
+	return m.tls.Provision(ctx)
+}
+
+// Match implements layer4.Matcher.
+func (m *QUIC) Match(c *layer4.Client, datagram []byte) layer4.Verdict {
+	h, verdict := peekQUIC(c, datagram)
+	if verdict != layer4.Yes {
+		return verdict
+	}
+	return verdictOf(m.tls.holds(h))
+}
+
+// MatchesDatagrams implements layer4.DatagramMatcher.
+func (*QUIC) MatchesDatagrams() {}
+
+// OnlyServerNames implements layer4.ServerNameMatcher.
+func (m *QUIC) OnlyServerNames() []string { return m.tls.OnlyServerNames() }
+
+// PeekServerName implements layer4.ServerNameMatcher.
+func (*QUIC) PeekServerName(c *layer4.Client, datagram []byte) (string, layer4.Verdict) {
+	h, verdict := peekQUIC(c, datagram)
+	if verdict != layer4.Yes {
+		return "", verdict
+	}
+	return h.ServerName, verdict
+}
+
+// UnmarshalCaddyfile reads `quic [<condition>]`, or a block of conditions, as [TLS.UnmarshalCaddyfile] does.
+func (m *QUIC) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return m.tls.UnmarshalCaddyfile(d) }
+
+var (
+	_ layer4.ServerNameMatcher = (*QUIC)(nil)
+	_ caddy.Provisioner        = (*QUIC)(nil)
+)
