@@ -70,7 +70,8 @@ type Client struct {
 	idleTimeout time.Duration
 	sweeper     *eventloop.Timer
 
-	lastSite *site
+	lastSite   *site
+	persistent Origin // the last one that answered on a reused connection
 }
 
 // New returns a Client whose connections are closed when owner ends.

@@ -15,6 +15,8 @@ const (
 	noTimeout = 100 * 365 * 24 * time.Hour
 	// closeTimeout is how long a closed connection waits for a server that does not read.
 	closeTimeout = 5 * time.Second
+	// reuseDelay is how long a server may take to close a connection that it does not keep alive.
+	reuseDelay = 100 * time.Millisecond
 )
 
 func dialWith(config *tls.Config) func(eventloop.Owner, Origin) *eventloop.Future[*eventloop.Stream] {
@@ -50,7 +52,8 @@ type conn struct {
 type phase uint8
 
 const (
-	awaitingResponse phase = iota
+	awaitingReuse phase = iota // the request has not been sent
+	awaitingResponse
 	readingHead
 	readingBody
 )
@@ -75,6 +78,25 @@ func (k *conn) dialled(stream *eventloop.Stream, err error) {
 	}
 }
 
+// reuse sends a request on an idle connection. Some servers close after each response without saying so.
+// Until this one is known not to, a request that cannot be repeated waits for that close.
+func (k *conn) reuse(x *exchange) {
+	wait := time.Duration(0)
+	if !x.message.idempotent() && k.origin != k.client.persistent {
+		wait = k.idleSince + reuseDelay - k.client.now()
+	}
+	if wait <= 0 {
+		k.send(x)
+		return
+	}
+	k.exchange, x.conn, k.phase = x, k, awaitingReuse
+	eventloop.CallLater(x.result, wait, func() {
+		if k.exchange == x && !k.stream.Closed() {
+			k.send(x)
+		}
+	})
+}
+
 func (k *conn) send(x *exchange) {
 	k.exchange, x.conn = x, k
 	k.phase, k.heads = awaitingResponse, headScanner{}
@@ -88,6 +110,10 @@ func (k *conn) OnData(_ *eventloop.Stream, in []byte) int {
 	if !k.hasRequest() {
 		k.client.removeIdle(k)
 		k.abort()
+		return len(in)
+	}
+	if k.phase == awaitingReuse {
+		k.retry()
 		return len(in)
 	}
 	x, rest := k.exchange, in
@@ -126,6 +152,9 @@ func (k *conn) readHead(in []byte) (int, error) {
 	case h.status == http.StatusRequestTimeout && k.mayRetry():
 		k.retry() // some servers say this as they close an idle connection
 		return len(in), nil
+	}
+	if k.reused {
+		k.client.persistent = k.origin
 	}
 	k.phase, k.body, k.keepAlive = readingBody, newBodyScanner(&h), h.keepAlive && !x.message.closes
 
@@ -188,9 +217,10 @@ func (k *conn) disconnected(why error) {
 		k.close()
 	case k.owner.Done(): // the client's owner has ended
 		k.fail(eventloop.ErrCanceled)
-	case k.phase == awaitingResponse && k.mayRetry():
+	case k.phase == awaitingReuse, k.phase == awaitingResponse && k.mayRetry():
 		k.retry()
 	default:
+		k.client.persistent = Origin{}
 		k.fail(fmt.Errorf("%w: %w", ErrIncomplete, why))
 	}
 }

@@ -67,7 +67,7 @@ func (x *exchange) start() {
 
 func (x *exchange) send() {
 	if k := x.client.takeIdle(x.message.site.Origin); k != nil {
-		k.send(x)
+		k.reuse(x)
 	} else {
 		x.client.dial(x)
 	}
@@ -118,7 +118,11 @@ func (x *exchange) checkDeadline() {
 	if x.result == nil || x.deadline == never {
 		return
 	}
-	if left := x.deadline - x.client.now(); left > 0 {
+	left := x.deadline - x.client.now()
+	if left <= 0 && x.request.OnTimeout != nil {
+		left = min(x.request.OnTimeout(), noTimeout)
+	}
+	if left > 0 {
 		x.expireIn(left)
 		return
 	}

@@ -169,3 +169,27 @@ func TestFetchOnAWarmConnectionAllocatesLittle(t *testing.T) {
 		t.Errorf("a fetch makes %v allocations", got)
 	}
 }
+
+func TestPostAvoidsAConnectionThatIsClosedJustAfterItsResponse(t *testing.T) {
+	r, server := newRig(t, httpclient.Options{MaxActive: 1}), newPuppet(t)
+	first, post := r.get(server.url), r.start(request{Method: "POST", URL: server.url + "/post"})
+	conn := server.accept().receive("/")
+	r.do(func() {
+		// The close comes in a later turn than the response, when the POST has taken the connection.
+		first.future.AddDoneCallback(func(*httpclient.Response, error) { conn.Close() })
+	})
+	conn.send(okResponse)
+	server.accept().receive("/post").send(okResponse)
+	post.expect(200, "ok")
+}
+
+func TestPostsShareOneConnectionToAServerThatKeepsIt(t *testing.T) {
+	r, server := newRig(t, httpclient.Options{}), newPuppet(t)
+	conn := r.warm(server)
+	for range 3 {
+		post := r.start(request{Method: "POST", URL: server.url})
+		conn.receive("/").send(okResponse)
+		post.expect(200, "ok")
+	}
+	server.expectNoConnection()
+}

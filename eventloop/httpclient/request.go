@@ -47,6 +47,9 @@ type Request struct {
 	// Gzip asks for a compressed body, and undoes the compression.
 	Gzip bool
 
+	// OnTimeout, if set, is called when the time is up, and returns how much longer to wait, if at all.
+	OnTimeout func() time.Duration
+
 	// OnStatus, if set, is told the response's status, which the result lacks if the body then fails.
 	OnStatus func(status int)
 

@@ -58,8 +58,9 @@ type Handler struct {
 	// body of a 2xx response, and for anything else a reset.
 	Reply string `json:"reply,omitempty"`
 
-	service *httpservice.Service
-	framed  bool
+	service    *httpservice.Service
+	framed     bool
+	repeatable bool // a request changes nothing, so it may be sent again
 }
 
 // CaddyModule implements caddy.Module.
@@ -96,12 +97,14 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if !h.service.UsesLine() && (h.Pipeline != 0 || h.MaxLine != 0) {
 		return errors.New("pipeline and max_line are about lines, and the request has no {l4.line}; add that, or remove them")
 	}
-	if h.Method == http.MethodGet || h.Method == http.MethodHead {
+	if h.repeatable = h.Method == http.MethodGet || h.Method == http.MethodHead; h.repeatable {
 		h.Pipeline = cmp.Or(h.Pipeline, defaultPipeline)
 	}
 	h.Pipeline, h.MaxLine = cmp.Or(h.Pipeline, 1), cmp.Or(h.MaxLine, defaultMaxLine)
 	return nil
 }
+
+func (h *Handler) timeout() time.Duration { return cmp.Or(time.Duration(h.Timeout), defaultTimeout) }
 
 // Cleanup implements caddy.CleanerUpper.
 func (h *Handler) Cleanup() error {

@@ -2,7 +2,6 @@ package fetch
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 
@@ -12,11 +11,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
 )
 
-var (
-	errLineTooLong = errors.New("a line is over max_line")
-	errSpoolsFull  = fmt.Errorf("%w: bodies of unknown length may take %d MiB together; "+
-		"have the service send Content-Length, or use reply body", httpservice.ErrOverloaded, spoolBudget>>20)
-)
+var errLineTooLong = errors.New("a line is over max_line")
 
 // A failure is all that a client learns of an error: a frame, or where none can be sent, a reset.
 type failure struct {

@@ -1,6 +1,8 @@
 package fetch
 
 import (
+	"time"
+
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
@@ -32,12 +34,20 @@ type session struct {
 
 	oldest, newest *reply // those not yet written in full
 	pending        int
-	draining       bool // advance will run when the client has caught up
-	spooled        bool // a reply has had a spool, so the close is being watched
+	window         int // how many may be pending now, up to the handler's Pipeline
+	inFlight       int
+	lastStarted    *reply
+
+	lastFinished time.Time // when a request last ended
+	lastAnswered time.Time // when one last ended with a response
+	serialUntil  time.Time // the window stays at 1 until then
+
+	draining      bool // advance will run when the client has caught up
+	watchingClose bool
 }
 
 func (h *Handler) newSession(c *layer4.Conn) *session {
-	return &session{handler: h, conn: c, caller: h.service.On(c.Loop()), lines: layer4.Lines{Max: h.MaxLine}}
+	return &session{handler: h, conn: c, caller: h.service.On(c.Loop()), lines: layer4.Lines{Max: h.MaxLine}, window: h.Pipeline}
 }
 
 type inputState uint8
@@ -71,7 +81,7 @@ func (s *session) OnEOF(_ *eventloop.Stream, rest []byte) {
 	s.advance()
 }
 
-func (s *session) hasRoom() bool { return s.pending < s.handler.Pipeline && !s.conn.Congested() }
+func (s *session) hasRoom() bool { return s.pending < s.window && !s.conn.Congested() }
 
 func (s *session) take(line layer4.Line) {
 	if len(line.Text) > 0 || line.TooLong {
@@ -80,14 +90,18 @@ func (s *session) take(line layer4.Line) {
 }
 
 func (s *session) ask(line layer4.Line) {
-	r := newReply(s)
+	r := newReply(s, line.Text)
 	if s.pending++; s.oldest == nil {
 		s.oldest = r
 	} else {
 		s.newest.next = r
 	}
 	s.newest = r
+	s.start(r, line)
+}
 
+func (s *session) start(r *reply, line layer4.Line) {
+	r.state = gathering
 	if err := r.start(line); err != nil {
 		// Until the next turn it fills a place in the pipeline, so that a flood of such lines cannot hold the loop.
 		eventloop.CallSoon(s.conn, func() {
@@ -105,6 +119,7 @@ func (s *session) advance() {
 			s.newest = nil
 		}
 		s.pending--
+		s.resizeWindow(written)
 		written.recycle()
 	}
 
@@ -130,15 +145,15 @@ func (s *session) advanceWhenDrained() {
 	})
 }
 
-// releaseSpoolsOnClose gives back the memory of replies that the client never gets.
-func (s *session) releaseSpoolsOnClose() {
-	if s.spooled {
+// releaseOnClose frees the memory and files of replies that the client never gets.
+func (s *session) releaseOnClose() {
+	if s.watchingClose {
 		return
 	}
-	s.spooled = true
+	s.watchingClose = true
 	s.conn.OnClose(func(eventloop.Cause, error) {
 		for r := s.oldest; r != nil; r = r.next {
-			r.spool.release()
+			r.release()
 		}
 	})
 }
