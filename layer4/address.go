@@ -13,6 +13,10 @@ const maxSocketPath = 107
 
 // ParseAddress reads a TCP or Unix address in Caddy's notation. A TCP address must have a port.
 func ParseAddress(text string) (caddy.NetworkAddress, error) {
+	text = strings.TrimSpace(text) // an environment file may leave a carriage return
+	if err := checkNotation(text); err != nil {
+		return caddy.NetworkAddress{}, err
+	}
 	address, err := caddy.ParseNetworkAddress(text)
 	if err != nil {
 		return address, fmt.Errorf("%q is not an address (%w); write for example 127.0.0.1:9000 or unix//run/app.sock", text, err)

@@ -58,6 +58,7 @@ func loadModule[T any](ctx caddy.Context, n namespace, name string, config json.
 	module, err := ctx.LoadModuleByID(string(info.ID), config)
 	s.loading = s.loading[:len(s.loading)-1]
 	if err != nil {
+		err = cmp.Or(directive.CheckJSONTypes(config, info.New()), err)
 		// Caddy's own words for the module would only repeat its name.
 		problem := strings.TrimPrefix(err.Error(), "provision "+string(info.ID)+": ")
 		return loaded, fmt.Errorf("%s: %s", name, problem)

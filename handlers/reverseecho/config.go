@@ -54,6 +54,7 @@ func (h *Handler) Provision(caddy.Context) (err error) {
 	if h.Exit, err = layer4.ExpandGlobals(h.Exit); err != nil {
 		return fmt.Errorf("exit: %w", err)
 	}
+	h.Exit = strings.TrimSuffix(h.Exit, "\r") // which an environment file may leave
 	if strings.EqualFold(h.Exit, noExit) {
 		h.Exit = noExit
 	}

@@ -28,6 +28,9 @@ type Address struct {
 // Overlaps reports whether some client could reach both addresses.
 func (a Address) Overlaps(other Address) bool { return a.endpoint.overlaps(other.endpoint) }
 
+// Covers reports whether every client of other could reach a.
+func (a Address) Covers(other Address) bool { return a.endpoint.covers(other.endpoint) }
+
 // applyPermissions sets the mode of a Unix socket's file, as Caddy does when it opens one.
 func (a Address) applyPermissions() error {
 	if !a.IsUnixNetwork() || strings.HasPrefix(a.Host, abstractPrefix) {

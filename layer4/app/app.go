@@ -97,6 +97,7 @@ func (a *App) addServer(ctx caddy.Context, server *Server, taken claims) error {
 		}
 		addresses = append(addresses, some...)
 	}
+	addresses = withoutCovered(addresses)
 	for _, address := range addresses {
 		if err := taken.check(address); err != nil {
 			return err

@@ -82,9 +82,11 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 func (a *App) parseServer(line directive.Line) error {
-	server := new(Server)
-	for _, address := range append([]string{line.Name}, line.Args...) {
-		address = strings.TrimSuffix(address, ",") // as between the addresses of a site
+	server, addresses := new(Server), line.AsArgs()
+	if err := addresses.CheckArgs(); err != nil {
+		return err
+	}
+	for _, address := range addresses.List() {
 		if _, err := layer4.ParseAddress(address); err != nil && !strings.Contains(address, "{") {
 			return line.Errorf("%w", err)
 		}

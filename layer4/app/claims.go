@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -27,10 +28,40 @@ func (c claims) add(user string, address process.Address) {
 func (c claims) check(address process.Address) error {
 	for _, other := range c[address.StartPort] {
 		if other.address.Overlaps(address) {
-			return fmt.Errorf("the address %s is also used by %s", address.String(), other.user)
+			hint := ""
+			if hosts := []string{address.Host, other.address.Host}; slices.Contains(hosts, "0.0.0.0") && slices.Contains(hosts, "::") {
+				hint = " (0.0.0.0 and [::] each take both IPv4 and IPv6; for one alone, start the address with tcp4/ or tcp6/)"
+			}
+			return fmt.Errorf("the address %s is also used by %s%s", address.String(), other.user, hint)
 		}
 	}
 	return nil
+}
+
+// withoutCovered drops those of a server's addresses whose clients another of them gets anyway,
+// as in 0.0.0.0:9000 [::]:9000. An address that is written twice stays, to be refused.
+func withoutCovered(addresses []process.Address) []process.Address {
+	byPort := map[uint][]int{}
+	dropped := make([]bool, len(addresses))
+	for i, address := range addresses {
+		for _, j := range byPort[address.StartPort] {
+			switch earlier := addresses[j]; {
+			case dropped[j] || address.IsUnixNetwork() || earlier.NetworkAddress == address.NetworkAddress:
+			case earlier.Covers(address):
+				dropped[i] = true
+			case address.Covers(earlier):
+				dropped[j] = true
+			}
+		}
+		byPort[address.StartPort] = append(byPort[address.StartPort], i)
+	}
+	var kept []process.Address
+	for i, address := range addresses {
+		if !dropped[i] {
+			kept = append(kept, address)
+		}
+	}
+	return kept
 }
 
 // claimsOfCaddy returns the addresses of Caddy's HTTP app and admin endpoint.
@@ -49,12 +80,24 @@ func claimsOfCaddy(ctx caddy.Context) (claims, error) {
 	take("Caddy's admin endpoint; choose another port", admin)
 	if app, err := ctx.AppIfConfigured("http"); err == nil { // Caddy reports that app's errors itself
 		for _, server := range app.(*caddyhttp.App).Servers {
-			for _, text := range server.Listen {
+			for i, text := range server.Listen {
+				if !servesTCP(server, i) {
+					continue
+				}
 				take("Caddy's HTTP app; choose another port, or share this one with the ioloop listener wrapper", text)
 			}
 		}
 	}
 	return taken, nil
+}
+
+// servesTCP reports whether Caddy opens a TCP socket for one of a server's addresses. HTTP/3 alone needs none.
+func servesTCP(server *caddyhttp.Server, address int) bool {
+	protocols := server.Protocols
+	if address < len(server.ListenProtocols) && server.ListenProtocols[address] != nil {
+		protocols = server.ListenProtocols[address]
+	}
+	return len(protocols) == 0 || slices.ContainsFunc(protocols, func(protocol string) bool { return protocol != "h3" })
 }
 
 // adminAddress uses reflection because Caddy gives modules no way to ask.

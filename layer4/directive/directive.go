@@ -50,6 +50,9 @@ func (l Line) Block() (lines []Line) {
 // Rest returns the line that starts at l's first argument, which must exist: of `not tls`, `tls`.
 func (l Line) Rest() Line { return newLine(l.tokens[1:]) }
 
+// AsArgs returns l with its name as a first argument too, for a line that is all values.
+func (l Line) AsArgs() Line { return newLine(append(l.tokens[:1:1], l.tokens...)) }
+
 // RestOrBlock is for a line that takes one thing after its name, or several in a block.
 func (l Line) RestOrBlock() []Line {
 	if len(l.Args) > 0 {
@@ -86,10 +89,16 @@ func (o Options) Before(f func()) Options {
 
 // Options reads each line of l's block with the option of that name.
 func (l Line) Options(options Options) error {
+	if err := l.CheckArgs(); err != nil {
+		return err
+	}
 	for _, line := range l.Block() {
 		option, known := options[line.Name]
 		if !known {
 			return line.Errorf("not an option of %s; %s", l.Name, Suggest(line.Name, slices.Collect(maps.Keys(options))))
+		}
+		if err := line.CheckArgs(); err != nil {
+			return err
 		}
 		if err := option(line); err != nil {
 			return err

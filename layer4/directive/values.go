@@ -2,6 +2,7 @@ package directive
 
 import (
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -79,11 +80,14 @@ func Count(into *int) Option {
 	})
 }
 
+// decimalComma matches the comma of 1,5MB, which would be read as 15MB, and not that of 1,500.
+var decimalComma = regexp.MustCompile(`^0,|,(\d{0,2}|\d{4,})(\D|$)`)
+
 // Size reads a number of bytes above zero, with or without a unit.
 func Size[T int | int64](into *T) Option {
 	return Value(into, "a size above 0", "64KiB", func(text string) (T, bool) {
 		n, err := humanize.ParseBytes(text)
-		return T(n), err == nil && n > 0 && n <= math.MaxInt
+		return T(n), err == nil && !decimalComma.MatchString(text) && n > 0 && n <= math.MaxInt
 	})
 }
 

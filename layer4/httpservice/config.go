@@ -9,12 +9,14 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/net/idna"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -51,7 +53,16 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 	c.URL = line.Args[0]
 	options := directive.Options{"header": c.readHeader, "timeout": directive.Duration(&c.Timeout)}
 	maps.Copy(options, own)
-	return line.Options(upstream.TLSOptions(&c.TLS, options))
+	if err := line.Options(upstream.TLSOptions(&c.TLS, options)); err != nil {
+		return err
+	}
+	if address, err := url.Parse(c.URL); err == nil && address.Host != "" {
+		host, _ := idna.ToASCII(address.Hostname())
+		if _, err := netip.ParseAddr(host); err != nil && (!upstream.IsHost(host) || strings.HasSuffix(address.Host, ":")) {
+			return line.Errorf("%q is not a host name or an IP address; write for example http://localhost:8080/path", address.Host)
+		}
+	}
+	return nil
 }
 
 func (c *Config) readHeader(line directive.Line) error {
