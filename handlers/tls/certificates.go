@@ -1,17 +1,15 @@
 package tls
 
 import (
+	"cmp"
 	"crypto/tls"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-	"github.com/caddyserver/caddy/v2/modules/caddytls"
 	"github.com/caddyserver/certmagic"
 
 	"github.com/caddy-ioloop/ioloop/internal/servername"
@@ -35,13 +33,12 @@ type certificates struct {
 	automated servername.Index
 	internal  servername.Index
 	issuedBy  time.Time
-	soleName  string // for a client that sends none
+
+	defaultName  string // for a client that sends none
+	fallbackName string // for a client whose own has no certificate
 }
 
-type missingCertificateError struct {
-	serverName string
-	error
-}
+type missingCertificateError struct{ error }
 
 func (h *Handler) provisionCertificates(ctx caddy.Context) error {
 	c := &h.certificates
@@ -67,18 +64,28 @@ func (h *Handler) provisionCertificates(ctx caddy.Context) error {
 	if c.onlyFile() {
 		return nil
 	}
-	sites, err := siteNames(ctx)
+	shared, err := automationOf(ctx)
 	if err != nil {
 		return err
 	}
 	if len(c.names) == 0 {
-		c.soleName = soleName(sites)
+		c.defaultName, c.fallbackName = cmp.Or(shared.defaultSNI, shared.soleSite), shared.fallbackSNI
 		return nil
 	}
 	if c.file == nil {
-		c.soleName = soleName(c.names)
+		c.defaultName = cmp.Or(soleName(c.names), c.ifAutomated(shared.defaultSNI))
+		c.fallbackName = c.ifAutomated(shared.fallbackSNI)
 	}
-	return c.automate(ctx, h.Internal, sites)
+	c.issuedBy = time.Now().Add(issuingTime)
+	c.internal, err = shared.automate(ctx, c.names, h.Internal)
+	return err
+}
+
+func (c *certificates) ifAutomated(name string) string {
+	if !c.automated.Has(servername.Clean(name)) {
+		return ""
+	}
+	return name
 }
 
 func (c *certificates) onlyFile() bool { return c.file != nil && len(c.names) == 0 }
@@ -86,35 +93,12 @@ func (c *certificates) onlyFile() bool { return c.file != nil && len(c.names) ==
 func parseName(text string) (string, error) {
 	name, err := layer4.ExpandGlobals(text)
 	if err == nil {
-		name, err = servername.Parse(name)
+		name, err = servername.Parse(strings.TrimSpace(name))
 	}
 	if err == nil && !certmagic.SubjectQualifiesForCert(name) {
 		err = fmt.Errorf("no certificate can be had for %q; write a name such as db.example.com", text)
 	}
 	return name, err
-}
-
-// siteNames returns the names that Caddy's sites serve over TLS.
-func siteNames(ctx caddy.Context) (names []string, err error) {
-	app, err := ctx.AppIfConfigured("http")
-	if errors.Is(err, caddy.ErrNotConfigured) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	for _, server := range app.(*caddyhttp.App).Servers {
-		if len(server.TLSConnPolicies) == 0 {
-			continue
-		}
-		for _, route := range server.Routes {
-			for _, matcher := range slices.Concat(route.MatcherSets...) {
-				if hosts, ok := matcher.(*caddyhttp.MatchHost); ok {
-					names = append(names, *hosts...)
-				}
-			}
-		}
-	}
-	return names, nil
 }
 
 // soleName returns the only name, if there is one. Addresses count only where there
@@ -130,76 +114,13 @@ func soleName(names []string) string {
 	return names[0]
 }
 
-// automate has Caddy manage the names, from when the config starts.
-func (c *certificates) automate(ctx caddy.Context, internal bool, sites []string) error {
-	module, err := ctx.App("tls")
-	if err != nil {
-		return err
-	}
-	tlsApp := module.(*caddytls.TLS)
-
-	managed := map[string]struct{}{}
-	var needPolicy []string
-	for _, name := range c.names {
-		managed[name] = struct{}{}
-		existing := automationPolicyFor(tlsApp, name)
-		named := existing != nil && len(existing.Subjects()) > 0
-		switch {
-		case issuesInternally(existing):
-		case !internal && (named || certmagic.SubjectQualifiesForPublicCert(name)):
-			continue
-		case named && slices.Contains(existing.Subjects(), name),
-			slices.ContainsFunc(sites, func(site string) bool { return certmagic.MatchWildcard(site, name) }):
-			return fmt.Errorf("Caddy gets a certificate for %s from another issuer, and its sites would get the internal one too; write tls without internal, or use another name", name) //nolint:staticcheck // Caddy is a name
-		default:
-			needPolicy = append(needPolicy, name)
-		}
-		c.internal.Add(name, 0)
-	}
-	if len(needPolicy) > 0 {
-		err := tlsApp.AddAutomationPolicy(&caddytls.AutomationPolicy{
-			SubjectsRaw: needPolicy,
-			IssuersRaw:  []json.RawMessage{json.RawMessage(`{"module":"internal"}`)},
-		})
-		if err != nil {
-			return err
-		}
-	}
-
-	app, err := layer4.AppOf(ctx)
-	if err != nil {
-		return err
-	}
-	c.issuedBy = time.Now().Add(issuingTime)
-	app.OnStart(func() error { return tlsApp.Manage(managed) })
-	return nil
-}
-
-func automationPolicyFor(app *caddytls.TLS, name string) *caddytls.AutomationPolicy {
-	covers := func(subject string) bool { return certmagic.MatchWildcard(name, subject) }
-	for _, p := range app.Automation.Policies {
-		if len(p.Subjects()) == 0 || slices.ContainsFunc(p.Subjects(), covers) {
-			return p
-		}
-	}
-	return nil
-}
-
-func issuesInternally(p *caddytls.AutomationPolicy) bool {
-	if p == nil || len(p.Issuers) == 0 {
-		return false
-	}
-	_, internal := p.Issuers[0].(*caddytls.InternalIssuer)
-	return internal
-}
-
 type getCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 
 // before puts the handler's own certificates before Caddy's. Its cache is the
 // process's, so a file that was put there would serve the sites too.
 func (c *certificates) before(fromCaddy getCertificate) getCertificate {
 	return func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-		useClientAddrs(hello)
+		attemptOf(hello).useClientAddrs(hello)
 		name := servername.Clean(hello.ServerName)
 		if c.file != nil && !c.automated.Has(name) {
 			return c.file, nil
@@ -210,7 +131,7 @@ func (c *certificates) before(fromCaddy getCertificate) getCertificate {
 				return certificate, nil
 			}
 			if !c.beingIssued(name, hello) {
-				return nil, &missingCertificateError{name, err}
+				return nil, &missingCertificateError{err}
 			}
 			select {
 			case <-time.After(issuingPoll):
@@ -229,5 +150,5 @@ func (c *certificates) beingIssued(name string, hello *tls.ClientHelloInfo) bool
 		return c.internal.Has(name)
 	}
 	local, _, _ := net.SplitHostPort(hello.Conn.LocalAddr().String())
-	return c.internal.Has(local) || c.internal.Has(c.soleName)
+	return c.internal.Has(local) || c.internal.Has(c.defaultName)
 }

@@ -4,6 +4,8 @@ package tls
 import (
 	"crypto/tls"
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -71,15 +73,15 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	line := directive.Read(d)
 	switch args := line.Args; {
 	case len(args) == 0:
-	case args[0] == "internal":
-		h.Internal, h.Automate = true, args[1:]
+	case strings.EqualFold(args[0], "internal"):
+		h.Internal, h.Automate = true, line.List()[1:]
 	case len(args) == 2:
 		h.CertificateFile, h.KeyFile = args[0], args[1]
 	default:
 		return line.Errorf("takes internal, or a certificate file and a key file; to have Caddy obtain a certificate, write automate <name> in its block")
 	}
 	return line.Options(directive.Options{
-		"automate":          directive.Strings(&h.Automate),
+		"automate":          directive.List(&h.Automate),
 		"connection_policy": h.parsePolicy,
 		"handshake_timeout": directive.Duration(&h.HandshakeTimeout),
 	})
@@ -95,13 +97,38 @@ func (h *Handler) parsePolicy(line directive.Line) error {
 		}
 		return nil
 	}
-	options := directive.Options{
-		"match": directive.Once(func(option directive.Line) error { return match.UnmarshalCaddyfile(option.Dispenser()) }),
+	// keepList takes commas as spaces, and has clean correct or refuse each value.
+	keepList := func(clean func(string) (string, error)) directive.Option {
+		return func(option directive.Line) error {
+			d := option.Dispenser()
+			d.Next()
+			token := d.Token()
+			tokens = append(tokens, token)
+			for _, text := range option.List() {
+				var err error
+				if token.Text, err = clean(text); err != nil {
+					return option.Errorf("%w", err)
+				}
+				tokens = append(tokens, token)
+			}
+			return option.NoBlock()
+		}
 	}
-	for _, name := range []string{
-		"alpn", "cert_selection", "ciphers", "client_auth", "curves", "default_sni", "drop", "fallback_sni", "insecure_secrets_log", "protocols",
-	} {
-		options[name] = keep
+	inCase := func(change func(string) string) directive.Option {
+		return keepList(func(text string) (string, error) { return change(text), nil })
+	}
+	options := directive.Options{
+		"alpn":                 keepList(cleanProtocol),
+		"ciphers":              inCase(strings.ToUpper),
+		"curves":               inCase(strings.ToLower),
+		"protocols":            inCase(strings.ToLower),
+		"default_sni":          keepList(checkName),
+		"fallback_sni":         keepList(checkName),
+		"cert_selection":       keep,
+		"client_auth":          keep,
+		"drop":                 keep,
+		"insecure_secrets_log": keep,
+		"match":                directive.Once(func(option directive.Line) error { return match.UnmarshalCaddyfile(option.Dispenser()) }),
 	}
 	if err := line.OnlyOptions(options); err != nil {
 		return err
@@ -109,6 +136,27 @@ func (h *Handler) parsePolicy(line directive.Line) error {
 	parsed := &caddytls.ConnectionPolicy{MatchersRaw: match.ConditionsRaw}
 	h.ConnectionPolicies = append(h.ConnectionPolicies, parsed)
 	return parsed.UnmarshalCaddyfile(caddyfile.NewDispenser(append(tokens, caddyfile.Token{Text: "}", Line: 1})))
+}
+
+// checkName leaves a name with a placeholder for when the config loads.
+func checkName(text string) (string, error) {
+	if strings.Contains(text, "{") {
+		return text, nil
+	}
+	return parseName(text)
+}
+
+// cleanProtocol knows the usual misspellings of ALPN protocols. Clients compare them byte by byte.
+func cleanProtocol(text string) (string, error) {
+	switch lower := strings.ToLower(text); lower {
+	case "h2", "http/1.0", "http/1.1", "imap", "pop3", "smtp", "mqtt", "postgresql", "dot", "ftp", "irc", "xmpp-client", "xmpp-server":
+		return lower, nil
+	case "http2", "http/2", "http/2.0":
+		return "", fmt.Errorf("no client asks for %q; write h2", text)
+	case "h1", "http", "https", "http1", "http1.1", "http/1":
+		return "", fmt.Errorf("no client asks for %q; write http/1.1", text)
+	}
+	return text, nil
 }
 
 var (

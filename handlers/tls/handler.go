@@ -2,11 +2,9 @@ package tls
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"net"
-	"net/netip"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -34,39 +32,18 @@ var (
 
 func init() { layer4.RegisterMetrics(handshakes) }
 
-// routeProtocolKey carries the ALPN protocol that the route matched to the handshake's goroutine.
-type routeProtocolKey struct{}
-
-// forwardedKey carries there the addresses that another proxy gave.
-type forwardedKey struct{}
-
-type forwardedConn struct {
-	net.Conn
-	remote, local netip.AddrPort
-}
-
-func (c forwardedConn) RemoteAddr() net.Addr { return eventloop.NetAddr(c.remote) }
-func (c forwardedConn) LocalAddr() net.Addr  { return eventloop.NetAddr(c.local) }
-
-// useClientAddrs has policies and certificates chosen by the client's addresses, and not by a load balancer's.
-func useClientAddrs(hello *tls.ClientHelloInfo) {
-	if forwarded, ok := hello.Context().Value(forwardedKey{}).(forwardedConn); ok {
-		forwarded.Conn = hello.Conn
-		hello.Conn = forwarded
-	}
-}
-
 // Handle implements layer4.Handler.
 func (h *Handler) Handle(c *layer4.Conn) {
-	ctx := context.WithValue(context.Background(), handlerKey{}, h)
-	if protocol := matchers.TakeALPN(&c.Client); protocol != "" {
-		ctx = context.WithValue(ctx, routeProtocolKey{}, protocol)
-	}
+	a := &attempt{handler: h, routeProtocol: matchers.TakeALPN(&c.Client)}
 	if c.Forwarded() {
-		ctx = context.WithValue(ctx, forwardedKey{}, forwardedConn{remote: c.RemoteAddr(), local: c.LocalAddr()})
+		a.forwarded = &forwardedConn{remote: c.RemoteAddr(), local: c.LocalAddr()}
 	}
+	ctx := context.WithValue(context.Background(), attemptKey{}, a)
 	c.AcceptTLS(ctx, h.config, time.Duration(h.HandshakeTimeout)).AddDoneCallback(func(_ *eventloop.Stream, err error) {
 		if err != nil {
+			if name := a.serverName.Load(); name != nil {
+				c.SetServerName(strings.ToLower(*name))
+			}
 			reportFailure(c, err)
 			return
 		}
@@ -89,12 +66,12 @@ func (h *Handler) Handle(c *layer4.Conn) {
 func (*Handler) Prelude() {}
 
 func reportFailure(c *layer4.Conn, err error) {
-	missing, isMissing := errors.AsType[*missingCertificateError](err)
+	_, isMissing := errors.AsType[*missingCertificateError](err)
 	switch {
 	case isMissing:
 		noCertificate.Inc()
-		layer4.Log().Warn("no certificate for a TLS client; give its name to automate or to a site, or set default_sni if it sent none",
-			c.LogField(), zap.String("server_name", layer4.Printable(missing.serverName)), zap.String("error", layer4.Printable(err.Error())))
+		layer4.Log().Warn("no certificate for a TLS client; give its name to automate or to a site, or if it sent none, set default_sni in a connection_policy",
+			c.LogField(), zap.String("server_name", layer4.Printable(c.ServerName())), zap.String("error", layer4.Printable(err.Error())))
 	case errors.Is(err, errRefused):
 		refused.Inc()
 	case errors.Is(err, os.ErrDeadlineExceeded):

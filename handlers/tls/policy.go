@@ -55,7 +55,7 @@ func (h *Handler) provisionPolicies(ctx caddy.Context) error {
 		SessionTicketsDisabled: true,
 	}
 	for _, p := range h.policies {
-		p.TLSConfig.GetCertificate = h.certificates.before(p.TLSConfig.GetCertificate)
+		p.TLSConfig.GetCertificate = h.certificates.before(detach(p.TLSConfig.GetCertificate))
 	}
 	return nil
 }
@@ -78,8 +78,20 @@ func (h *Handler) newPolicy(ctx caddy.Context, spec *caddytls.ConnectionPolicy) 
 	if spec.ALPN == nil {
 		spec.ALPN = []string{} // or Caddy would demand HTTP's
 	}
-	spec.DefaultSNI = cmp.Or(spec.DefaultSNI, h.certificates.soleName)
+	spec.DefaultSNI = cmp.Or(cleanSNI(spec.DefaultSNI), h.certificates.defaultName)
+	spec.FallbackSNI = cmp.Or(cleanSNI(spec.FallbackSNI), h.certificates.fallbackName)
+	if spec.HandshakeContextRaw == nil {
+		spec.HandshakeContextRaw = json.RawMessage(`{"module":"ioloop"}`)
+	}
 	return p, nil
+}
+
+// cleanSNI does to a policy's name what Caddy leaves undone.
+func cleanSNI(text string) string {
+	if name, err := parseName(text); err == nil {
+		return name
+	}
+	return text
 }
 
 func (h *Handler) checkPolicies() error {
@@ -129,7 +141,9 @@ func conditionKinds(conditions caddy.ModuleMap) (chosen, unchosen bool) {
 
 // configFor runs on the handshake's goroutine.
 func (h *Handler) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-	useClientAddrs(hello)
+	a := attemptOf(hello)
+	a.useClientAddrs(hello)
+	a.serverName.Store(new(hello.ServerName[:min(len(hello.ServerName), servername.MaxLength)]))
 	switch {
 	case len(hello.ServerName) > servername.MaxLength:
 		return nil, fmt.Errorf("the server name is over %d bytes", servername.MaxLength)
@@ -169,7 +183,7 @@ func (p *policy) protocolFor(hello *tls.ClientHelloInfo) string {
 	offered := func(protocol string) bool {
 		return protocol != acmeProtocol && slices.Contains(hello.SupportedProtos, protocol)
 	}
-	if protocol, _ := hello.Context().Value(routeProtocolKey{}).(string); offered(protocol) {
+	if protocol := attemptOf(hello).routeProtocol; offered(protocol) {
 		return protocol
 	}
 	if i := slices.IndexFunc(p.ALPN, offered); i >= 0 {

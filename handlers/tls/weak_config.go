@@ -6,9 +6,6 @@ import (
 	"weak"
 )
 
-// handlerKey keeps a Handler, and so what weakClone points to, alive in a handshake's context.
-type handlerKey struct{}
-
 // weakClone returns a copy of a policy's config for connections, which keep it for life. The original's
 // callbacks lead to all of Caddy's config. Only a handshake calls them, so the copy reaches them by a weak pointer.
 func weakClone(original *tls.Config) *tls.Config {

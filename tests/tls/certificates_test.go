@@ -1,0 +1,153 @@
+//go:build linux
+
+package tls_test
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
+)
+
+func TestInternalNameUnderAnotherIssuersWildcardIsRefused(t *testing.T) {
+	t.Parallel()
+	cert := harness.NewCA(t).Issue("*.example.com")
+	internal := harness.Appf(":9000 {\ntls internal db.example.com\n}")
+	for _, config := range []string{
+		internal + "*.example.com {\n}\n",
+		internal + "*.example.com {\ntls " + cert.CertFile + " " + cert.KeyFile + "\n}\n",
+		harness.Appf(":9000 {\ntls internal db.example.com\n}\n:9001 {\ntls {\nautomate *.example.com\n}\n}"),
+		harness.Appf(":9000 {\ntls {\nautomate *.example.com\n}\n}\n:9001 {\ntls internal db.example.com\n}"),
+	} {
+		harness.ExpectError(t, harness.Validate(t, config), "*.example.com comes from another issuer", "db.example.com")
+	}
+	harness.Must(t, harness.Validate(t, internal+"*.example.com {\ntls internal\n}\n*.other.example.com {\n}\n"))
+	harness.Must(t, harness.Validate(t, harness.Appf(":9000 {\ntls internal db.a.localhost\n}")+"*.a.localhost {\n}\n"))
+}
+
+func TestTLSObeysTheGlobalDefaultAndFallbackNames(t *testing.T) {
+	t.Parallel()
+	ca, address := harness.NewCA(t), harness.FreeAddr(t)
+	config := harness.WithGlobalOptions("default_sni b.test\nfallback_sni c.test", harness.Appf("%s {\ntls\necho\n}", address))
+	config = harness.WithGlobalOptions("auto_https disable_redirects", config)
+	port := harness.FreePort(t)
+	for _, name := range []string{"a.test", "b.test", "c.test"} {
+		cert := ca.Issue(name)
+		config += fmt.Sprintf("https://%s:%d {\nbind 127.0.0.1\ntls %s %s\n}\n", name, port, cert.CertFile, cert.KeyFile)
+	}
+	harness.Start(t, config)
+	for asked, want := range map[string]string{"a.test": "a.test", "": "b.test", "unknown.test": "c.test"} {
+		harness.Must(t, expectTLSEcho(t, address, anyCertificate(asked)).PeerCertificates[0].VerifyHostname(want))
+	}
+}
+
+func TestOnDemandOrderOutlastsTheHandshakeThatBeganIt(t *testing.T) {
+	t.Parallel()
+	harness.InOwnNetwork(t, func() { testOnDemandOrder(t) }) // the CA checks the name on port 80
+}
+
+func testOnDemandOrder(t *testing.T) {
+	acme, address := harness.FreeAddr(t), harness.FreeAddr(t)
+	harness.Start(t, fmt.Sprintf(`{"apps": {"http": {"servers": {"ca": {"listen": [%q],
+		"routes": [{"handle": [{"handler": "acme_server"}]}]}}}}}`, acme))
+
+	// The CA is behind a proxy, which holds the first order.
+	var orders atomic.Int64
+	ordered, release := make(chan struct{}), make(chan struct{})
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: acme})
+	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/new-order") && orders.Add(1) == 1 {
+			close(ordered)
+			select {
+			case <-release:
+			case <-t.Context().Done():
+			}
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	ca := harness.NewCA(t)
+	front.TLS = ca.Server()
+	front.StartTLS()
+	t.Cleanup(front.Close)
+
+	caddy := harness.Start(t, fmt.Sprintf(`{"apps": {
+		"tls": {"automation": {"policies": [{"subjects": ["localhost"], "on_demand": true, "issuers": [{
+			"module": "acme", "ca": "%s/acme/local/directory", "trusted_roots_pem_files": [%q],
+			"challenges": {"tls-alpn": {"disabled": true}}
+		}]}]}},
+		"ioloop": {"servers": {"a": {"listen": [%q], "routes": [{"handle": [
+			{"handler": "tls", "handshake_timeout": "1s"}, {"handler": "echo"}
+		]}]}}}
+	}}`, front.URL, ca.File, address))
+
+	expectTLSRefused(t, address, anyCertificate("localhost"))
+	harness.Receive(t, "the order", ordered)
+	expectTLSRefused(t, address, anyCertificate("localhost"))
+	close(release)
+	caddy.WaitLog("certificate obtained successfully")
+	harness.Eventually(t, "a handshake", func() bool { return harness.Visit(address, anyCertificate("localhost"), "a", "a") == nil })
+	if n := orders.Load(); n != 1 {
+		t.Errorf("there were %d orders", n)
+	}
+}
+
+func TestRecipesKeepTheGlobalACMEOptionsForAutomatedNames(t *testing.T) {
+	t.Parallel()
+	found := 0
+	for _, page := range []string{"recipes.md", "reference/tls.md"} {
+		text := harness.ReadFile(t, filepath.Join(harness.Root(), "docs", page))
+		for _, block := range regexp.MustCompile("(?s)```caddyfile\n(.*?)```").FindAllStringSubmatch(text, -1) {
+			if !strings.Contains(block[1], "\tautomate ") {
+				continue
+			}
+			found++
+			adapted, err := harness.Adapt(t, harness.WithGlobalOptions("http_port 8080", block[1]))
+			harness.Must(t, err)
+			if !regexp.MustCompile(`"alternate_port": ?8080`).MatchString(adapted) || !strings.Contains(adapted, `"email"`) {
+				t.Errorf("%s: the email or http_port is lost from\n%s", page, block[1])
+			}
+		}
+	}
+	if found == 0 {
+		t.Error("found no recipe")
+	}
+}
+
+func TestAccessLogNamesTheServerOfAFailedHandshake(t *testing.T) {
+	t.Parallel()
+	ca := harness.NewCA(t)
+	server := harness.Serve(t, "log\n"+harness.TLSWithFiles(ca.Issue(), "connection_policy {\n"+clientAuth(ca)+"}")+"echo")
+	expectTLSRefused(t, server.Addr, anyCertificate("DB.test"))
+	if name := server.WaitLog(`"cause":"tls_error"`).Text("server_name"); name != "db.test" {
+		t.Errorf("the server name is %q", name)
+	}
+}
+
+func TestOpenTLSConnectionDoesNotKeepItsConfig(t *testing.T) {
+	t.Parallel()
+	const reloads, ballast = 8, 1 << 20
+	ca, address := harness.NewCA(t), harness.FreeAddr(t)
+	client := ca.Client("localhost", ca.Issue("alice"))
+	config := harness.Appf("%s {\n%sfetch http://127.0.0.1:1/{l4.line}\n}\n%s {\nfetch http://127.0.0.1:1/ {\nbody %s\n}\n}",
+		address, harness.TLSWithFiles(ca.Issue(), "connection_policy {\n"+clientAuth(ca)+"}"), harness.FreeAddr(t), strings.Repeat("x", ballast))
+	caddy := harness.Start(t, config)
+	heap := func() int { caddy.Heap(); return caddy.Heap() }
+	caddy.Reload(config)
+	before := heap()
+	for range reloads {
+		harness.Must(t, harness.Exchange(tls.Client(harness.Dial(t, address), client), "..\n", "400 8\nbad line\n"))
+		caddy.Reload(config)
+	}
+	if grown := heap() - before; grown > reloads*ballast/2 {
+		t.Errorf("the heap grew by %d bytes", grown)
+	}
+}
