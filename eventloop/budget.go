@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	// A tenth of the process's descriptors, and at least minReserve, is kept free for the rest of the program.
-	reserveDivisor = 10
-	minReserve     = 32
+	// A tenth of the limit, within these bounds, is kept free for the rest of the program, beyond what that has open.
+	minReserve, maxReserve = 32, 1024
+	// New clients leave a sixteenth of the budget, up to this, for the further needs of those that have been accepted.
+	maxHeadroom = 256
 
 	// measureInterval is how long the limit, and the count of the program's other descriptors, are trusted.
 	measureInterval = 100 * time.Millisecond
@@ -105,11 +106,11 @@ func isDue(next *atomic.Int64, interval time.Duration) bool {
 func (b *budget) measure() {
 	limit := sys.DescriptorLimit()
 	free := max(limit-b.countOthers(), 0)
-	reserve := min(max(limit/reserveDivisor, minReserve), free/2)
+	reserve := min(max(limit/10, minReserve), maxReserve, free/2)
 	ours := free - reserve
 	b.ceilings[fromReserve].Store(ours + reserve/2)
 	b.ceilings[forDial].Store(ours)
-	b.ceilings[forClient].Store(ours - ours/16)
+	b.ceilings[forClient].Store(ours - min(ours/16, maxHeadroom))
 	b.ceilings[forPipe].Store(ours / 2)
 }
 

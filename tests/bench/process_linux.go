@@ -14,7 +14,7 @@ import (
 )
 
 // descriptorsNeeded covers both ends of 9,000 proxied connections.
-const descriptorsNeeded = 19000
+const descriptorsNeeded = 20000
 
 // cores are those that we may use. The load has the first, and subjects count back from the last.
 var cores []string
