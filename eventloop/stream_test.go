@@ -23,7 +23,7 @@ func expectRest(t *testing.T, loop *eventloop.Loop) {
 	t.Helper()
 	looptest.Eventually(t, "the loop rests", func() bool {
 		before := loop.Busy()
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(100 * time.Millisecond) // On a busy machine, a spinning loop can be off the processor for tens of them.
 		return loop.Busy() == before && looptest.Get(t, loop, loop.HasNothingQueued)
 	})
 }

@@ -33,8 +33,8 @@ func TestAStallingCrowdKeepsNobodyOut(t *testing.T) {
 		server := transport.Serve(t, harness.Patient+"@header proxy_protocol\nroute @header {\nproxy_protocol {\ntimeout 10m\n}\n}\n"+
 			"@tls tls\nroute @tls {\n"+harness.TLSWithFiles(ca.Issue(), "handshake_timeout 10m")+"\necho\n}")
 		hello := firstbytes.Hello("localhost")
-		for range 50 {
-			for _, said := range []string{"", harness.BinaryProxyHeader[:20], hello[:20], hello} {
+		for _, said := range []string{"", harness.BinaryProxyHeader[:20], hello[:20], hello} {
+			for range 50 { // in a row, so that every loop has each kind
 				server.Dial().Send(said)
 			}
 		}

@@ -281,6 +281,15 @@ func TestNoNewClientFailsWhenOneOfThreeUpstreamsIsKilled(t *testing.T) {
 
 		relayed.ExpectClosed()
 		server.WaitLog("upstream " + victim.Addr + " is failing")
+
+		// That one may have been found out by a client that was excused. The next dies with no client about.
+		storm.Stop()
+		processes[1].Signal(syscall.SIGKILL)
+		harness.Eventually(t, "the second upstream to exit", processes[1].Exited)
+		harness.Eventually(t, "a client to find it dead", func() bool {
+			harness.Must(t, server.Visit("hello", "hello"))
+			return len(server.Logs("upstream "+processes[1].Addr+" is failing")) > 0
+		})
 	})
 }
 
@@ -293,8 +302,8 @@ func TestReloadsUnderAStormCostAProxyNoClientAndNoCount(t *testing.T) {
 				io.WriteString(conn, line)
 			})
 			server := transport.Serve(t, "proxy "+upstream.Addr)
-			storm := harness.StartStorm(t, 4, func() error { return server.Visit("hello\n", "hello\n") })
-			for range 10 {
+			storm := harness.StartStorm(t, 16, func() error { return server.Visit("hello\n", "hello\n") })
+			for range 25 {
 				storm.Await(20)
 				server.Reload(server.Config("proxy " + upstream.Addr))
 			}

@@ -184,7 +184,9 @@ func TestAFailedConfigChecksNothingAndLeavesHealthAlone(t *testing.T) {
 	checked := server.Config("proxy" + addresses + " {\nhealth_expect never\nhealth_interval 1ms\nhealth_timeout 1ms\n}")
 	harness.Must(t, harness.Validate(t, checked))
 	taken := harness.Listen(t, nil).Addr
-	harness.ExpectError(t, server.TryReload(checked+"http://"+taken+" {\nbind 127.0.0.1\n}\n"), "address already in use")
+	for range 30 { // Caddy starts apps in any order, and ours must start before the one that fails.
+		harness.ExpectError(t, server.TryReload(checked+"http://"+taken+" {\nbind 127.0.0.1\n}\n"), "address already in use")
+	}
 
 	expectLetters(t, server, "a")
 	expectUpstreamMetric(t, server.Caddy, "healthy", u[0].Addr, "1")
