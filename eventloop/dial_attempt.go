@@ -65,20 +65,31 @@ func (a *attempt) connect() {
 }
 
 func (a *attempt) connectTCP() (fd int, err error) {
-	d := a.dial
 	var buffer [4]netip.AddrPort
-	sources := buffer[:0]
-	for _, local := range d.LocalAddrs {
-		if local.Addr().Unmap().Is4() == a.remote.Addr().Is4() {
+	d := a.dial
+	return d.connectFrom(d.loop, d.sourcesFor(a.remote, buffer[:0]), a.remote, sys.ConnectTCP)
+}
+
+// sourcesFor appends the LocalAddrs of remote's family.
+func (dialer *Dialer) sourcesFor(remote netip.AddrPort, sources []netip.AddrPort) []netip.AddrPort {
+	for _, local := range dialer.LocalAddrs {
+		if local.Addr().Unmap().Is4() == remote.Addr().Is4() {
 			sources = append(sources, local)
 		}
 	}
+	return sources
+}
+
+type connectFunc func(remote, local netip.AddrPort, transparent bool) (fd int, err error)
+
+// connectFrom uses the next of sources that has a port left.
+func (dialer *Dialer) connectFrom(l *Loop, sources []netip.AddrPort, remote netip.AddrPort, connect connectFunc) (fd int, err error) {
 	if len(sources) == 0 {
-		return sys.ConnectTCP(a.remote, netip.AddrPort{}, false)
+		return connect(remote, netip.AddrPort{}, false)
 	}
-	first := d.loop.dialled.nextSource(sources)
+	first := l.dialled.nextSource(sources)
 	for i := range sources {
-		fd, err = sys.ConnectTCP(a.remote, sources[(first+i)%len(sources)], d.Transparent)
+		fd, err = connect(remote, sources[(first+i)%len(sources)], dialer.Transparent)
 		if !errors.Is(err, syscall.EADDRNOTAVAIL) && !errors.Is(err, syscall.EADDRINUSE) {
 			break
 		}

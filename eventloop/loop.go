@@ -56,6 +56,7 @@ type Loop struct {
 	offering   *Stream // whose OnData is running
 	leftovers  *buffer // where a layer that it has added wants the input that it leaves
 	pipes      pipePool
+	datagrams  datagramIO
 	names      nameCache
 	handshakes handshakeList
 	logging    defaultLog
@@ -105,9 +106,15 @@ func (l *Loop) runQueued() {
 	}
 }
 
-func (l *Loop) hasWork() bool { return l.ready.len() > 0 || l.bulk.len() > 0 || len(l.unflushed) > 0 }
+func (l *Loop) hasWork() bool {
+	return l.ready.len() > 0 || l.bulk.len() > 0 || len(l.unflushed) > 0 || l.datagrams.out.pending()
+}
 
 func (l *Loop) flush() {
+	if l.datagrams.out.pending() {
+		l.datagrams.out.flush()
+		l.tick()
+	}
 	if len(l.unflushed) == 0 {
 		return
 	}
@@ -169,6 +176,7 @@ func (l *Loop) Close() {
 	}
 	watchdog.forget(l)
 	l.pipes.closeSpares()
+	l.datagrams.close()
 	l.poller.Close()
 	l.logging.Wait()
 }

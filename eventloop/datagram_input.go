@@ -1,0 +1,154 @@
+package eventloop
+
+import (
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
+
+// datagramIO is what all of a loop's UDP sockets share. A loop that has none pays nothing for it.
+type datagramIO struct {
+	in       *sys.ReceiveBatch
+	delivery delivery
+	out      *outbox
+	unbound  DatagramSocket // the home of dialled flows that no accepted flow owns
+
+	nextReport [NumDropReasons]time.Duration
+}
+
+// prepareDatagrams is called with each new UDP socket.
+func (l *Loop) prepareDatagrams(fd int) error {
+	if l.datagrams.in != nil {
+		return nil
+	}
+	in, err := sys.NewReceiveBatch()
+	if err != nil {
+		return err
+	}
+	l.datagrams.in, l.datagrams.out = in, newOutbox(sys.CanSegment(fd))
+	return nil
+}
+
+func (d *datagramIO) close() {
+	if d.in != nil {
+		d.in.Close()
+	}
+}
+
+// A datagramReader is the reading side of a UDP socket, bound or dialled.
+type datagramReader struct {
+	fd          int32 // -1 once closed
+	slot        slot
+	kernelDrops uint32
+	portShare   portShare // of a dialled one
+	heavy       bool      // the last read was large
+	queued      bool      // in the bulk queue
+}
+
+func (r *datagramReader) watch(l *Loop, fd int, w watcher) (err error) {
+	if err := l.prepareDatagrams(fd); err != nil {
+		return err
+	}
+	r.fd = int32(fd)
+	r.slot, err = l.watch(fd, w, sys.Readable|sys.EdgeTriggered)
+	return err
+}
+
+func (r *datagramReader) close() {
+	sys.Close(int(r.fd))
+	r.fd = -1
+}
+
+// ready reads a quiet socket now, and a busy one after the loop's other work.
+func (r *datagramReader) ready(l *Loop, read task) {
+	if r.heavy || r.queued {
+		r.readLater(l, read)
+	} else {
+		read.run()
+	}
+}
+
+func (r *datagramReader) readLater(l *Loop, read task) {
+	if !r.queued {
+		r.queued = true
+		l.queueBulk(read)
+	}
+}
+
+// A dispatcher finds the flow for a datagram, and delivers it.
+type dispatcher interface {
+	dispatch(path *sys.Path, datagram []byte)
+}
+
+// read delivers one batch, and queues again if there may be more.
+func (r *datagramReader) read(home *DatagramSocket, own *sys.Path, again task, to dispatcher) error {
+	l := home.loop
+	if r.queued = false; r.fd < 0 {
+		return nil
+	}
+	messages, err := l.datagrams.in.Receive(int(r.fd), own)
+	if wouldBlock(err) {
+		r.heavy = false
+		return nil
+	}
+	size := 0
+	for i := range messages {
+		size += len(messages[i].Data)
+	}
+	full := len(messages) == sys.ReceiveBatchSize
+	if full || err != nil {
+		r.readLater(l, again)
+	}
+	// The kernel drops only at a full buffer, which a large read must follow.
+	if r.heavy = full || size >= bulkSize; r.heavy {
+		total := sys.ReceiveDrops(int(r.fd))
+		home.drop(DropReceiveBuffer, int(total-r.kernelDrops))
+		r.kernelDrops = total
+	}
+
+	for i := range messages {
+		if messages[i].Truncated {
+			home.drop(DropTooLarge, 1)
+		} else {
+			home.deliver(&messages[i], to)
+		}
+	}
+	return err
+}
+
+func (s *DatagramSocket) deliver(message *sys.Message, to dispatcher) {
+	d := &s.loop.datagrams.delivery
+	for *d = (delivery{message: message, to: to, home: s}); !d.done; {
+		s.loop.call(d)
+	}
+	*d = delivery{}
+}
+
+// A delivery is the task that hands out one message's datagrams. After a panic it goes on with the next.
+type delivery struct {
+	message *sys.Message
+	to      dispatcher
+	home    *DatagramSocket
+	flow    *Flow // whose callback is running
+	done    bool
+}
+
+func (d *delivery) run() {
+	for m := d.message; !d.done; {
+		size := min(m.Segment, len(m.Data))
+		datagram := m.Data[:size:size]
+		m.Data = m.Data[size:]
+		d.done = len(m.Data) == 0
+		d.to.dispatch(&m.Path, datagram)
+	}
+}
+
+func (d *delivery) blame() (Owner, any) {
+	switch {
+	case d.flow == nil:
+		return nil, d.home.accept
+	case d.flow.receiver == nil:
+		return d.flow, d.home.accept
+	}
+	return d.flow, d.flow.receiver
+}

@@ -1,0 +1,204 @@
+package eventloop
+
+import (
+	"math"
+	"net/netip"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
+
+// A Flow is the datagrams between one UDP peer and one of our addresses. It is
+// accepted by a [DatagramSocket], or dialled and then has a socket of its own.
+// Input goes to its [DatagramReceiver]. While it has none, up to [MaxQueuedBytes] are held.
+//
+// A Flow is an [Owner]. An idle one holds no buffer or goroutine.
+type Flow struct {
+	link  link
+	scope scope // ended when the flow is closed
+	home  *DatagramSocket
+	next  *Flow // in home.flows
+
+	receiver DatagramReceiver
+	onClose  func(Cause, error)
+	rare     *rareFlowFields
+
+	path              sys.Path
+	bytesIn, bytesOut int64
+	lastActive        time.Duration
+
+	reader  datagramReader // if dialled
+	replies replyCount     // likewise
+
+	lastMessage uint16 // in the outbox
+	joinBelow   uint16 // the size from which the path refuses joined datagrams
+	cause       Cause
+	dialled     bool
+	listed      bool // in home.flows
+	traffic     uint8
+}
+
+// rareFlowFields are those that a relayed flow does without. Idle flows are many.
+type rareFlowFields struct {
+	held        DatagramQueue
+	receive     *Future[[]byte] // until its result is taken
+	onHeld      func(datagram []byte, kept bool)
+	claim       func([]byte) Claim
+	alsoOnClose []func(Cause, error)
+	err         error // the detail of the close's cause
+	idleTimer   *Timer
+}
+
+func (s *DatagramSocket) newFlow(path sys.Path) *Flow {
+	return &Flow{home: s, path: path, lastActive: s.loop.clock, joinBelow: math.MaxUint16}
+}
+
+func (f *Flow) extra() *rareFlowFields {
+	if f.rare == nil {
+		f.rare = new(rareFlowFields)
+	}
+	return f.rare
+}
+
+// shrink lets go of the rare fields once the flow's start no longer needs them.
+func (f *Flow) shrink() {
+	r := f.rare
+	if r.held.Empty() && r.receive == nil && r.onHeld == nil && r.claim == nil && r.alsoOnClose == nil && r.err == nil && r.idleTimer == nil {
+		f.rare = nil
+	}
+}
+
+// Loop returns the loop that the flow is on.
+func (f *Flow) Loop() *Loop    { return f.home.loop }
+func (f *Flow) owned() *scope  { return &f.scope }
+func (f *Flow) fail(err error) { f.CloseWith(CausePanic, err) }
+func (f *Flow) flow() *Flow    { return f }
+
+// RemoteAddr returns the peer's address. An IPv4 peer of a dual-stack socket is IPv4.
+func (f *Flow) RemoteAddr() netip.AddrPort { return f.path.Remote() }
+
+// LocalAddr returns the address that the peer sends to, and that the flow sends from, also on a wildcard socket.
+func (f *Flow) LocalAddr() netip.AddrPort { return f.path.Local() }
+
+// BytesIn returns the size of the datagrams that have been received.
+func (f *Flow) BytesIn() int64 { return f.bytesIn }
+
+// BytesOut returns the size of the datagrams that have been sent.
+func (f *Flow) BytesOut() int64 { return f.bytesOut }
+
+// IdleFor returns how long ago a datagram last moved, either way.
+func (f *Flow) IdleFor() time.Duration { return f.home.loop.clock - f.lastActive }
+
+// Send copies a datagram, which may be empty, and sends it at the end of the turn. One
+// that cannot be sent then is dropped and counted. On a closed flow, Send does nothing.
+func (f *Flow) Send(datagram []byte) {
+	switch l := f.home.loop; {
+	case f.Closed():
+	case len(datagram) > maxDatagram:
+		f.Drop(DropTooLarge, 1)
+	default:
+		f.bytesOut += int64(len(datagram))
+		f.lastActive = l.clock
+		if f.dialled {
+			f.replies.sent()
+			f.noteTraffic(len(datagram))
+		}
+		l.datagrams.out.add(f, datagram)
+	}
+}
+
+// socket says where and how the flow sends.
+func (f *Flow) socket() (fd int, _ sys.Addressing) {
+	if f.dialled {
+		return int(f.reader.fd), sys.Connected
+	}
+	return int(f.home.reader.fd), f.home.addressing
+}
+
+// SetIdleTimeout closes the flow once no datagram has moved, either way, for the given time. Zero turns that off.
+func (f *Flow) SetIdleTimeout(timeout time.Duration) {
+	f.extra().idleTimer.Cancel()
+	if timeout <= 0 {
+		return
+	}
+	// The check runs at most once a timeout, so that moving a datagram touches no timer.
+	var check func()
+	check = func() {
+		if idle := f.IdleFor(); idle < timeout {
+			f.rare.idleTimer = CallLater(f, timeout-idle, check)
+		} else {
+			f.CloseWith(CauseIdleTimeout, nil)
+		}
+	}
+	f.rare.idleTimer = CallLater(f, timeout, check)
+}
+
+// Close ends the flow, and cancels what it owns. What was sent before still goes out. The
+// peer is told nothing: if the flow was accepted, the peer's next datagram opens a new one.
+func (f *Flow) Close() { f.CloseWith(CauseDone, nil) }
+
+// CloseWith is Close with a cause, and optionally an error that gives the detail.
+func (f *Flow) CloseWith(cause Cause, err error) {
+	if f.Closed() {
+		return
+	}
+	if f.cause = cause; err != nil {
+		f.extra().err = err
+	}
+	f.link.remove()
+	f.scope.end(cause == CauseDone || cause == CauseIdleTimeout)
+	f.endInput()
+	if f.dialled {
+		f.releaseOrLinger()
+	} else {
+		f.home.open--
+		f.home.unlist(f)
+	}
+	if f.onClose != nil {
+		f.home.loop.ready.push((*closedFlow)(f))
+	}
+	if f.rare != nil {
+		for _, callback := range f.rare.alsoOnClose {
+			f.OnClose(callback)
+		}
+	}
+}
+
+func (f *Flow) ownerEnded(well bool) {
+	switch {
+	case !f.dialled:
+		f.CloseWith(CauseShutdown, nil)
+	case well:
+		f.Close()
+	default:
+		f.CloseWith(CauseUpstreamCut, nil)
+	}
+}
+
+// Closed reports whether the flow has been closed.
+func (f *Flow) Closed() bool { return f.scope.ended }
+
+// Cause returns why the flow was closed, and the detail if there is any.
+func (f *Flow) Cause() (Cause, error) {
+	if f.rare == nil {
+		return f.cause, nil
+	}
+	return f.cause, f.rare.err
+}
+
+// OnClose has the loop call callback once the flow has been closed. Several are called in order.
+func (f *Flow) OnClose(callback func(Cause, error)) {
+	switch {
+	case f.Closed():
+		f.home.loop.ready.push(plainTask(func() { callback(f.Cause()) }))
+	case f.onClose == nil:
+		f.onClose = callback
+	default:
+		f.extra().alsoOnClose = append(f.extra().alsoOnClose, callback)
+	}
+}
+
+type closedFlow Flow
+
+func (c *closedFlow) blame() (Owner, any) { return nil, c.onClose }
+func (c *closedFlow) run()                { c.onClose((*Flow)(c).Cause()) }

@@ -1,0 +1,85 @@
+package eventloop
+
+import (
+	"fmt"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
+
+const defaultEphemeralPorts = 28232
+
+var (
+	errNoFlowDescriptor = fmt.Errorf("UDP has all the descriptors that it may, which is half: %w", syscall.EMFILE)
+	errNoFlowPort       = fmt.Errorf("UDP has nearly all ports of net.ipv4.ip_local_port_range: %w", syscall.EADDRNOTAVAIL)
+)
+
+// A portShare is how much of an ephemeral port a dialled flow takes. Each local address has all the ports for itself.
+type portShare uint8
+
+const wholePort portShare = 240
+
+func portShareOf(localAddrs int, transparent bool) portShare {
+	if transparent {
+		return 0
+	}
+	return portShare(int(wholePort) / max(localAddrs, 1))
+}
+
+// flowBudget is shared by all loops. It leaves descriptors to streams, and ports to the resolver and to other programs.
+var flowBudget flowResources
+
+type flowResources struct {
+	ports, portLimit atomic.Int64 // in units of portShare
+	nextMeasure      atomic.Int64
+
+	// Those of closed flows, which only time frees.
+	lingering, lingeringPorts atomic.Int64
+}
+
+// FlowsAreScarce reports whether the open dialled flows have nearly all the descriptors or ports that
+// they may. A server that then closes one for each that it opens stays below the point where ConnectFlow fails.
+func FlowsAreScarce() bool {
+	b := &flowBudget
+	open, ports := descriptors.datagrams.Load()-b.lingering.Load(), b.ports.Load()-b.lingeringPorts.Load()
+	return open > 0 && (open >= nearlyAll(descriptors.datagramLimit()) || ports >= nearlyAll(b.portLimit.Load()))
+}
+
+// nearlyAll leaves room for the flows that linger, and for those that another loop is about to close.
+func nearlyAll(limit int64) int64 { return limit - limit/8 }
+
+func (b *flowResources) take(share portShare) error {
+	if isDue(&b.nextMeasure, time.Second) || b.portLimit.Load() == 0 {
+		b.measure()
+	}
+	if b.ports.Add(int64(share)) > b.portLimit.Load() {
+		b.ports.Add(-int64(share))
+		return errNoFlowPort
+	}
+	if !descriptors.takeForDatagrams() {
+		b.ports.Add(-int64(share))
+		return errNoFlowDescriptor
+	}
+	return nil
+}
+
+func (b *flowResources) release(share portShare) {
+	b.ports.Add(-int64(share))
+	descriptors.releaseForDatagrams()
+}
+
+func (b *flowResources) countLingering(share portShare, change int64) {
+	b.lingering.Add(change)
+	b.lingeringPorts.Add(change * int64(share))
+}
+
+func (b *flowResources) measure() {
+	limit := func(ports int64) int64 { return (ports - ports/16) * int64(wholePort) }
+	if ports, err := sys.EphemeralPorts(); err == nil {
+		b.portLimit.Store(limit(ports))
+	} else {
+		b.portLimit.CompareAndSwap(0, limit(defaultEphemeralPorts))
+	}
+}

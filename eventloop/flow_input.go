@@ -1,0 +1,147 @@
+package eventloop
+
+import (
+	"bytes"
+	"errors"
+	"net"
+)
+
+// A DatagramReceiver takes a flow's input.
+type DatagramReceiver interface {
+	// OnDatagram is given one whole datagram, which may be empty. The slice is valid until it returns.
+	OnDatagram(f *Flow, datagram []byte)
+}
+
+// An UnreachableReceiver is a DatagramReceiver that also hears when a dialled flow's datagrams do not arrive.
+type UnreachableReceiver interface {
+	DatagramReceiver
+
+	// OnUnreachable is given an error such as ECONNREFUSED. It is about
+	// some earlier datagram, and the peer may be back already, so the flow stays open.
+	OnUnreachable(f *Flow, err error)
+}
+
+var errConcurrentReceive = errors.New("the flow has a receiver, or an earlier Receive whose result has not been taken")
+
+// SetReceiver chooses who gets the flow's datagrams, starting with those that are held. With nil, they are held again.
+func (f *Flow) SetReceiver(receiver DatagramReceiver) {
+	if f.Closed() {
+		return
+	}
+	if f.receiver = receiver; receiver != nil && f.holding() {
+		CallSoon(f, f.replay)
+	}
+}
+
+// Receiver returns what SetReceiver was given.
+func (f *Flow) Receiver() DatagramReceiver { return f.receiver }
+
+// Receive returns a Future for a copy of the next datagram, on a flow that has no receiver. It fails with
+// [net.ErrClosed] if the flow is closed, and with the network's error if a dialled peer is unreachable.
+func (f *Flow) Receive(owner Owner) *Future[[]byte] {
+	next, rare := NewFuture[[]byte](owner), f.extra()
+	switch earlier := rare.receive; {
+	case next.Done():
+	case f.Closed():
+		next.SetError(net.ErrClosed)
+	case f.receiver != nil, earlier != nil && (!earlier.Done() || earlier.err == nil):
+		next.SetError(errConcurrentReceive)
+	default:
+		rare.receive = next
+		f.offerHeld()
+	}
+	return next
+}
+
+// Held returns the datagrams that wait for a receiver. The queue is valid until the current callback returns.
+func (f *Flow) Held() *DatagramQueue { return &f.extra().held }
+
+// OnHeld has the loop show callback each datagram that comes while the flow
+// has no receiver, and say whether there was room to keep it. Nil ends that.
+func (f *Flow) OnHeld(callback func(datagram []byte, kept bool)) { f.extra().onHeld = callback }
+
+func (f *Flow) holding() bool { return f.rare != nil && !f.rare.held.Empty() }
+
+func (f *Flow) deliver(datagram []byte) {
+	l := f.home.loop
+	f.bytesIn += int64(len(datagram))
+	f.lastActive = l.clock
+	l.datagrams.delivery.flow = f
+	if f.rare != nil {
+		f.replay()
+	}
+	switch {
+	case f.receiver != nil:
+		f.receiver.OnDatagram(f, datagram)
+	case f.cause == CauseOverLimit:
+		f.Drop(DropOverLimit, 1)
+	case f.Closed():
+		f.Drop(DropUndelivered, 1)
+	default:
+		f.hold(datagram)
+	}
+}
+
+func (f *Flow) hold(datagram []byte) {
+	kept := f.extra().held.Push(datagram)
+	if !kept {
+		f.Drop(DropQueueFull, 1)
+	}
+	f.offerHeld()
+	if f.rare.onHeld != nil {
+		f.rare.onHeld(datagram, kept)
+	}
+}
+
+// replay gives the receiver what was held.
+func (f *Flow) replay() {
+	for f.holding() && f.receiver != nil {
+		f.rare.receive = nil
+		f.rare.held.PopWith(func(datagram []byte) { f.receiver.OnDatagram(f, datagram) })
+		f.shrink()
+	}
+}
+
+// offerHeld completes a waiting Receive. The datagram stays in the queue until the result is taken.
+func (f *Flow) offerHeld() {
+	if next := f.rare.receive; next != nil && !next.Done() && f.holding() {
+		next.lend(bytes.Clone(f.rare.held.First()), lentDatagram{f, next})
+	}
+}
+
+type lentDatagram struct {
+	flow *Flow
+	to   *Future[[]byte]
+}
+
+func (lentDatagram) giveBack() {}
+
+func (l lentDatagram) seen() {
+	if rare := l.flow.rare; rare != nil && rare.receive == l.to {
+		rare.receive = nil
+		rare.held.Pop()
+	}
+}
+
+func (f *Flow) endInput() {
+	if f.receiver = nil; f.rare == nil {
+		return
+	}
+	undelivered := f.rare.held.Clear()
+	if next := f.rare.receive; next != nil && next.Done() && next.err == nil {
+		undelivered-- // it has its copy
+	} else if next != nil {
+		next.SetError(net.ErrClosed)
+	}
+	f.rare.receive = nil
+	f.Drop(DropUndelivered, undelivered)
+}
+
+// unreachable tells of a dialled flow's error.
+func (f *Flow) unreachable(err error) {
+	if receiver, ok := f.receiver.(UnreachableReceiver); ok {
+		receiver.OnUnreachable(f, err)
+	} else if f.rare != nil && f.rare.receive != nil {
+		f.rare.receive.SetError(err)
+	}
+}

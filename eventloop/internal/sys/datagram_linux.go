@@ -1,0 +1,110 @@
+package sys
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// socketBufferSize holds about 10,000 small datagrams, where the default holds 250. It is a limit, and reserves nothing.
+const socketBufferSize = 4 << 20
+
+// ConnectUDP returns a socket that is connected to remote, from local if that is valid.
+// With transparent, local need not be an address of this machine.
+func ConnectUDP(remote, local netip.AddrPort, transparent bool) (int, error) {
+	to, size := encode(remote)
+	fd, err := result(unix.RawSyscall(unix.SYS_SOCKET, uintptr(to.Family), unix.SOCK_DGRAM|socketFlags, 0))
+	if err != nil {
+		return 0, os.NewSyscallError("socket", err)
+	}
+	if local.IsValid() {
+		err = bindUDP(fd, local, transparent)
+	}
+	if err == nil {
+		_, err = result(unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size))
+		if errors.Is(err, unix.EAGAIN) { // no port is left
+			err = unix.EADDRNOTAVAIL
+		}
+		err = os.NewSyscallError("connect", err)
+	}
+	if err != nil {
+		Close(fd)
+		return 0, err
+	}
+	return fd, nil
+}
+
+func bindUDP(fd int, local netip.AddrPort, transparent bool) error {
+	if transparent {
+		if err := makeTransparent(fd); err != nil {
+			return err
+		}
+	}
+	from, size := encode(local)
+	_, err := result(unix.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&from)), size))
+	return os.NewSyscallError("bind", err)
+}
+
+// PrepareUDP readies a bound socket for a ReceiveBatch, and says how sends on it are addressed.
+func PrepareUDP(fd int) (Addressing, error) {
+	if protocol, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PROTOCOL); protocol != unix.IPPROTO_UDP {
+		return 0, errors.New("the socket is not a UDP socket")
+	}
+	TuneForBulk(fd)
+	local := LocalAddr(fd).Addr()
+	if !local.IsUnspecified() {
+		return Bound, nil
+	}
+	// An IPv6 socket has IPv4 peers too, and only IP_PKTINFO says where to answer their broadcasts from.
+	err := unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
+	if local.Is6() {
+		err = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1)
+	}
+	return Wildcard, os.NewSyscallError("setsockopt", err)
+}
+
+// TuneForBulk lets the kernel join a UDP socket's datagrams, and enlarges its buffers as far as is allowed.
+func TuneForBulk(fd int) {
+	setOption(fd, unix.SOL_UDP, unix.UDP_GRO, 1)
+	growBuffer(fd, unix.SO_RCVBUF, unix.SO_RCVBUFFORCE)
+	growBuffer(fd, unix.SO_SNDBUF, unix.SO_SNDBUFFORCE)
+}
+
+// growBuffer goes past the system's limit if the process has CAP_NET_ADMIN.
+func growBuffer(fd, option, forced int) {
+	if size, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, option); size >= 2*socketBufferSize { // Linux reports it doubled
+		return
+	}
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, forced, socketBufferSize) != nil {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, option, socketBufferSize)
+	}
+}
+
+// CanSegment reports whether the kernel knows UDP_SEGMENT. One that does not would send joined datagrams as one.
+func CanSegment(fd int) bool {
+	_, err := unix.GetsockoptInt(fd, unix.SOL_UDP, unix.UDP_SEGMENT)
+	return err == nil
+}
+
+// ReceiveDrops returns how many datagrams the kernel has dropped at a socket. The count wraps around.
+func ReceiveDrops(fd int) uint32 {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	size := uint32(unsafe.Sizeof(info))
+	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	return info[unix.SK_MEMINFO_DROPS]
+}
+
+// EphemeralPorts returns how many ports the kernel chooses from. Reading it needs a descriptor, and never blocks.
+func EphemeralPorts() (n int64, err error) {
+	text, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
+	if err != nil {
+		return 0, err
+	}
+	var first, last int64
+	_, err = fmt.Sscan(string(text), &first, &last)
+	return last - first + 1, err
+}
