@@ -63,7 +63,7 @@ func (s screen) connections(list connectionList) string {
 	t := newTable(">ID", "CLIENT", "SERVER", "SERVER NAME", "UPSTREAM", ">AGE", ">IN", ">OUT", "")
 	for _, c := range list.Connections {
 		t.add(plain, strconv.FormatUint(c.ID, 10), c.Client, c.Server, orDash(c.ServerName), orDash(c.Upstream),
-			duration(c.Age), size(c.BytesIn), size(c.BytesOut), textIf(c.Closing, "closing"))
+			duration(c.Age), size(c.BytesIn), size(c.BytesOut), textIf(c.Network == "udp", "udp")+textIf(c.Closing && c.Network != "udp", "closing"))
 	}
 	hidden := t.fit(s.width, "SERVER", "UPSTREAM", "SERVER NAME")
 	lines := t.lines()

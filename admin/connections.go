@@ -27,6 +27,7 @@ type connectionList struct {
 type connection struct {
 	ID         uint64  `json:"id"`
 	Client     string  `json:"client"`
+	Network    string  `json:"network"`
 	Server     string  `json:"server"`
 	ServerName string  `json:"server_name"`
 	Upstream   string  `json:"upstream"`
@@ -46,6 +47,12 @@ var filters = map[string]struct {
 	"client": {"Only clients with this IP address, or in this CIDR range", func(value string) (condition, error) {
 		ranges, err := layer4.ParseRanges([]string{strings.ReplaceAll(value, "{", `\{`)}) // a query has no placeholders
 		return func(c process.ConnInfo) bool { return ranges.Contains(c.Client.Addr()) }, err
+	}},
+	"network": {"Only those that came by tcp, udp or unix", func(value string) (condition, error) {
+		if value = strings.ToLower(value); value != "tcp" && value != "udp" && value != "unix" {
+			return nil, fmt.Errorf("%q is not a network; write tcp, udp or unix", value)
+		}
+		return func(c process.ConnInfo) bool { return c.Network == value }, nil
 	}},
 	"server": {"Only those of the server with this address", func(value string) (condition, error) {
 		word := " " + value + " "
@@ -84,7 +91,7 @@ func listConnections(r *http.Request) (any, error) {
 			client = c.Client.String()
 		}
 		list.Connections = append(list.Connections, connection{
-			ID: c.ID, Client: client, Server: c.Server, ServerName: c.ServerName, Upstream: c.Upstream,
+			ID: c.ID, Client: client, Network: c.Network, Server: c.Server, ServerName: c.ServerName, Upstream: c.Upstream,
 			Age: c.Age.Seconds(), BytesIn: c.BytesIn, BytesOut: c.BytesOut, Closing: c.Closing,
 		})
 	}

@@ -22,14 +22,14 @@ type dialer struct {
 	tls, insecure      bool
 	serverName, caFile string
 	alpn               []string
-	timeout            time.Duration
+	timeout, wait      time.Duration
 }
 
 func dialCommand() *cobra.Command {
 	d := new(dialer)
 	cmd := &cobra.Command{
 		Use:   "dial [--tls] <address>",
-		Short: "Connects standard input and output to a TCP or Unix address",
+		Short: "Connects standard input and output to a TCP, UDP or Unix address",
 		Args:  oneArg,
 		RunE:  func(_ *cobra.Command, args []string) error { return d.run(args[0]) },
 	}
@@ -39,6 +39,7 @@ func dialCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&d.alpn, "alpn", nil, "TLS: protocols to offer")
 	cmd.Flags().BoolVar(&d.insecure, "insecure", false, "TLS: accept any certificate")
 	cmd.Flags().DurationVar(&d.timeout, "timeout", 10*time.Second, "Time to connect and shake hands in")
+	cmd.Flags().DurationVar(&d.wait, "wait", time.Second, "UDP: how long to wait for another datagram once the input has ended")
 	cmd.MarkFlagsMutuallyExclusive("ca", "insecure")
 	return cmd
 }
@@ -52,6 +53,9 @@ func (d *dialer) run(address string) error {
 	interactive := term.IsTerminal(int(os.Stdin.Fd()))
 	if interactive {
 		fmt.Fprintf(os.Stderr, "Connected to %s. Ctrl-D ends your input.\n", conn.RemoteAddr())
+	}
+	if _, udp := conn.(*net.UDPConn); udp {
+		return d.exchangeDatagrams(conn)
 	}
 
 	sent := make(chan error, 1)
@@ -86,6 +90,9 @@ func (d *dialer) connect(text string) (net.Conn, error) {
 		return nil, fmt.Errorf("%q is a range of ports; choose one", text)
 	}
 	host := "localhost"
+	if address.Network == "udp" { // which cannot try one IP version and then the other
+		host = "127.0.0.1"
+	}
 	if !address.IsUnixNetwork() {
 		host = cmp.Or(address.Host, host)
 		address.Host = host
@@ -95,6 +102,9 @@ func (d *dialer) connect(text string) (net.Conn, error) {
 		return network.Dial(address.Network, address.JoinHostPort(0))
 	}
 
+	if layer4.IsUDP(address.Network) {
+		return nil, errors.New("TLS needs a stream; remove its flags, or the udp/")
+	}
 	config := &tls.Config{ServerName: cmp.Or(d.serverName, host), NextProtos: d.alpn, InsecureSkipVerify: d.insecure}
 	if config.RootCAs, err = d.roots(); err != nil {
 		return nil, err

@@ -40,6 +40,9 @@ type serverStatus struct {
 	BytesIn        int64            `json:"bytes_in"`
 	BytesOut       int64            `json:"bytes_out"`
 	Closes         map[string]int64 `json:"closes"`
+	UDP            bool             `json:"udp,omitempty"`
+	Sessions       int64            `json:"udp_sessions,omitempty"`
+	Drops          map[string]int64 `json:"dropped_datagrams,omitempty"`
 }
 
 func getStatus(*http.Request) (any, error) {
@@ -64,16 +67,25 @@ func getStatus(*http.Request) (any, error) {
 		s.Loops = append(s.Loops, loopStatus{loop.Connections, share, loop.Lag.Seconds(), loop.Stuck})
 	}
 	for _, server := range now.Servers {
-		closes := map[string]int64{}
-		for cause, n := range server.Closes {
-			if n > 0 {
-				closes[cause.String()] = n
-			}
-		}
 		s.Servers = append(s.Servers, serverStatus{
 			Server: server.Name, Removed: server.Removed, Open: server.Open, MaxConnections: server.MaxConnections,
-			Total: server.Total, BytesIn: server.BytesIn, BytesOut: server.BytesOut, Closes: closes,
+			Total: server.Total, BytesIn: server.BytesIn, BytesOut: server.BytesOut, Closes: byName(server.Closes),
+			UDP: server.Drops != nil, Sessions: server.OpenSessions, Drops: byName(server.Drops),
 		})
 	}
 	return s, nil
+}
+
+// byName leaves out the counts that are zero.
+func byName[K interface {
+	comparable
+	String() string
+}](counts map[K]int64) map[string]int64 {
+	named := map[string]int64{}
+	for key, n := range counts {
+		if n > 0 {
+			named[key.String()] = n
+		}
+	}
+	return named
 }

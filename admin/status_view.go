@@ -44,6 +44,11 @@ func (v statusView) lines() []line {
 			lines = append(lines, line{text: fmt.Sprintf("and %s more; --all shows them", count(hidden))})
 		}
 	}
+	for _, s := range v.now.Servers {
+		if len(s.Drops) > 0 {
+			lines = append(lines, line{}, line{warning, "Datagrams dropped on " + s.Server + ": " + commonest(s.Drops)})
+		}
+	}
 	if v.now.DroppedLogs > 0 {
 		lines = append(lines, line{}, line{warning, "Log entries dropped: " + count(v.now.DroppedLogs)})
 	}
@@ -127,7 +132,7 @@ func (v statusView) servers() *table {
 		if v.rates {
 			traffic = v.ratesOf(s)
 		}
-		t.add(look, s.Server+textIf(s.Removed, " (removed)"), open, traffic[0], traffic[1], traffic[2], unusualCloses(s.Closes))
+		t.add(look, s.Server+textIf(s.Removed, " (removed)"), open, traffic[0], traffic[1], traffic[2], unusualCloses(s))
 	}
 	return t
 }
@@ -151,17 +156,25 @@ func (v statusView) ratesOf(now serverStatus) []string {
 	}
 }
 
-// unusualCloses names the commonest causes, apart from the two that mean all went well.
-func unusualCloses(closes map[string]int64) string {
-	causes := slices.DeleteFunc(slices.Sorted(maps.Keys(closes)), func(cause string) bool {
-		return cause == eventloop.CauseDone.String() || cause == eventloop.CauseHandedBack.String()
-	})
-	slices.SortStableFunc(causes, func(a, b string) int { return cmp.Compare(closes[b], closes[a]) })
-	var shown []string
-	for _, cause := range causes[:min(len(causes), shownCauses)] {
-		shown = append(shown, count(closes[cause])+" "+cause)
+// unusualCloses names the commonest causes, apart from those that mean all went well.
+func unusualCloses(s serverStatus) string {
+	closes := maps.Clone(s.Closes)
+	delete(closes, eventloop.CauseDone.String())
+	delete(closes, eventloop.CauseHandedBack.String())
+	if s.UDP { // that is how its sessions end
+		delete(closes, eventloop.CauseIdleTimeout.String())
 	}
-	return strings.Join(shown, ", ") + textIf(len(causes) > shownCauses, ", ...")
+	return commonest(closes)
+}
+
+func commonest(counts map[string]int64) string {
+	names := slices.Sorted(maps.Keys(counts))
+	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(counts[b], counts[a]) })
+	var shown []string
+	for _, name := range names[:min(len(names), shownCauses)] {
+		shown = append(shown, count(counts[name])+" "+name)
+	}
+	return strings.Join(shown, ", ") + textIf(len(names) > shownCauses, ", ...")
 }
 
 func (v statusView) lookups() *table {

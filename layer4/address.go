@@ -11,7 +11,7 @@ import (
 // maxSocketPath is what fits in sockaddr_un.
 const maxSocketPath = 107
 
-// ParseAddress reads a TCP or Unix address in Caddy's notation. A TCP address must have a port.
+// ParseAddress reads a TCP, UDP or Unix address in Caddy's notation. The first two must have a port.
 func ParseAddress(text string) (caddy.NetworkAddress, error) {
 	text = strings.TrimSpace(text) // an environment file may leave a carriage return
 	if err := checkNotation(text); err != nil {
@@ -22,7 +22,7 @@ func ParseAddress(text string) (caddy.NetworkAddress, error) {
 		return address, fmt.Errorf("%q is not an address (%w); write for example 127.0.0.1:9000 or unix//run/app.sock", text, err)
 	}
 	switch address.Network {
-	case "tcp", "tcp4", "tcp6":
+	case "tcp", "tcp4", "tcp6", "udp", "udp4", "udp6":
 		if address.StartPort == 0 {
 			return address, fmt.Errorf("%q has no port; write for example %s", text, corrected(text, address.Host))
 		}
@@ -33,17 +33,19 @@ func ParseAddress(text string) (caddy.NetworkAddress, error) {
 		case len(strings.TrimPrefix(path, "@")) > maxSocketPath:
 			return address, fmt.Errorf("%q has a path of over %d bytes, which Linux cannot take; choose a shorter one", text, maxSocketPath)
 		}
-	case "udp", "udp4", "udp6", "unixgram":
-		return address, fmt.Errorf("%q: ioloop does not do UDP or other datagrams; %s", text, AdviceForCaddyL4)
+	case "unixgram":
+		return address, fmt.Errorf("%q: ioloop does not have Unix datagram sockets; %s", text, AdviceForCaddyL4)
 	default:
-		return address, fmt.Errorf("%q: the network %s is not supported; write tcp, tcp4, tcp6 or unix", text, address.Network)
+		return address, fmt.Errorf("%q: the network %s is not supported; write tcp, tcp4, tcp6, udp, udp4, udp6 or unix", text, address.Network)
 	}
 	return address, nil
 }
 
 // corrected guesses what an address without a port was meant to be.
 func corrected(text, host string) string {
-	switch {
+	switch network, rest, _ := strings.Cut(text, "/"); {
+	case IsUDP(network) && rest != "":
+		return network + "/" + corrected(rest, host)
 	case strings.HasPrefix(text, "/"):
 		return "unix/" + text
 	case host != "" && strings.Trim(host, "0123456789") == "":
@@ -53,3 +55,6 @@ func corrected(text, host string) string {
 	}
 	return net.JoinHostPort(host, "9000")
 }
+
+// IsUDP reports whether a network, in Caddy's notation, is UDP of either IP version.
+func IsUDP(network string) bool { return network == "udp" || network == "udp4" || network == "udp6" }

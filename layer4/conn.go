@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
@@ -121,11 +119,7 @@ func (w *inputWait) finish() {
 }
 
 func (w *inputWait) onTimeout() {
-	c, at := w.conn, w.conn.position
-	err := fmt.Errorf("route %s still needed more input after %v and %d bytes",
-		at.router.Routes[at.route].name, time.Duration(at.router.MatchingTimeout), c.BytesIn())
-	Log().Info("a client sent too little to choose a route, and was closed", c.LogField(), zap.Error(err))
-	w.giveUp(CauseMatchingTimeout, err)
+	w.giveUp(CauseMatchingTimeout, w.conn.matchingTimedOut(w.conn.BytesIn()))
 }
 
 func (w *inputWait) giveUp(cause eventloop.Cause, err error) {

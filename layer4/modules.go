@@ -81,11 +81,15 @@ func loadHandlers(ctx caddy.Context, raw []json.RawMessage) (handlers []Handler,
 		if terminal {
 			return nil, false, fmt.Errorf("%s comes after %s, which never passes a connection on; move it before %[2]s or remove it", name, previous)
 		}
-		handler, err := loadModule[Handler](ctx, handlerModules, name, config)
+		module, err := loadModule[any](ctx, handlerModules, name, config)
 		if err = cmp.Or(err, scopeOf(ctx).checkRequired()); err != nil {
 			return nil, false, err
 		}
-		last, ok := handler.(Terminal)
+		handler, err := asHandler(module, NetworksOf(ctx))
+		if err != nil {
+			return nil, false, fmt.Errorf("%s: %w", name, err)
+		}
+		last, ok := module.(Terminal)
 		handlers, terminal, previous = append(handlers, handler), ok && last.Terminal(), name
 	}
 	return handlers, terminal, nil

@@ -13,6 +13,8 @@ import (
 type ServerInfo struct {
 	// Name is set by the host.
 	Name string
+	// Networks is too.
+	Networks Networks
 	// TLSRules are the restrictions, from [Restrict], that can apply to a TLS client.
 	TLSRules []string
 
@@ -26,7 +28,7 @@ func (info *ServerInfo) MayForward(peer netip.Addr) bool {
 
 // ProvisionServer is [Router.Provision] for the host, with the routes of a whole server.
 func (r *Router) ProvisionServer(ctx caddy.Context, info *ServerInfo) error {
-	return r.Provision(ctx.WithValue(scopeKey{}, &scope{server: info}))
+	return r.Provision(ctx.WithValue(scopeKey{}, &scope{server: info, networks: info.Networks}))
 }
 
 // PlaceOf returns, in a module's Provision, the names of its server and of its route.
@@ -45,9 +47,10 @@ func ExpectForwardedClients(ctx caddy.Context, trusts func(peer netip.Addr) bool
 
 // A scope follows the provisioning of one server's modules, which happens in the order of the config.
 type scope struct {
-	server  *ServerInfo
-	route   string
-	loading []namespace // the modules being provisioned, outermost first
+	server   *ServerInfo
+	route    string
+	networks Networks
+	loading  []namespace // the modules being provisioned, outermost first
 
 	provided []Part // with no Name, for all of a source
 	required []Part

@@ -89,6 +89,9 @@ func (r *Router) Provision(ctx caddy.Context) error {
 		}
 	}
 	if r.OnSilence != nil {
+		if NetworksOf(ctx) == Datagrams {
+			return errors.New("on_silence would never run, because a UDP session begins with a datagram; remove it")
+		}
 		if err := r.OnSilence.provision(ctx, r.MatchingTimeout); err != nil {
 			return fmt.Errorf("on_silence: %w", err)
 		}
@@ -125,6 +128,7 @@ func (route *Route) provision(ctx caddy.Context, number int) (err error) {
 	if route.matchers, err = LoadMatcherSets(ctx, route.MatchersRaw); err != nil {
 		return err
 	}
+	defer s.narrow(route.matchers)()
 	route.handlers, route.terminal, err = loadHandlers(ctx, route.HandlersRaw)
 	if len(s.server.TLSRules) > rules && route.excludesTLS() {
 		s.server.TLSRules = s.server.TLSRules[:rules]
@@ -139,6 +143,7 @@ func (s *Silence) provision(ctx caddy.Context, matchingTimeout caddy.Duration) (
 		return fmt.Errorf("its %v must be above 0 and under matching_timeout, which is %v; change one of them",
 			time.Duration(s.After), time.Duration(matchingTimeout))
 	}
+	defer scopeOf(ctx).limitTo(Streams)()
 	server := scopeOf(ctx).server
 	rules := server.TLSRules
 	s.handlers, s.terminal, err = loadHandlers(ctx, s.HandlersRaw)

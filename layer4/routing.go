@@ -1,5 +1,12 @@
 package layer4
 
+import (
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+)
+
 // A position is where a client is in its routes.
 type position struct {
 	router *Router
@@ -30,28 +37,43 @@ func (c *Client) takeHandler() Handler {
 
 // findRoute moves to the first route that does not say No, and enters it if it says Yes.
 func (c *Client) findRoute() Verdict {
-	p := c.position
-	for routes := p.router.Routes; int(p.route) < len(routes); {
-		verdict := Yes
-		switch route := routes[p.route]; {
-		case route.run != nil:
-			verdict = route.run.seek(c)
-		case len(route.matchers) > 0:
-			m := c.beginMatching()
-			if verdict = route.matchers.Match(c, m.peeked); verdict == Yes {
-				c.keepCaptures()
-			}
-		}
-		if verdict == NeedMore {
-			return NeedMore
-		}
-		if c.matching != nil {
-			c.matching.decided = nil
-		}
-		if p.route++; verdict == Yes {
-			p.enter(&routes[p.route-1].chain)
-			return Yes
+	for p := c.position; int(p.route) < len(p.router.Routes); {
+		if verdict := c.tryRoute(); verdict != No {
+			return verdict
 		}
 	}
 	return No
+}
+
+// tryRoute asks the next route, and moves past it unless it needs more input.
+func (c *Client) tryRoute() Verdict {
+	p, verdict := c.position, Yes
+	switch route := p.router.Routes[p.route]; {
+	case route.run != nil:
+		verdict = route.run.seek(c)
+	case len(route.matchers) > 0:
+		m := c.beginMatching()
+		if verdict = route.matchers.Match(c, m.peeked); verdict == Yes {
+			c.keepCaptures()
+		}
+	}
+	if verdict == NeedMore {
+		return NeedMore
+	}
+	if c.matching != nil {
+		c.matching.decided = nil
+	}
+	if p.route++; verdict == Yes {
+		p.enter(&p.router.Routes[p.route-1].chain)
+	}
+	return verdict
+}
+
+// matchingTimedOut logs that the route that it waits for has not decided by the given number of bytes, and returns that as an error.
+func (c *Client) matchingTimedOut(received int64) error {
+	at := c.position
+	err := fmt.Errorf("route %s still needed more input after %v and %d bytes",
+		at.router.Routes[at.route].name, time.Duration(at.router.MatchingTimeout), received)
+	Log().Info("a client sent too little to choose a route, and was closed", c.LogField(), zap.Error(err))
+	return err
 }

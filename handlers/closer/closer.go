@@ -33,11 +33,15 @@ func (Handler) Provision(ctx caddy.Context) error {
 // Handle implements layer4.Handler.
 func (Handler) Handle(c *layer4.Conn) { c.CloseWith(layer4.CauseRefused, nil) }
 
+// HandleSession implements layer4.SessionHandler.
+func (Handler) HandleSession(s *layer4.Session) { s.CloseWith(layer4.CauseRefused, nil) }
+
 // Terminal implements layer4.Terminal.
 func (Handler) Terminal() bool { return true }
 
 var (
 	_ layer4.Handler        = Handler{}
+	_ layer4.SessionHandler = Handler{}
 	_ layer4.Terminal       = Handler{}
 	_ caddyfile.Unmarshaler = Handler{}
 )

@@ -28,6 +28,9 @@ func (Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return directi
 // Handle implements layer4.Handler.
 func (Handler) Handle(c *layer4.Conn) { c.SetReceiver(mirror{}) }
 
+// HandleSession implements layer4.SessionHandler.
+func (Handler) HandleSession(s *layer4.Session) { s.SetReceiver(mirror{}) }
+
 // Terminal implements layer4.Terminal.
 func (Handler) Terminal() bool { return true }
 
@@ -40,8 +43,11 @@ func (mirror) OnData(s *eventloop.Stream, in []byte) int {
 
 func (mirror) OnEOF(s *eventloop.Stream, _ []byte) { s.Close() }
 
+func (mirror) OnDatagram(s *layer4.Session, datagram []byte) { s.Send(datagram) }
+
 var (
 	_ layer4.Handler        = Handler{}
+	_ layer4.SessionHandler = Handler{}
 	_ layer4.Terminal       = Handler{}
 	_ caddyfile.Unmarshaler = Handler{}
 )

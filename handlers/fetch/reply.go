@@ -97,7 +97,7 @@ func (r *reply) start(line layer4.Line) error {
 	if line.TooLong {
 		return errLineTooLong
 	}
-	request, err := s.caller.Request(s.conn, line.Text)
+	request, err := s.caller.Request(&s.conn.Client, line.Text)
 	if err != nil {
 		return err
 	}
@@ -170,7 +170,7 @@ func (r *reply) finish(response *httpclient.Response, err error) {
 		return
 	}
 
-	s.handler.service.Report(s.conn, r.began, err)
+	s.handler.service.Report(&s.conn.Client, r.began, err)
 	r.noteOutcome(err)
 	switch {
 	case err != nil:

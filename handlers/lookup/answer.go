@@ -55,17 +55,17 @@ func latestAnswer(c *layer4.Client) *answer {
 	return latest
 }
 
-func (a *answer) apply(c *layer4.Conn) {
+func (a *answer) apply(c client) {
 	if a.refusal != nil {
-		c.CloseWith(layer4.CauseRefused, a.refusal)
+		c.routed.CloseWith(layer4.CauseRefused, a.refusal)
 		return
 	}
-	if earlier := latestAnswer(&c.Client); earlier != nil {
+	if earlier := latestAnswer(c.Client); earlier != nil {
 		c.SetValue(answerKey{}, &answer{fields: a.fields, earlier: earlier})
 	} else if len(a.fields) > 0 {
 		c.SetValue(answerKey{}, a)
 	}
-	c.Next()
+	c.routed.Next()
 }
 
 func fieldPlaceholder(path string) layer4.Placeholder {

@@ -115,6 +115,7 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 var (
+	_ layer4.SessionHandler = (*Handler)(nil)
 	_ layer4.Handler        = (*Handler)(nil)
 	_ caddy.Provisioner     = (*Handler)(nil)
 	_ caddy.CleanerUpper    = (*Handler)(nil)

@@ -11,21 +11,36 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
 )
 
+// A client is a connection or a session.
+type client struct {
+	*layer4.Client
+	routed interface {
+		eventloop.Owner
+		Next()
+		CloseWith(eventloop.Cause, error)
+	}
+}
+
 // Handle implements layer4.Handler.
-func (h *Handler) Handle(c *layer4.Conn) {
+func (h *Handler) Handle(c *layer4.Conn) { h.lookUp(client{&c.Client, c}) }
+
+// HandleSession implements layer4.SessionHandler.
+func (h *Handler) HandleSession(s *layer4.Session) { h.lookUp(client{&s.Client, s}) }
+
+func (h *Handler) lookUp(c client) {
 	caller := h.service.On(c.Loop())
-	request, err := caller.Request(c, nil)
+	request, err := caller.Request(c.Client, nil)
 	if err != nil {
-		c.CloseWith(layer4.CauseBadInput, fmt.Errorf("lookup: %w", err))
+		c.routed.CloseWith(layer4.CauseBadInput, fmt.Errorf("lookup: %w", err))
 		return
 	}
-	cached, pending, w := h.cache.find(keyOf(&request), c)
+	cached, pending, w := h.cache.find(keyOf(&request), c.routed)
 	if cached != nil {
 		cached.apply(c)
 		return
 	}
 	if pending.starter == w {
-		h.start(pending, c, caller, request)
+		h.start(pending, c.Client, caller, request)
 	}
 
 	// The stream is not paused, which would drop the message of a client that has written and left.
@@ -36,14 +51,22 @@ func (h *Handler) Handle(c *layer4.Conn) {
 		case errors.Is(err, eventloop.ErrCanceled):
 			h.cache.leave(pending, w)
 		default:
-			// A reset, since a clean end would tell a client that has only sent that its bytes arrived.
-			c.Abort(layer4.CauseUpstreamUnavailable, fmt.Errorf("lookup: %w", err))
+			c.fail(fmt.Errorf("lookup: %w", err))
 		}
 	})
 }
 
+// fail resets a connection, since a clean end would tell a client that has only sent that its bytes arrived.
+func (c client) fail(err error) {
+	if conn, ok := c.routed.(*layer4.Conn); ok {
+		conn.Abort(layer4.CauseUpstreamUnavailable, err)
+	} else {
+		c.routed.CloseWith(layer4.CauseUpstreamUnavailable, err)
+	}
+}
+
 // start makes a call's request. The loop owns it, because the connection that started it may leave.
-func (h *Handler) start(pending *call, c *layer4.Conn, caller *httpservice.Caller, request httpclient.Request) {
+func (h *Handler) start(pending *call, c *layer4.Client, caller *httpservice.Caller, request httpclient.Request) {
 	status, began := 0, time.Now()
 	request.OnStatus = func(received int) { status = received }
 	pending.fetch = caller.Fetch(c.Loop(), request)

@@ -3,6 +3,7 @@ package reverseecho
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -49,7 +50,10 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 }
 
 // Provision implements caddy.Provisioner.
-func (h *Handler) Provision(caddy.Context) (err error) {
+func (h *Handler) Provision(ctx caddy.Context) (err error) {
+	if (h.MaxBytes != 0 || h.Exit != "") && layer4.NetworksOf(ctx) == layer4.Datagrams {
+		return errors.New("max_bytes and exit are for streams, and each datagram is answered whole; remove them")
+	}
 	h.Mode = cmp.Or(h.Mode, modeBytes)
 	if h.Exit, err = layer4.ExpandGlobals(h.Exit); err != nil {
 		return fmt.Errorf("exit: %w", err)
@@ -94,6 +98,7 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 var (
+	_ layer4.SessionHandler = (*Handler)(nil)
 	_ layer4.Handler        = (*Handler)(nil)
 	_ layer4.Terminal       = (*Handler)(nil)
 	_ caddy.Provisioner     = (*Handler)(nil)

@@ -70,9 +70,7 @@ func (e pieceEcho) answerWithReprs(s *eventloop.Stream, in []byte) {
 	spare := scratch.Get().(*[]byte)
 	answer := (*spare)[:0]
 	for piece := range slices.Chunk(in, e.MaxBytes) {
-		answer = appendRepr(answer, piece)
-		reversePieces(piece, len(piece))
-		answer = append(answer, piece...)
+		answer = appendWithRepr(answer, piece)
 	}
 	s.Write(answer)
 	*spare = answer

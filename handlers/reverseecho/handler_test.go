@@ -1,6 +1,7 @@
 package reverseecho
 
 import (
+	"context"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -103,7 +104,7 @@ func answerToLines(input string, maxBytes int) string {
 func answerToCuts(t *testing.T, loop *eventloop.Loop, maxBytes int, cuts []string) string {
 	t.Helper()
 	h := &Handler{Mode: modeLines, MaxBytes: maxBytes}
-	if err := h.Provision(caddy.Context{}); err != nil {
+	if err := h.Provision(caddy.Context{Context: context.Background()}); err != nil {
 		t.Fatal(err)
 	}
 	echo := &lineEcho{Handler: h, lines: layer4.Lines{Max: maxBytes}}

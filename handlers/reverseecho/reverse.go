@@ -82,3 +82,10 @@ func appendRepr(out, piece []byte) []byte {
 	}
 	return append(out, quote)
 }
+
+// appendWithRepr appends a piece's repr and then its reverse, which it makes in place.
+func appendWithRepr(out, piece []byte) []byte {
+	out = appendRepr(out, piece)
+	reversePieces(piece, len(piece))
+	return append(out, piece...)
+}

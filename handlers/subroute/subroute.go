@@ -39,6 +39,7 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 func (*Handler) Prelude() {}
 
 var (
+	_ layer4.SessionHandler = (*Handler)(nil)
 	_ layer4.Handler        = (*Handler)(nil)
 	_ layer4.Terminal       = (*Handler)(nil)
 	_ layer4.Prelude        = (*Handler)(nil)

@@ -22,7 +22,16 @@ const abstractPrefix = "@"
 // An Address is one socket's worth of a server's addresses.
 type Address struct {
 	caddy.NetworkAddress
-	endpoint endpoint
+	endpoint  endpoint
+	oneSocket bool // for UDP, where other addresses have one for each loop
+}
+
+// Networks says which kind of client the address has.
+func (a Address) Networks() layer4.Networks {
+	if a.endpoint.udp {
+		return layer4.Datagrams
+	}
+	return layer4.Streams
 }
 
 // Overlaps reports whether some client could reach both addresses.
@@ -51,6 +60,7 @@ type endpoint struct {
 	ip     netip.Addr // zero for all addresses
 	port   uint
 	v4, v6 bool
+	udp    bool
 }
 
 func (e endpoint) overlaps(other endpoint) bool {
@@ -58,12 +68,12 @@ func (e endpoint) overlaps(other endpoint) bool {
 		return e.path == other.path
 	}
 	sameFamily := e.v4 && other.v4 || e.v6 && other.v6
-	return e.port == other.port && sameFamily && (e.ip == other.ip || !e.ip.IsValid() || !other.ip.IsValid())
+	return e.port == other.port && e.udp == other.udp && sameFamily && (e.ip == other.ip || !e.ip.IsValid() || !other.ip.IsValid())
 }
 
 // covers reports whether every client of other is also one of e's.
 func (e endpoint) covers(other endpoint) bool {
-	return e.path == other.path && e.port == other.port && (e.v4 || !other.v4) && (e.v6 || !other.v6) &&
+	return e.path == other.path && e.port == other.port && e.udp == other.udp && (e.v4 || !other.v4) && (e.v6 || !other.v6) &&
 		(e.ip == other.ip || !e.ip.IsValid())
 }
 
@@ -84,7 +94,7 @@ func ParseAddresses(text string) ([]Address, error) {
 	var addresses []Address
 	for _, one := range address.Expand() {
 		bound.port = one.StartPort
-		addresses = append(addresses, Address{one, bound})
+		addresses = append(addresses, Address{one, bound, address.PortRangeSize() > 1})
 	}
 	return addresses, nil
 }
@@ -98,13 +108,14 @@ func resolveEndpoint(address caddy.NetworkAddress) (endpoint, error) {
 		path, err := filepath.Abs(path)
 		return endpoint{path: path}, err
 	}
-	resolved, err := net.ResolveTCPAddr(address.Network, address.JoinHostPort(0)) // as net.Listen chooses
+	udp, version := layer4.IsUDP(address.Network), address.Network[len("tcp"):]
+	resolved, err := net.ResolveTCPAddr("tcp"+version, address.JoinHostPort(0)) // as net.Listen chooses
 	if err != nil {
 		return endpoint{}, err
 	}
 	ip := resolved.AddrPort().Addr().Unmap()
 	if !ip.IsValid() || ip.IsUnspecified() {
-		return endpoint{v4: address.Network != "tcp6", v6: address.Network != "tcp4"}, nil
+		return endpoint{v4: version != "6", v6: version != "4", udp: udp}, nil
 	}
-	return endpoint{ip: ip, v4: ip.Is4(), v6: ip.Is6()}, nil
+	return endpoint{ip: ip, v4: ip.Is4(), v6: ip.Is6(), udp: udp}, nil
 }

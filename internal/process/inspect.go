@@ -13,6 +13,7 @@ import (
 type ConnInfo struct {
 	ID                uint64
 	Client            netip.AddrPort // zero for a Unix socket
+	Network           string         // tcp, udp or unix
 	Server            string         // its addresses
 	ServerName        string         // the client's own text
 	Upstream          string
@@ -21,11 +22,22 @@ type ConnInfo struct {
 	Closing           bool  // it has ended, and is delivering its output
 }
 
-func (c *connection) info(now time.Time) ConnInfo {
+func infoOf(c client, now time.Time) ConnInfo {
+	k := c.known()
 	return ConnInfo{
-		ID: c.ID(), Client: c.RemoteAddr(), Server: c.server.Name, ServerName: c.ServerName(), Upstream: c.Upstream(),
-		Age: now.Sub(processStart) - c.began, BytesIn: c.BytesIn(), BytesOut: c.BytesOut(), Closing: c.Closed(),
+		ID: k.ID(), Client: k.RemoteAddr(), Network: networkOf(k), Server: c.kept().server.Name, ServerName: k.ServerName(), Upstream: k.Upstream(),
+		Age: now.Sub(processStart) - c.kept().began, BytesIn: c.BytesIn(), BytesOut: c.BytesOut(), Closing: c.Closed(),
 	}
+}
+
+func networkOf(c *layer4.Client) string {
+	switch {
+	case c.IsDatagram():
+		return "udp"
+	case c.RemoteAddr().IsValid():
+		return "tcp"
+	}
+	return "unix"
 }
 
 // Connections returns the open connections that keep accepts, oldest first. Keep
@@ -33,8 +45,8 @@ func (c *connection) info(now time.Time) ConnInfo {
 func Connections(keep func(ConnInfo) bool) (found []ConnInfo) {
 	now := time.Now()
 	for _, w := range allWorkers() {
-		w.eachConn(func(c *connection) {
-			if info := c.info(now); info.Age >= 0 && keep(info) {
+		w.eachConn(func(c client) {
+			if info := infoOf(c, now); info.Age >= 0 && keep(info) {
 				found = append(found, info)
 			}
 		})
@@ -46,8 +58,8 @@ func Connections(keep func(ConnInfo) bool) (found []ConnInfo) {
 // Kill resets a connection, and reports whether it was open. It must not be called from a loop.
 func Kill(id uint64) (found bool) {
 	for _, w := range allWorkers() {
-		w.eachConn(func(c *connection) {
-			if c.ID() == id {
+		w.eachConn(func(c client) {
+			if c.known().ID() == id {
 				c.Reset(layer4.CauseKilled, nil)
 				found = true
 			}

@@ -41,13 +41,13 @@ type accessEntry struct {
 
 type accessBatch struct{ entries []accessEntry }
 
-func (w *worker) logAccess(c *connection, cause eventloop.Cause, err error) {
+func (w *worker) logAccess(c client, cause eventloop.Cause, err error) {
 	if w.unlogged == nil {
 		w.unlogged = accessBatches.Get().(*accessBatch)
 		w.logTimer = eventloop.CallLater(w.loop, accessBatchDelay, w.sendAccessBatch)
 	}
 	now := time.Now()
-	w.unlogged.entries = append(w.unlogged.entries, accessEntry{c.info(now), now, cause, err})
+	w.unlogged.entries = append(w.unlogged.entries, accessEntry{infoOf(c, now), now, cause, err})
 	if len(w.unlogged.entries) == accessBatchSize {
 		w.sendAccessBatch()
 	}
@@ -104,6 +104,7 @@ func (e *accessEntry) MarshalLogObject(fields zapcore.ObjectEncoder) error {
 	fields.AddUint64("id", e.ID)
 	fields.AddString("remote_ip", ipText(e.Client.Addr()))
 	fields.AddUint16("remote_port", e.Client.Port())
+	fields.AddString("network", e.Network)
 	fields.AddString("server", e.Server)
 	fields.AddString("server_name", layer4.Printable(e.ServerName))
 	fields.AddString("upstream", e.Upstream)

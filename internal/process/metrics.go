@@ -17,6 +17,8 @@ var (
 	totalMetric    = describe("connections_total", "Connections accepted.", "server")
 	closesMetric   = describe("closes_total", "Connections closed, by cause.", "server", "cause")
 	bytesMetric    = describe("bytes_total", "Bytes from clients (in) and to them (out).", "server", "direction")
+	sessionsMetric = describe("sessions_open", "Those of the open connections that are UDP sessions.", "server")
+	dropsMetric    = describe("datagrams_dropped_total", "Datagrams dropped, by reason.", "server", "reason")
 	loopOpenMetric = describe("loop_connections", "Connections on a loop.", "loop")
 	loopBusyMetric = describe("loop_busy_seconds_total", "Time that a loop has worked. Its rate is the busy share.", "loop")
 	loopLagMetric  = describe("loop_lag_seconds", "How long this scrape's callback waited for a loop.", "loop")
@@ -58,6 +60,12 @@ func (statsCollector) Collect(metrics chan<- prometheus.Metric) {
 		counter(totalMetric, float64(server.Total), server.Name)
 		counter(bytesMetric, float64(server.BytesIn), server.Name, "in")
 		counter(bytesMetric, float64(server.BytesOut), server.Name, "out")
+		if server.Drops != nil {
+			gauge(sessionsMetric, float64(server.OpenSessions), server.Name)
+		}
+		for reason, n := range server.Drops {
+			counter(dropsMetric, float64(n), server.Name, reason.String())
+		}
 		for cause, n := range server.Closes {
 			counter(closesMetric, float64(n), server.Name, cause.String())
 		}

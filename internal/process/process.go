@@ -77,7 +77,7 @@ func (p *lifecycle) start(config *Config) error {
 			if p.sockets[address.endpoint] != nil {
 				continue
 			}
-			s, err := openSocket(config.Context, address)
+			s, err := openSocket(config.Context, address, config.Loops)
 			if err != nil {
 				return fmt.Errorf("server %s: %w", server.Name, err)
 			}
@@ -177,10 +177,15 @@ func (p *lifecycle) release(config *Config) {
 			logTarget.Store(nil)
 		}
 	}
+	closedUDP := false
 	for s := range config.sockets {
 		if s.users--; s.users == 0 {
 			s.close()
 			delete(p.sockets, s.endpoint)
+			closedUDP = closedUDP || s.endpoint.udp
 		}
+	}
+	if closedUDP { // their loops close them, and a new socket must not join a group that is about to shrink
+		eachWorker(func(w *worker) { w.do(func() {}) })
 	}
 }

@@ -5,16 +5,23 @@ import (
 	"net/netip"
 	"slices"
 	"sync/atomic"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-// ListensOn implements layer4.Origin. It costs a system call only if the server listens on that port.
+// ListensOn implements layer4.Origin.
 func (c *connection) ListensOn(address netip.AddrPort) bool {
-	listening := c.server.Addresses
+	return c.server.listensOn(address, c.Stream, false)
+}
+
+// listensOn asks the client's socket, which may cost a system call, only if the server listens on that port.
+func (s *Settings) listensOn(address netip.AddrPort, socket layer4.Socket, udp bool) bool {
+	listening := s.Addresses
 	onPort := func(a Address) bool { return a.endpoint.port == uint(address.Port()) }
 	if len(listening) > 0 && !slices.ContainsFunc(listening, onPort) {
 		return false
 	}
-	own, ip := c.Stream.LocalAddr(), address.Addr().Unmap().WithZone("")
+	own, ip := socket.LocalAddr(), address.Addr().Unmap().WithZone("")
 	if own.Port() != address.Port() {
 		return false
 	}
@@ -24,7 +31,7 @@ func (c *connection) ListensOn(address netip.AddrPort) bool {
 	case netip.IPv6Unspecified():
 		ip = netip.IPv6Loopback()
 	}
-	dialled := endpoint{ip: ip, port: uint(address.Port()), v4: ip.Is4(), v6: ip.Is6()}
+	dialled := endpoint{ip: ip, port: uint(address.Port()), v4: ip.Is4(), v6: ip.Is6(), udp: udp}
 	reached := func(a Address) bool {
 		return a.endpoint.overlaps(dialled) && (a.endpoint.ip.IsValid() || isHostAddr(ip))
 	}

@@ -33,6 +33,9 @@ type Settings struct {
 // Activate takes over the counts of the server's name, and applies the new limits to them, until config ends.
 func (s *Settings) Activate(config context.Context) {
 	s.state = serverStates.use(config, s.Name)
+	if s.Networks&layer4.Datagrams != 0 {
+		s.state.datagrams.Store(true)
+	}
 	s.state.maxConnections.Store(int64(s.MaxConnections))
 	if before := s.state.maxPerClient.Swap(int64(s.MaxConnectionsPerIP)); before == 0 && s.MaxConnectionsPerIP > 0 {
 		s.state.countOpenClients()
@@ -50,17 +53,23 @@ type serverState struct {
 	open                         limits.Count
 	clients                      limits.PerClient
 
-	closed sync.Map // of *counters, for each worker that has closed one of its connections
+	datagrams atomic.Bool // it has a UDP address
+	drops     eventloop.Drops
+	closed    sync.Map // of *counters, for each worker that has closed one of its connections
 }
 
 // counters sum up connections. Those that are open have the cause "none".
 type counters struct {
 	byCause           [eventloop.NumCauses]int64
 	bytesIn, bytesOut int64
+	openSessions      int64
 }
 
-func (t *counters) count(c *connection, cause eventloop.Cause) {
+func (t *counters) count(c client, cause eventloop.Cause) {
 	t.byCause[cause]++
+	if cause == eventloop.CauseNone && c.known().IsDatagram() {
+		t.openSessions++
+	}
 	t.bytesIn += c.BytesIn()
 	t.bytesOut += c.BytesOut()
 }
@@ -77,9 +86,9 @@ func (s *serverState) closedOn(w *worker) *counters {
 // countOpenClients is for a reload that turns max_connections_per_ip on: without it, clients are not counted.
 func (s *serverState) countOpenClients() {
 	for _, w := range allWorkers() {
-		w.eachConn(func(c *connection) {
-			if c.server.state == s && c.admission == countedForClient {
-				c.countClient(limits.None)
+		w.eachConn(func(c client) {
+			if c.kept().server.state == s && c.kept().admission == countedForClient {
+				countClient(c, limits.None)
 			}
 		})
 	}

@@ -15,15 +15,21 @@ import (
 // A socket is a listening socket that configs share. Opening it anew on each
 // reload, as Caddy would, loses the connections in its accept queue.
 type socket struct {
-	endpoint endpoint
-	users    int          // configs
-	opened   net.Listener // by Caddy
-	listener *eventloop.Listener
-	server   atomic.Pointer[Server]
+	endpoint  endpoint
+	users     int          // configs
+	opened    net.Listener // by Caddy
+	listener  *eventloop.Listener
+	datagrams datagramGroup // in place of those two
+	server    atomic.Pointer[Server]
 }
 
 // openSocket binds an address. Clients wait in its backlog until giveTo.
-func openSocket(ctx caddy.Context, address Address) (*socket, error) {
+func openSocket(ctx caddy.Context, address Address, loops int) (_ *socket, err error) {
+	if address.endpoint.udp {
+		s := &socket{endpoint: address.endpoint}
+		s.datagrams, err = openDatagramGroup(ctx, address, loops, &s.server)
+		return s, err
+	}
 	// Caddy's TCP listener hides its descriptor, but Control has seen it.
 	var controlled rawSocket
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
@@ -54,10 +60,18 @@ func (r rawSocket) SyscallConn() (syscall.RawConn, error) { return r.RawConn, ni
 
 func (s *socket) giveTo(server *Server) {
 	s.server.Store(server)
+	if s.endpoint.udp {
+		s.datagrams.serve()
+		return
+	}
 	s.listener.Spread(layer4.Loops()...)
 }
 
 func (s *socket) close() {
+	if s.endpoint.udp {
+		s.datagrams.close()
+		return
+	}
 	s.listener.Close()
 	_ = s.opened.Close()
 }

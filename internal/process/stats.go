@@ -31,8 +31,10 @@ type ServerStats struct {
 	Removed           bool   // by a reload, and some of its connections are still open
 	MaxConnections    int64
 	Open, Total       int64
-	BytesIn, BytesOut int64                     // those of open connections too
-	Closes            map[eventloop.Cause]int64 // of every cause
+	BytesIn, BytesOut int64                          // those of open connections too
+	Closes            map[eventloop.Cause]int64      // of every cause
+	OpenSessions      int64                          // those of Open that are UDP
+	Drops             map[eventloop.DropReason]int64 // of every reason, or nil if it has no UDP address
 }
 
 // ReadStats asks every loop for its stats. It must not be called from one.
@@ -50,6 +52,12 @@ func ReadStats() Stats {
 			Name: state.name, Removed: state.configs.Load() == 0, MaxConnections: state.maxConnections.Load(),
 			Closes: map[eventloop.Cause]int64{},
 		}
+		if state.datagrams.Load() {
+			server.Drops = map[eventloop.DropReason]int64{}
+			for reason := range eventloop.NumDropReasons {
+				server.Drops[reason] = state.drops.Count(reason)
+			}
+		}
 		for _, w := range workers {
 			if t := w.snapshot.Load().servers[state]; t != nil {
 				server.add(t)
@@ -62,6 +70,7 @@ func ReadStats() Stats {
 }
 
 func (s *ServerStats) add(t *counters) {
+	s.OpenSessions += t.openSessions
 	s.BytesIn += t.bytesIn
 	s.BytesOut += t.bytesOut
 	s.Open += t.byCause[eventloop.CauseNone]
@@ -81,11 +90,11 @@ type snapshot struct {
 	nextSlot    int
 }
 
-func (s *snapshot) count(c *connection, cause eventloop.Cause) {
-	if s.servers[c.server.state] == nil {
-		s.servers[c.server.state] = new(counters)
+func (s *snapshot) count(c client, cause eventloop.Cause) {
+	if s.servers[c.kept().server.state] == nil {
+		s.servers[c.kept().server.state] = new(counters)
 	}
-	s.servers[c.server.state].count(c, cause)
+	s.servers[c.kept().server.state].count(c, cause)
 }
 
 func (w *worker) readStats(states []*serverState) LoopStats {
@@ -108,7 +117,7 @@ func (w *worker) takeSnapshot(states []*serverState, lag time.Duration, done cha
 		}
 	}
 	w.counting = append(w.counting, s)
-	w.scan(&s.nextSlot, func(c *connection) { s.count(c, eventloop.CauseNone) }, func() {
+	w.scan(&s.nextSlot, func(c client) { s.count(c, eventloop.CauseNone) }, func() {
 		w.counting = slices.DeleteFunc(w.counting, func(other *snapshot) bool { return other == s })
 		s.connections = w.open
 		w.snapshot.Store(s)

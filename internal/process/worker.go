@@ -25,9 +25,10 @@ type worker struct {
 	snapshot atomic.Pointer[snapshot] // the latest
 
 	// Only the loop touches these.
-	conns      []*connection // with gaps: each keeps its slot, so that a scan can go a few at a time
+	conns      []client // with gaps: each keeps its slot, so that a scan can go a few at a time
 	gaps       []int32
 	open       int
+	sessions   loopSessions
 	counting   []*snapshot   // whose scans are under way
 	drained    chan struct{} // while the drain waits for it
 	drainTimer *eventloop.Timer
@@ -104,14 +105,14 @@ func (w *worker) await(done <-chan struct{}) bool {
 
 // eachConn calls f, on the loop, with each connection that stays open meanwhile, and maybe with
 // others. If the loop is stuck it leaves the rest out: f is never called after it has returned.
-func (w *worker) eachConn(f func(*connection)) {
+func (w *worker) eachConn(f func(client)) {
 	var (
 		mutex     sync.Mutex
 		abandoned bool
 	)
 	done := make(chan struct{})
 	w.loop.Post(func() {
-		w.scan(new(int), func(c *connection) {
+		w.scan(new(int), func(c client) {
 			mutex.Lock()
 			defer mutex.Unlock()
 			if !abandoned {
@@ -126,7 +127,7 @@ func (w *worker) eachConn(f func(*connection)) {
 }
 
 // scan visits the connections from slot next on. It takes a few in each turn, so that traffic goes on in between.
-func (w *worker) scan(next *int, visit func(*connection), done func()) {
+func (w *worker) scan(next *int, visit func(client), done func()) {
 	for end := min(*next+scanShare, len(w.conns)); *next < end; *next++ {
 		if c := w.conns[*next]; c != nil {
 			visit(c)
@@ -139,24 +140,24 @@ func (w *worker) scan(next *int, visit func(*connection), done func()) {
 	eventloop.CallSoon(w.loop, func() { w.scan(next, visit, done) })
 }
 
-func (w *worker) add(c *connection) {
+func (w *worker) add(c client) {
 	w.open++
 	if last := len(w.gaps) - 1; last >= 0 {
-		c.slot, w.gaps = w.gaps[last], w.gaps[:last]
-		w.conns[c.slot] = c
+		c.kept().slot, w.gaps = w.gaps[last], w.gaps[:last]
+		w.conns[c.kept().slot] = c
 		return
 	}
-	c.slot = int32(len(w.conns))
+	c.kept().slot = int32(len(w.conns))
 	w.conns = append(w.conns, c)
 }
 
 // remove moves a connection to its server's counts of closed ones.
-func (w *worker) remove(c *connection, cause eventloop.Cause) {
+func (w *worker) remove(c client, cause eventloop.Cause) {
 	w.open--
-	w.conns[c.slot], w.gaps = nil, append(w.gaps, c.slot)
-	c.server.state.closedOn(w).count(c, cause)
+	w.conns[c.kept().slot], w.gaps = nil, append(w.gaps, c.kept().slot)
+	c.kept().server.state.closedOn(w).count(c, cause)
 	for _, s := range w.counting {
-		if int(c.slot) >= s.nextSlot {
+		if int(c.kept().slot) >= s.nextSlot {
 			s.count(c, cause)
 		}
 	}
@@ -168,6 +169,8 @@ func logLoopTrouble(err error) {
 		logger.Error("a handler panicked, which cost its connection", zap.Error(err), zap.ByteString("stack", panicked.Stack))
 	} else if slow, ok := errors.AsType[*eventloop.SlowCallbackError](err); ok {
 		logger.Warn("slow callback", zap.String("origin", slow.Origin), zap.Duration("duration", slow.Duration))
+	} else if full, ok := errors.AsType[*eventloop.SocketBufferError](err); ok {
+		logger.Warn(full.Error())
 	} else {
 		logger.Error("trouble on a loop", zap.Error(err))
 	}

@@ -25,7 +25,7 @@ const (
 
 func init() { caddy.RegisterModule(new(App)) }
 
-// App serves TCP and Unix sockets on event loops.
+// App serves TCP, UDP and Unix sockets on event loops.
 //
 // An App is one config, and does not change once it is provisioned. The loops,
 // the sockets and the open connections belong to the process, and outlive it.

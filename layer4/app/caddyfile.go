@@ -101,7 +101,7 @@ func (a *App) parseServer(line directive.Line) error {
 
 func (s *Server) parseBlock(line directive.Line) error {
 	return s.ParseBlock(line, directive.Options{
-		"idle_timeout":           directive.OrOff(directive.Duration(&s.IdleTimeout)),
+		"idle_timeout":           directive.Once(s.parseIdleTimeout),
 		"max_connections":        directive.OrOff(directive.Count(&s.MaxConnections)),
 		"max_connections_per_ip": directive.OrOff(directive.Count(&s.MaxConnectionsPerIP)),
 		"log": func(line directive.Line) error {
@@ -111,6 +111,14 @@ func (s *Server) parseBlock(line directive.Line) error {
 			return nil
 		},
 	})
+}
+
+func (s *Server) parseIdleTimeout(line directive.Line) error {
+	hasStreams := len(s.Listen) == 0 || slices.ContainsFunc(s.Listen, func(address string) bool { return !strings.HasPrefix(address, "udp") })
+	if err := directive.OrOff(directive.Duration(&s.IdleTimeout))(line); err != nil || s.IdleTimeout > 0 || hasStreams {
+		return err
+	}
+	return line.Errorf("cannot be off for UDP, where nothing else ends a session; write for example 24h")
 }
 
 var _ caddyfile.Unmarshaler = (*App)(nil)

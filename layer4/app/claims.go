@@ -88,6 +88,9 @@ func claimsOfCaddy(ctx caddy.Context) (claims, error) {
 			}
 		}
 	}
+	if app, err := ctx.AppIfConfigured("http"); err == nil {
+		taken.addHTTP3(app.(*caddyhttp.App))
+	}
 	return taken, nil
 }
 

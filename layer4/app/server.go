@@ -12,15 +12,17 @@ import (
 
 // A Server listens on some addresses, and routes their connections.
 type Server struct {
-	// Listen holds Caddy network addresses: tcp, tcp4, tcp6 or unix, with ports or port ranges.
+	// Listen holds Caddy network addresses: tcp, tcp4, tcp6, udp, udp4, udp6 or unix, with ports or port ranges.
 	Listen []string `json:"listen,omitempty"`
 
 	layer4.Router
 
-	// IdleTimeout resets a connection on which no byte has moved for so long. Default: off.
+	// IdleTimeout resets a connection on which no byte has moved for so long, and ends such a UDP session.
+	// Default: off for a connection; for a session 2m once it is established, and 30s before.
 	IdleTimeout caddy.Duration `json:"idle_timeout,omitempty"`
 
-	// MaxConnections is how many connections may be open at once. One more is reset. Default: off.
+	// MaxConnections is how many connections may be open at once. One more takes the place of a UDP
+	// session that can be evicted, or else is refused. Default: off.
 	MaxConnections int `json:"max_connections,omitempty"`
 
 	// MaxConnectionsPerIP is the same for each client address, or IPv6 /64. Default: off.
@@ -44,6 +46,9 @@ func (s *Server) provision(ctx caddy.Context, app *App, name string, addresses [
 		ServerInfo: layer4.ServerInfo{Name: name}, Addresses: addresses, IdleTimeout: time.Duration(s.IdleTimeout),
 		MaxConnections: s.MaxConnections, MaxConnectionsPerIP: s.MaxConnectionsPerIP, Log: s.Log,
 	}}
+	for _, address := range addresses {
+		running.Networks |= address.Networks()
+	}
 	app.OnActive(func() { running.Activate(ctx) })
 	return running, s.ProvisionServer(ctx, &running.ServerInfo)
 }

@@ -51,7 +51,7 @@ func newReporter(handler, service string) *reporter {
 }
 
 // Report counts a request and logs it if it failed, unless it was cancelled. Call it on conn's loop.
-func (r *reporter) Report(conn *layer4.Conn, began time.Time, err error) {
+func (r *reporter) Report(conn *layer4.Client, began time.Time, err error) {
 	if errors.Is(err, eventloop.ErrCanceled) {
 		return
 	}

@@ -79,7 +79,7 @@ func (s *Service) newCaller(loop *eventloop.Loop) *Caller {
 
 // Request fills in the request for a connection and a line, or fails with [ErrUnusable].
 // A placeholder that has no value is empty. The Header and Body are valid until the next call.
-func (c *Caller) Request(conn *layer4.Conn, line []byte) (request httpclient.Request, err error) {
+func (c *Caller) Request(conn *layer4.Client, line []byte) (request httpclient.Request, err error) {
 	s := c.service
 	request = s.request
 	if c.scratch, err = s.url.expand(c.scratch[:0], conn, line); err != nil {

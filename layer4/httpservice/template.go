@@ -34,7 +34,7 @@ func escapeAll(parts layer4.Template, escape escaper) template {
 	return t
 }
 
-func (t template) expand(out []byte, c *layer4.Conn, line []byte) ([]byte, error) {
+func (t template) expand(out []byte, c *layer4.Client, line []byte) ([]byte, error) {
 	for i := range t {
 		p, value := &t[i], line
 		if p.escape == nil {
@@ -42,7 +42,7 @@ func (t template) expand(out []byte, c *layer4.Conn, line []byte) ([]byte, error
 			continue
 		}
 		if p.Value != nil {
-			text, _ := p.Value(&c.Client)
+			text, _ := p.Value(c)
 			value = []byte(text)
 		}
 		var err error

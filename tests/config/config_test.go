@@ -44,7 +44,7 @@ func TestConfigErrorsSayWhereWhatAndWhatToWrite(t *testing.T) {
 		"long path":       {app("unix//" + strings.Repeat("a", 107) + " {\n}"), []string{"Caddyfile:3", "over 107 bytes"}},
 		"a bare path":     {app("/run/a.sock {\n}"), []string{"Caddyfile:3", "unix//run/a.sock"}},
 		"an unset host":   {app("{env.NOT_SET}:9000 {\n}"), []string{"{env.NOT_SET} is empty"}},
-		"UDP":             {app("udp/:53 {\nreverse_echo\n}"), []string{"Caddyfile:3", "UDP", "under layer4"}},
+		"Unix datagrams":  {app("unixgram//run/a.sock {\nreverse_echo\n}"), []string{"Caddyfile:3", "Unix datagram", "under layer4"}},
 		"other network":   {app("sctp/:53 {\nreverse_echo\n}"), []string{"Caddyfile:3", "sctp", "tcp"}},
 		"wrong family":    {app("tcp6/127.0.0.1:9000 {\n}"), []string{"server tcp6/127.0.0.1:9000", "cannot listen"}},
 		"bad placeholder": {app(":{l4.conn.id} {\n}"), []string{"server :{l4.conn.id}", "l4.conn.id"}},

@@ -30,6 +30,9 @@ func TestExampleServesWhatTheREADMESays(t *testing.T) {
 	at := func(port string) string { return "127.0.0.1:" + freePorts.Replace(port) }
 
 	harness.Must(t, harness.Visit(at("9000"), nil, "hello world", "dlrow olleh"))
+	datagrams := harness.DialUDP(t, at("9000"))
+	datagrams.Send("hello UDP")
+	datagrams.Expect("PDU olleh")
 	harness.Must(t, harness.Visit(at("9443"), caddy.InternalClient("localhost"), "hello TLS\nexit\n", "SLT olleh\ntixe\n"))
 	harness.Must(t, harness.Visit(at("9001"), nil, "loop\nfetch\n", "200 12\nHello, loop!\n200 13\nHello, fetch!\n"))
 
@@ -52,7 +55,7 @@ func TestExampleKeepsToLoopbackAndLeavesTheTrustStoreAlone(t *testing.T) {
 	for _, app := range config.Apps {
 		for _, server := range app.Servers {
 			for _, address := range server.Listen {
-				if !strings.HasPrefix(address, "127.0.0.1:") {
+				if !strings.HasPrefix(strings.TrimPrefix(address, "udp/"), "127.0.0.1:") {
 					t.Errorf("the example listens on %s", address)
 				}
 			}

@@ -22,7 +22,7 @@ func TestProxyConfigErrorsSayWhatToWrite(t *testing.T) {
 		"no port":            {server("proxy db.internal"), "Caddyfile:4", "no port", "db.internal:"},
 		"a URL":              {server("proxy http://db:80"), "Caddyfile:4", "write"},
 		"a port range":       {server("proxy db:1-5"), "Caddyfile:4", "an upstream for each"},
-		"UDP":                {server("proxy udp/db:53"), "UDP", "under layer4"},
+		"Unix datagrams":     {server("proxy unixgram//run/a.sock"), "Unix datagram", "under layer4"},
 		"two addresses":      {option("upstream a:1 b:1"), "Caddyfile:5", "proxy a:1 b:1", "under layer4"},
 		"dial with two":      {upstream("", "dial a:1 b:1"), "proxy a:1 b:1"},
 		"dial twice":         {upstream("", "dial a:1\ndial b:1"), "proxy a:1 b:1"},

@@ -1,0 +1,263 @@
+package process
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+const (
+	// A session is established once its client sends again this long after its first datagram.
+	establishedAfter = time.Second
+
+	defaultIdleTimeout            = 30 * time.Second
+	defaultEstablishedIdleTimeout = 2 * time.Minute
+
+	// dormantAfter is the idle time from which an established session may be evicted.
+	dormantAfter = 30 * time.Second
+
+	// oneWayIdleTimeout ends a session that expects no reply. It leaves time for an ICMP refusal, and spares a steady sender a socket for each datagram.
+	oneWayIdleTimeout = time.Second
+
+	sweepShare = 64 // sessions in one callback
+)
+
+var causeEvicted = eventloop.NewCause("evicted") // a new client needed its room
+
+// A class says how much a session would be missed. Room is made from the first class that has any, and never from the last.
+type class uint8
+
+const (
+	oneWay      class = iota // expects no reply
+	answered                 // not established, and owed no reply
+	unanswered               // not established
+	dormant                  // established, and idle for long
+	established              // and active lately
+	classes
+)
+
+// A sessionTable holds a server's sessions on one loop. Each class is a list in the order
+// of last activity, so its head is the next to time out and the first to be evicted.
+type sessionTable struct {
+	tableKey
+	worker *worker
+	lists  [classes]sessionList
+	timer  *eventloop.Timer
+	due    time.Duration // of the timer, since the process started
+
+	// Other loops read these.
+	lengths  [classes]atomic.Int32
+	promised atomic.Int32 // evictions that they have asked for, and that are still to be done
+}
+
+// A tableKey has the timeout because a session keeps the one that it began with.
+type tableKey struct {
+	state       *serverState
+	idleTimeout time.Duration
+}
+
+type sessionList struct{ head, tail *session }
+
+// loopSessions is a worker's part of the sessions.
+type loopSessions struct {
+	tables  map[tableKey]*sessionTable
+	splitBy map[*eventloop.Flow]*session // those that have a Splitter
+}
+
+// sessionTables lists the tables of all loops. It changes seldom, and is replaced when it does.
+var sessionTables struct {
+	sync.Mutex
+	all atomic.Pointer[[]*sessionTable]
+}
+
+func init() { sessionTables.all.Store(new([]*sessionTable)) }
+
+func changeSessionTables(change func([]*sessionTable) []*sessionTable) {
+	sessionTables.Lock()
+	defer sessionTables.Unlock()
+	sessionTables.all.Store(new(change(slices.Clone(*sessionTables.all.Load()))))
+}
+
+func (w *worker) sessionTable(server *Settings) *sessionTable {
+	key := tableKey{server.state, server.IdleTimeout}
+	t := w.sessions.tables[key]
+	if t != nil {
+		return t
+	}
+	if w.sessions.tables == nil {
+		w.sessions = loopSessions{map[tableKey]*sessionTable{}, map[*eventloop.Flow]*session{}}
+	}
+	t = &sessionTable{tableKey: key, worker: w}
+	w.sessions.tables[key] = t
+	changeSessionTables(func(all []*sessionTable) []*sessionTable { return append(all, t) })
+	t.sweepIn(t.stay(unanswered))
+	return t
+}
+
+// add puts a session at the end of a class.
+func (t *sessionTable) add(s *session, to class) {
+	t.lists[to].push(s)
+	t.lengths[to].Add(1)
+	s.table, s.class = t, to
+	if to == oneWay {
+		t.sweepIn(t.stay(oneWay))
+	}
+}
+
+func (t *sessionTable) remove(s *session) {
+	t.lists[s.class].remove(s)
+	t.lengths[s.class].Add(-1)
+	s.table = nil
+}
+
+// touch is for a session that has just been active, and now belongs to a class.
+func (t *sessionTable) touch(s *session, now class) {
+	switch list := &t.lists[now]; {
+	case now != s.class:
+		t.remove(s)
+		t.add(s, now)
+	case list.tail != s:
+		list.remove(s)
+		list.push(s)
+	}
+}
+
+func (l *sessionList) push(s *session) {
+	if s.older, s.newer = l.tail, nil; l.tail == nil {
+		l.head = s
+	} else {
+		l.tail.newer = s
+	}
+	l.tail = s
+}
+
+func (l *sessionList) remove(s *session) {
+	if s.older == nil {
+		l.head = s.newer
+	} else {
+		s.older.newer = s.newer
+	}
+	if s.newer == nil {
+		l.tail = s.older
+	} else {
+		s.newer.older = s.older
+	}
+	s.older, s.newer = nil, nil
+}
+
+// stay returns the idle time at which a session leaves its class. An established one becomes dormant, and any other ends.
+func (t *sessionTable) stay(c class) time.Duration {
+	timeout := t.idleTimeout
+	if timeout == 0 {
+		if timeout = defaultIdleTimeout; c >= dormant {
+			timeout = defaultEstablishedIdleTimeout
+		}
+	}
+	switch c {
+	case oneWay:
+		return min(timeout, oneWayIdleTimeout)
+	case established:
+		return min(timeout, dormantAfter)
+	default:
+		return timeout
+	}
+}
+
+// sweepIn sees that the table's one timer runs no later than that.
+func (t *sessionTable) sweepIn(delay time.Duration) {
+	if due := time.Since(processStart) + min(delay, dormantAfter); t.timer == nil || due < t.due {
+		t.timer.Cancel()
+		t.timer, t.due = eventloop.CallAt(t.worker.loop, processStart.Add(due), t.sweep), due
+	}
+}
+
+// sweep ends the sessions that have been idle for too long, and the table once it is empty.
+func (t *sessionTable) sweep() {
+	const slack = 5 * time.Millisecond // gathers the timeouts of a busy server
+	next, share := t.stay(established), sweepShare
+	for _, c := range [...]class{established, dormant, unanswered, answered, oneWay} {
+		for s := t.lists[c].head; s != nil; s = t.lists[c].head {
+			if left := t.stay(c) - s.IdleFor(); left > 0 {
+				next = min(next, left+slack)
+				break
+			}
+			if share--; share < 0 {
+				next = 0
+				break
+			}
+			t.expire(s)
+		}
+	}
+	if t.timer = nil; t.lists != [classes]sessionList{} {
+		t.sweepIn(next)
+		return
+	}
+	delete(t.worker.sessions.tables, t.tableKey)
+	changeSessionTables(func(all []*sessionTable) []*sessionTable {
+		return slices.DeleteFunc(all, func(other *sessionTable) bool { return other == t })
+	})
+}
+
+func (t *sessionTable) expire(s *session) {
+	switch t.remove(s); s.class {
+	case established:
+		t.add(s, dormant)
+	case oneWay:
+		s.Close()
+	default:
+		s.CloseWith(eventloop.CauseIdleTimeout, nil)
+	}
+}
+
+// makeRoom has a session evicted, and reports whether there was one. With a state, it must be that server's.
+// One on another loop goes a moment later, so a limit may be passed by the evictions that are under way.
+func (w *worker) makeRoom(state *serverState) bool {
+	all := *sessionTables.all.Load()
+	for c := range established {
+		for _, t := range w.sessions.tables {
+			if (state == nil || t.state == state) && t.hasUpTo(c, t.promised.Load()+1) {
+				t.evict()
+				return true
+			}
+		}
+		for _, t := range all {
+			if t.worker != w && (state == nil || t.state == state) && t.promiseEviction(c) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// hasUpTo reports whether the classes up to last have n sessions together.
+func (t *sessionTable) hasUpTo(last class, n int32) bool {
+	for c := range last + 1 {
+		n -= t.lengths[c].Load()
+	}
+	return n <= 0
+}
+
+func (t *sessionTable) promiseEviction(last class) bool {
+	for promised := t.promised.Load(); t.hasUpTo(last, promised+1); promised = t.promised.Load() {
+		if t.promised.CompareAndSwap(promised, promised+1) {
+			return t.worker.loop.Post(func() {
+				t.evict()
+				t.promised.Add(-1)
+			})
+		}
+	}
+	return false
+}
+
+func (t *sessionTable) evict() {
+	for c := range established {
+		if s := t.lists[c].head; s != nil {
+			t.remove(s)
+			s.CloseWith(causeEvicted, nil)
+			return
+		}
+	}
+}

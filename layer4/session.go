@@ -1,0 +1,199 @@
+package layer4
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+// A SessionHandler does something with a UDP session. A module may be both that and a [Handler], and the same rules hold.
+type SessionHandler interface {
+	// HandleSession sets a receiver, or calls s.Next, now or from a callback.
+	HandleSession(s *Session)
+}
+
+// A SessionReceiver takes a session's datagrams.
+type SessionReceiver interface {
+	// OnDatagram is given one whole datagram, which may be empty. The slice is valid until it returns, and may be changed.
+	OnDatagram(s *Session, datagram []byte)
+}
+
+// A DatagramFilter sees each datagram on its way to the session's receiver, or to the
+// client. If it returns false the datagram is dropped, which the filter counts with Drop.
+type DatagramFilter func(datagram []byte, toClient bool) bool
+
+// A Session is a UDP client with its flow, on its way through a server's routes. Until a handler
+// sets a receiver, its datagrams are held. It is an [eventloop.Owner], and ends when it is idle.
+type Session struct {
+	*eventloop.Flow
+	Client
+
+	receiver SessionReceiver
+	filter   DatagramFilter
+}
+
+// A SessionOrigin is the host's side of a [Session].
+type SessionOrigin interface {
+	Origin
+
+	// Received and Sent are called for each datagram that passes the filters.
+	Received()
+	Sent(datagram []byte)
+
+	// These do the work of the methods of the same names on Session and Client.
+	EndAfterReplies(each int)
+	Split(Splitter)
+	Join(handler any, upstream netip.AddrPort) bool
+	UpstreamAddr() netip.AddrPort
+	PreferredUpstream(handler any) netip.AddrPort
+	PreferUpstream(netip.AddrPort)
+}
+
+// MakeSession is for the host, which then gives the Session to [Router.HandleSession].
+func MakeSession(flow *eventloop.Flow, id uint64, origin SessionOrigin) Session {
+	return Session{Flow: flow, Client: Client{origin: origin, id: id}}
+}
+
+func (s *Session) host() SessionOrigin { return s.origin.(SessionOrigin) }
+
+// Loop returns the loop that the session is on.
+func (s *Session) Loop() *eventloop.Loop { return s.Flow.Loop() }
+
+// RemoteAddr is [Client.RemoteAddr].
+func (s *Session) RemoteAddr() netip.AddrPort { return s.Client.RemoteAddr() }
+
+// LocalAddr is [Client.LocalAddr].
+func (s *Session) LocalAddr() netip.AddrPort { return s.Client.LocalAddr() }
+
+// SetReceiver chooses who gets the client's datagrams, starting with those that are held. With nil, they are held again.
+func (s *Session) SetReceiver(receiver SessionReceiver) {
+	if s.receiver = receiver; receiver == nil {
+		s.Flow.SetReceiver(nil)
+	} else {
+		s.Flow.SetReceiver((*sessionInput)(s))
+	}
+}
+
+type sessionInput Session
+
+func (in *sessionInput) OnDatagram(_ *eventloop.Flow, datagram []byte) {
+	if s := (*Session)(in); s.filter == nil || s.filter(datagram, false) {
+		s.host().Received()
+		s.receiver.OnDatagram(s, datagram)
+	}
+}
+
+// Send sends a datagram to the client, as [eventloop.Flow.Send] does.
+func (s *Session) Send(datagram []byte) {
+	if !s.Closed() && (s.filter == nil || s.filter(datagram, true)) {
+		s.Flow.Send(datagram)
+		s.host().Sent(datagram)
+	}
+}
+
+// AddFilter leaves a filter on the session, whatever handler follows. Filters run in the order of adding.
+func (s *Session) AddFilter(filter DatagramFilter) {
+	earlier := s.filter
+	if s.filter = filter; earlier != nil {
+		s.filter = func(datagram []byte, toClient bool) bool {
+			return earlier(datagram, toClient) && filter(datagram, toClient)
+		}
+	}
+}
+
+// EndAfterReplies ends the session once each datagram from the client has had so many
+// replies. With 0, it ends after a second with no datagram. Call it before SetReceiver.
+func (s *Session) EndAfterReplies(each int) { s.host().EndAfterReplies(each) }
+
+// Next passes the session on, with the datagrams that are held. It takes effect when the current callback returns.
+func (s *Session) Next() {
+	s.SetReceiver(nil)
+	eventloop.CallSoon(s, s.advance)
+}
+
+// HandleSession sends a session through r's routes, and passes it on if none keeps it.
+func (r *Router) HandleSession(s *Session) {
+	s.enterRouter(r)
+	s.advance()
+}
+
+// advance runs the next handler, after finding its route.
+func (s *Session) advance() {
+	for s.position != nil && !s.position.hasHandler() {
+		switch s.findRouteByHeld() {
+		case NeedMore:
+			s.waitForDatagrams()
+			return
+		case No:
+			s.position = s.position.outer
+		case Yes:
+		}
+	}
+	s.ResortHeld()
+	if handler := s.takeHandler(); handler == nil {
+		s.origin.Unrouted()
+	} else if s.origin.Admit(handler) {
+		handler.(SessionHandler).HandleSession(s)
+	}
+	s.endMatching()
+}
+
+// findRouteByHeld is findRoute with each route shown the held datagrams, from the first, until it decides.
+func (s *Session) findRouteByHeld() Verdict {
+	for p := s.position; int(p.route) < len(p.router.Routes); {
+		if len(p.router.Routes[p.route].matchers) == 0 {
+			return s.tryRoute()
+		}
+		verdict := NeedMore
+		for datagram := range s.Held().All {
+			if verdict = s.show(datagram); verdict != NeedMore {
+				break
+			}
+		}
+		if verdict != No {
+			return verdict
+		}
+	}
+	return No
+}
+
+// show asks the current route about one datagram. A matcher that has decided is not asked about the next.
+func (s *Session) show(datagram []byte) Verdict {
+	m := s.beginMatching()
+	if p := s.position; m.decided == nil && p.router.Routes[p.route].run == nil {
+		m.decided = map[*Matcher]decision{}
+	}
+	m.peeked = datagram
+	verdict := s.tryRoute()
+	m.peeked = nil
+	return verdict
+}
+
+// waitForDatagrams goes on with advance once the current route has decided.
+func (s *Session) waitForDatagrams() {
+	var timeout *eventloop.Timer
+	m := s.beginMatching()
+	startTimeout := func() {
+		timeout = eventloop.CallLater(s, time.Duration(s.position.router.MatchingTimeout), func() {
+			s.CloseWith(CauseMatchingTimeout, s.matchingTimedOut(s.BytesIn()))
+		})
+	}
+	if m.waiting = true; s.BytesIn() > 0 || !s.Held().Empty() { // or else its first datagram comes next, and mostly decides
+		startTimeout()
+	}
+	s.OnHeld(func(datagram []byte, kept bool) {
+		switch {
+		case !kept:
+			s.CloseWith(eventloop.CauseTooLarge, fmt.Errorf("no route was chosen by the first %d bytes", eventloop.MaxQueuedBytes))
+		case s.show(datagram) != NeedMore:
+			timeout.Cancel()
+			s.OnHeld(nil)
+			m.waiting = false
+			s.advance()
+		case timeout == nil:
+			startTimeout()
+		}
+	})
+}
