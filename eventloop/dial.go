@@ -20,6 +20,8 @@ const (
 	defaultDialTimeout = 30 * time.Second
 	// headStart is how long an address is given before the next is tried beside it (RFC 8305).
 	headStart = 250 * time.Millisecond
+
+	maxSpareDials = 64 // on a loop
 )
 
 // A Dialer opens streams. The zero value is ready to use, and loops may share one.
@@ -59,14 +61,45 @@ func CheckTransparent() error { return sys.CheckTransparent() }
 // The stream belongs to owner: it is closed when the owner ends, and cut if the
 // owner was cut or failed.
 func (dialer Dialer) Dial(owner Owner, network, address string) *Future[*Stream] {
-	d := &dial{Dialer: dialer, network: network, address: address}
-	d.attach(owner)
-	if d.Done() {
-		return &d.Future
+	d := new(dial)
+	d.start(dialer, owner, network, address)
+	return &d.Future
+}
+
+// DialFunc is Dial with done as the Future's callback. As nobody else has the Future, the loop uses
+// its memory again. That is a third of all that a proxied connection would allocate.
+func (dialer Dialer) DialFunc(owner Owner, network, address string, done func(*Stream, error)) {
+	var d *dial
+	if spare := &owner.Loop().dialled.spare; spare.len() > 0 {
+		d = spare.pop()
+	} else {
+		d = new(dial)
+		d.onDone = d.finish
 	}
-	timeout := cmp.Or(d.Timeout, defaultDialTimeout)
-	d.deadline = d.loop.tick() + timeout
-	CallLater(d, timeout, d.timeOut)
+	d.done = done
+	d.start(dialer, owner, network, address)
+	d.AddDoneCallback(d.onDone)
+}
+
+// finish runs after all that the dial's end has queued, so after a success only a lookup can still refer to it.
+func (d *dial) finish(s *Stream, err error) {
+	d.done(s, err)
+	if spare := &d.loop.dialled.spare; err == nil && !d.lookedUp && spare.len() < maxSpareDials {
+		*d = dial{onDone: d.onDone, onTimeout: d.onTimeout}
+		spare.push(d)
+	}
+}
+
+func (d *dial) start(dialer Dialer, owner Owner, network, address string) {
+	d.Dialer, d.network, d.address = dialer, network, address
+	if d.attach(owner); d.Done() {
+		return
+	}
+	if d.onTimeout == nil {
+		d.onTimeout = d.timeOut
+	}
+	d.deadline = later(d.loop.tick(), cmp.Or(d.Timeout, defaultDialTimeout))
+	d.alarm.set(d, d.deadline, d.onTimeout)
 
 	switch network {
 	case "unix":
@@ -76,7 +109,6 @@ func (dialer Dialer) Dial(owner Owner, network, address string) *Future[*Stream]
 	default:
 		d.giveUp(net.UnknownNetworkError(network))
 	}
-	return &d.Future
 }
 
 type dial struct {
@@ -84,13 +116,19 @@ type dial struct {
 	Dialer
 	network, address string
 	deadline         time.Duration
+	alarm            alarm
+	first            attempt
 
 	untried  []netip.Addr
 	port     uint16
 	running  int16 // attempts
 	starved  bool  // one of them had to wait for a descriptor
+	lookedUp bool  // it had to wait for its addresses
 	stagger  *Timer
 	firstErr error
+
+	done, onDone func(*Stream, error) // for DialFunc
+	onTimeout    func()
 }
 
 func (d *dial) giveUp(err error) {
@@ -136,16 +174,23 @@ func (d *dial) resolve() {
 		d.connect(ip)
 		return
 	}
-	d.lookUp(host).AddDoneCallback(func(addresses []netip.Addr, err error) {
-		switch {
-		case d.Done():
-		case err != nil:
-			d.giveUp(err)
-		default:
-			d.untried = addresses
-			d.tryNext()
-		}
-	})
+	found := d.lookUp(host)
+	if d.lookedUp = !found.Done(); d.lookedUp {
+		found.AddDoneCallback(d.resolved)
+	} else {
+		d.resolved(found.Result())
+	}
+}
+
+func (d *dial) resolved(addresses []netip.Addr, err error) {
+	switch {
+	case d.Done():
+	case err != nil:
+		d.giveUp(err)
+	default:
+		d.untried = addresses
+		d.tryNext()
+	}
 }
 
 func (d *dial) lookUp(host string) *Future[[]netip.Addr] {

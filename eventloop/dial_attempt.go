@@ -25,7 +25,11 @@ type attempt struct {
 }
 
 func (d *dial) try(remote netip.AddrPort) {
-	a := &attempt{dial: d, remote: remote}
+	a := &d.first
+	if a.dial != nil {
+		a = new(attempt)
+	}
+	a.dial, a.remote = d, remote
 	d.running++
 	d.scope.add(&a.link, a)
 	switch client := streamOf(d.owner); {

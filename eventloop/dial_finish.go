@@ -22,6 +22,7 @@ type dialledStreams struct {
 	since          time.Duration // when the first of them connected
 	keepAlive      *Timer
 	sourceTurns    int
+	spare          ring[*dial]
 }
 
 // nextSource returns the index of the local address whose turn it is.

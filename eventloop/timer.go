@@ -57,11 +57,16 @@ func (l *Loop) elapsed() time.Duration { return time.Since(l.epoch) }
 func later(now, delay time.Duration) time.Duration { return now + min(delay, math.MaxInt64-now) }
 
 func callAt(owner Owner, when time.Duration, f func()) *Timer {
-	a := &alarm{Timer: Timer{owner: owner, callback: f}}
+	a := new(alarm)
+	a.set(owner, when, f)
+	return &a.Timer
+}
+
+func (a *alarm) set(owner Owner, when time.Duration, f func()) {
+	a.Timer = Timer{owner: owner, callback: f}
 	if owner.owned().add(&a.link, &a.Timer) {
 		owner.Loop().timers.push(a, when)
 	}
-	return &a.Timer
 }
 
 // Cancel prevents the call, if it has not been made yet. It may be called on a nil Timer.
