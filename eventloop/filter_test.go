@@ -123,7 +123,7 @@ func TestAFilterThatDelaysLeavesTheRestInTheKernel(t *testing.T) {
 		client.expectCause(eventloop.CauseDone)
 		limit := 16 << 10
 		if client.over.secure || upstream.over.secure {
-			limit = 96 << 10 // records are read whole
+			limit = 144 << 10 // records are read whole, and each TLS stream may hold two
 		}
 		if in != total || out != total || mostHeld > limit {
 			t.Errorf("%d bytes passed in and %d out, and %d were held at once", in, out, mostHeld)

@@ -41,7 +41,7 @@ func (s *Stream) ConnectTLS(ctx context.Context, config *tls.Config, timeout tim
 	h.layer.conn = tls.Client(h.layer, config)
 	s.SetReceiver(nil)
 	if !h.Done() {
-		go h.shake()
+		h.loop.handshakes.steps.add(h)
 	}
 	return &h.Future
 }
@@ -57,18 +57,19 @@ type handshake struct {
 
 	hello   *tlswire.HelloScanner // until a server has the whole ClientHello
 	place   *list.Element
-	lent    buffer // a copy of the stream's input, which is consumed as the goroutine reads this
-	arrived chan struct{}
+	lent    buffer        // a copy of the stream's input, which is consumed as the goroutine reads this
+	arrived chan struct{} // nil until there is a goroutine, and closed when the handshake is done
 }
 
 // handshakeList holds the servers' running handshakes, oldest first.
 type handshakeList struct {
 	list.List
 	limit int
+	steps handshakeQueue // of clients too
 }
 
 func (s *Stream) newHandshake(ctx context.Context, timeout time.Duration) *handshake {
-	h := &handshake{stream: s, arrived: make(chan struct{}, 1)}
+	h := &handshake{stream: s}
 	h.layer = &tlsLayer{handshake: h, remote: s.RemoteAddr(), local: s.LocalAddr()}
 	h.ctx, h.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	// The stream is the owner, but a failure of its socket should be the Future's error.
@@ -78,7 +79,7 @@ func (s *Stream) newHandshake(ctx context.Context, timeout time.Duration) *hands
 
 	timeout = cmp.Or(timeout, defaultHandshakeTimeout)
 	CallLater(h, timeout, func() {
-		h.abort(CauseHandshakeTimeout, handshakeTimeoutError(timeout))
+		h.reset(CauseHandshakeTimeout, handshakeTimeoutError(timeout))
 	})
 	if s.tls() != nil {
 		h.closeWith(CauseTLSError, errors.New("TLS inside TLS is not supported"))
@@ -97,10 +98,10 @@ func (h *handshake) closeWith(cause Cause, err error) {
 	h.stream.CloseWith(cause, err)
 }
 
-// abort is for a peer that has stalled, and that an orderly close might wait for without end.
-func (h *handshake) abort(cause Cause, err error) {
+// reset is for a peer that has stalled, and that an orderly close might wait for without end.
+func (h *handshake) reset(cause Cause, err error) {
 	h.SetError(err)
-	h.stream.Abort(cause, err)
+	h.stream.Reset(cause, err)
 }
 
 type handshakeTimeoutError time.Duration
@@ -114,6 +115,9 @@ func (t handshakeTimeoutError) Error() string {
 
 func (h *handshake) cleanUp(_ *Stream, err error) {
 	h.cancel()
+	if h.arrived != nil {
+		close(h.arrived)
+	}
 	h.leaveList()
 	if err != nil {
 		h.stream.Abort(CauseTLSError, err)
@@ -143,21 +147,33 @@ func (h *handshake) OnData(s *Stream, in []byte) int {
 	s.SetReceiver(nil)
 	h.lent.append(in)
 	h.layer.records = h.lent.bytes()
-	if h.hello == nil {
-		h.arrived <- struct{}{}
-		return 0
+	if h.hello != nil {
+		h.hello = nil
+		s.Pause() // a hello is of no use once its client has gone
+		h.joinList()
 	}
+	h.loop.handshakes.steps.add(h)
+	return 0
+}
 
-	h.hello = nil
+func (h *handshake) joinList() {
 	running := &h.loop.handshakes
 	if running.Len() >= running.limit {
 		oldest := running.Front().Value.(*handshake)
 		oldest.leaveList()
-		oldest.abort(CauseOverLimit, fmt.Errorf("the oldest of %d unfinished TLS handshakes", running.limit))
+		oldest.reset(CauseOverLimit, fmt.Errorf("the oldest of %d unfinished TLS handshakes", running.limit))
 	}
 	h.place = running.PushBack(h)
-	go h.shake()
-	return 0
+}
+
+// startStep lets the goroutine run until it needs more records.
+func (h *handshake) startStep() {
+	if h.arrived == nil {
+		h.arrived = make(chan struct{}, 1)
+		go h.shake()
+	} else {
+		h.arrived <- struct{}{}
+	}
 }
 
 func (h *handshake) OnEOF(*Stream, []byte) {
@@ -166,6 +182,7 @@ func (h *handshake) OnEOF(*Stream, []byte) {
 
 // shake is the goroutine.
 func (h *handshake) shake() {
+	h.loop.handshakes.steps.started(h.loop)
 	var err error
 	defer func() {
 		if value := recover(); value != nil {
@@ -184,12 +201,11 @@ func (h *handshake) awaitRecords() error {
 			h.stream.SetReceiver(h)
 		}
 	})
-	select {
-	case <-h.arrived:
-		return nil
-	case <-h.ctx.Done():
-		return h.ctx.Err()
+	if _, ok := <-h.arrived; !ok {
+		return context.Canceled
 	}
+	h.loop.handshakes.steps.started(h.loop)
+	return nil
 }
 
 // takeTurn consumes what the goroutine has read, and sends what it has written.
@@ -197,7 +213,9 @@ func (h *handshake) takeTurn() {
 	h.stream.in.discard(h.lent.len() - len(h.layer.records))
 	h.layer.records = nil
 	h.lent.release()
-	h.stream.Write(h.layer.unsent.bytes())
+	if h.stream.takesOutput() { // the peer may have said all that it has to say, and left
+		h.stream.Write(h.layer.unsent.bytes())
+	}
 	h.layer.unsent.release()
 }
 
@@ -224,5 +242,6 @@ func (h *handshake) finish(err error) {
 	t.layer, t.handshake = layer{s.transport, s}, nil
 	s.transport, t.unsent, s.out = t, s.out, buffer{}
 	s.unread(&t.unread)
+	t.releaseBuffers()
 	h.SetResult(s)
 }

@@ -3,7 +3,9 @@ package eventloop
 import (
 	"flag"
 	"math"
+	"reflect"
 	"testing"
+	"time"
 )
 
 // What tests outside the package may see and set.
@@ -11,6 +13,7 @@ import (
 const (
 	ReadSize  = readSize
 	HighWater = highWater
+	CutGrace  = cutGrace
 )
 
 // Held returns the size of the buffers that the stream holds.
@@ -19,7 +22,7 @@ func (s *Stream) Held() int {
 	for t := range s.transports {
 		switch t := t.(type) {
 		case *tlsLayer:
-			held += t.unread.capacity() + t.unsent.capacity()
+			held += t.lent.capacity() + t.unread.capacity() + t.unsent.capacity()
 		case *inputFilter:
 			held += t.unread.capacity() + t.filtered.capacity()
 		case *outputFilter:
@@ -27,6 +30,11 @@ func (s *Stream) Held() int {
 		}
 	}
 	return held
+}
+
+func (s *Stream) HeldByCryptoTLS() int {
+	conn := reflect.ValueOf(s.tls().conn).Elem()
+	return conn.FieldByName("rawInput").FieldByName("buf").Cap() + conn.FieldByName("hand").FieldByName("buf").Cap()
 }
 
 func (b buffer) capacity() int {
@@ -41,11 +49,12 @@ func (s *Stream) Dialled() bool   { return s.origin == dialled }
 func (s *Stream) Broken() bool    { return s.broken() }
 func (s *Stream) Descriptor() int { return int(s.fd) }
 
-func (l *Loop) OpenStreams() int          { return l.streams }
-func (l *Loop) PendingLookups() int       { return len(l.names.pending) }
-func (l *Loop) RunningHandshakes() int    { return l.handshakes.Len() }
-func (l *Loop) LimitHandshakes(limit int) { l.handshakes.limit = limit }
-func (l *Loop) RefusePipes()              { l.pipes.retryAt = math.MaxInt64 }
+func (l *Loop) OpenStreams() int                 { return l.streams }
+func (l *Loop) PendingLookups() int              { return len(l.names.pending) }
+func (l *Loop) RunningHandshakes() int           { return l.handshakes.Len() }
+func (l *Loop) LimitHandshakes(limit int)        { l.handshakes.limit = limit }
+func (l *Loop) SetAbortPatience(d time.Duration) { l.abortPatience = d }
+func (l *Loop) RefusePipes()                     { l.pipes.retryAt = math.MaxInt64 }
 
 // HasNothingQueued reports whether the loop will sleep after this callback.
 func (l *Loop) HasNothingQueued() bool { return l.ready.len() == 0 }

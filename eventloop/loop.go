@@ -48,6 +48,9 @@ type Loop struct {
 	inbox     inbox
 	stopping  atomic.Bool
 
+	exiting       bool          // since ResetIfKilled
+	abortPatience time.Duration // if not the default
+
 	admission  admission
 	dialled    dialledStreams
 	streams    int
@@ -157,6 +160,11 @@ func (l *Loop) Close() {
 	l.tick()
 	for s := range l.eachStream {
 		if s.state == open {
+			s.leaveIfWhole(CauseShutdown)
+		}
+	}
+	for s := range l.eachStream {
+		if s.state == open {
 			s.Reset(CauseShutdown, nil)
 		}
 	}
@@ -179,13 +187,6 @@ func (l *Loop) Close() {
 	l.datagrams.close()
 	l.poller.Close()
 	l.logging.Wait()
-}
-
-// ResetStreams calls Reset on every stream of the loop.
-func (l *Loop) ResetStreams(cause Cause) {
-	for s := range l.eachStream {
-		s.Reset(cause, nil)
-	}
 }
 
 // ClosingStreams returns how many streams have been closed and are still delivering their output.

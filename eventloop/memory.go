@@ -77,9 +77,12 @@ func (m *memory) sendFIN() {
 }
 
 func (m *memory) close() {
-	if other := m.peer.stream; other.state != closed && (m.stream.state.resets() || m.queue.len() > 0) {
+	other := m.peer.stream
+	if other.state != closed && (m.stream.state.resets() || m.queue.len() > 0) {
 		m.peer.end = cmp.Or[error](m.peer.end, syscall.ECONNRESET)
 		other.breakWith(syscall.ECONNRESET)
+	} else if other.takesOutput() {
+		other.extra().peerGone = true
 	}
 	m.sendFIN()
 	m.queue.release()

@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 )
 
 const (
@@ -12,6 +13,8 @@ const (
 	spliceSize = 32 << 10
 	// smallSplices in a row end a transfer. Fewer only show that we have caught up with the sender.
 	smallSplices = 8
+	// tinySplice ends it at once, and is copied after all, so that we see it if it is a TLS alert.
+	tinySplice = 64
 )
 
 // Relay joins two streams of one loop: each one's input, starting with what its
@@ -69,6 +72,10 @@ func (*relay) OnData(s *Stream, in []byte) int {
 	if len(in) >= spliceSize && s.splicesInput() && sink.splicesOutput() {
 		s.splicesLeft = smallSplices
 	}
+	if s.urgent {
+		s.passUrgentByte(sink, len(in))
+	}
+	sink.relayedAlert = uint8(tlswire.TrailingAlert(in))
 	sink.Write(in)
 	return len(in)
 }
@@ -80,8 +87,33 @@ func (*relay) OnEOF(s *Stream, _ []byte) {
 	}
 	sink.CloseWrite()
 	if sink.input == endReported {
-		s.Close()
+		s.closeRelayed()
 	}
+}
+
+var errBareFIN = errors.New("the upstream ended its TLS without close_notify, so its last bytes may be missing")
+
+func (s *Stream) closeRelayed() {
+	var detail error
+	if source := s.partner(); source.origin == dialled && source.MissingCloseNotify() {
+		detail = errBareFIN
+	}
+	s.CloseWith(CauseDone, detail)
+}
+
+// closeRelaySoon is for a peer that has ended its output, missed nothing, and can read no more.
+// The other side has a moment to end too, or to send something, which cuts the relay.
+func (s *Stream) closeRelaySoon() {
+	if s.state == open && s.rare.linger.timer == nil {
+		s.rare.peerGone, s.rare.linger.timer = true, CallLater(s, cutGrace, s.closeRelayed)
+	}
+}
+
+// relayedWholeTLS reports whether a broken stream carried TLS that both its ends have closed. Then
+// the reset says only that the peer did not wait to read close_notify.
+func (s *Stream) relayedWholeTLS() bool {
+	other := s.partner()
+	return other != nil && other.relayedAlert > 0 && s.tls() == nil && s.broken() && s.missedOnlyCloseNotify()
 }
 
 // endRelay ends the stream that s, which has just ended, is relayed to.
@@ -94,8 +126,8 @@ func (s *Stream) endRelay() {
 		other.SetIdleTimeout(s.rare.idle.timeout) // ours no longer bounds its wait for a slow reader
 	}
 	switch cause, err := s.Cause(); {
-	case s.state == closing && s.input == endReported && other.input == endReported:
-		other.Close()
+	case s.state == closing && s.input == endReported && (other.input == endReported || s.rare != nil && s.rare.peerGone):
+		other.closeRelayed()
 	case s.state == resetting:
 		other.Reset(cause, err)
 	default:
@@ -130,6 +162,14 @@ func (s *Stream) splice() bool {
 		return false // a read tells how the input ended
 	}
 	s.noteReceived(n)
+	if n <= tinySplice {
+		n, _ = sys.ReadPipe(p.r, s.loop.readBuffer[:n]) // it cannot fail, since the bytes are there
+		s.loop.pipes.put(s.loop, p)
+		s.splicesLeft = 0
+		s.offer(s.loop.readBuffer[:n])
+		return true
+	}
+	s.filled, to.stream.relayedAlert = true, 0
 	if s.splicesLeft--; n >= spliceSize {
 		s.splicesLeft = smallSplices
 	}

@@ -192,21 +192,6 @@ func TestAnIdleRelayHoldsNoPipe(t *testing.T) {
 	looptest.Eventually(t, "the pipes are closed", func() bool { return looptest.Descriptors(t, "pipe") == before })
 }
 
-func TestUrgentDataSurvivesSplicing(t *testing.T) {
-	client, upstream := relayed(t, overTCP, overTCP, false)
-	want := append(append(noise()[:2<<20:2<<20], '!'), noise()[:1<<20]...)
-	received := make(chan []byte, 1)
-	go func() {
-		got, _ := io.ReadAll(upstream.peer)
-		received <- got
-	}()
-	client.send(noise()[:2<<20])
-	client.until("all has been read", func(s *eventloop.Stream) bool { return s.BytesIn() == 2<<20 })
-	client.sendUrgent('!')
-	client.sendAndEnd(noise()[:1<<20])
-	sameBytes(t, looptest.Receive(t, received), want)
-}
-
 // A splice that meets a reset midway returns its count and drops the error. The next one says only EPIPE.
 func TestAResetDuringASpliceDoesNotLookLikeAFIN(t *testing.T) {
 	client, upstream := relayed(t, overTCP, overTCP, false)

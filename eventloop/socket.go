@@ -65,6 +65,9 @@ func (s *Stream) notice(flags sys.Flags) {
 			s.breakWith(err)
 		}
 	}
+	if flags&sys.HungUp != 0 && s.takesOutput() {
+		s.extra().peerGone = true
+	}
 	if flags&(sys.Writable|sys.HungUp) != 0 && s.full {
 		s.full = false
 		s.flush()
@@ -81,12 +84,12 @@ func (k *plainSocket) receive(into []byte) (int, error) {
 	if s.fin == finRead {
 		return 0, io.EOF
 	}
-	n, err := sys.Receive(int(s.fd), into)
+	n, more, err := k.read(into)
 	if n > 0 {
 		s.noteReceived(n)
 		// A short read has emptied the queue, and more data will bring an event.
 		// But a FIN or an error that came with these bytes will not.
-		s.readable = n == len(into) || s.fin == finQueued || s.urgent || s.broken()
+		s.readable = more || n == len(into) || s.fin == finQueued || s.urgent || s.broken()
 		return n, nil
 	}
 
@@ -104,9 +107,28 @@ func (k *plainSocket) receive(into []byte) (int, error) {
 	return 0, s.rare.brokenBy
 }
 
-func (k *plainSocket) send(p []byte) int {
-	n, err := sys.Send(int(k.fd), p)
-	(*Stream)(k).noteSent(n, err)
+// read also reports whether it stopped short with more input behind.
+func (k *plainSocket) read(into []byte) (n int, more bool, err error) {
+	s := (*Stream)(k)
+	if s.isUnix() {
+		return sys.ReceiveUnix(int(s.fd), into)
+	}
+	if s.urgent || s.filled { // a read that follows another comes before the event that would tell of it
+		s.noteUrgentByte()
+	}
+	n, err = sys.Receive(int(s.fd), into)
+	return n, false, err
+}
+
+func (k *plainSocket) send(p []byte) (n int) {
+	s := (*Stream)(k)
+	var err error
+	if s.rare != nil && s.rare.urgent.out > s.bytesOut {
+		n, err = s.sendToUrgentByte(p)
+	} else {
+		n, err = sys.Send(int(s.fd), p)
+	}
+	s.noteSent(n, err)
 	return n
 }
 
@@ -116,12 +138,19 @@ func (*plainSocket) window() int           { return readSize }
 func (k *plainSocket) unacknowledged() int { return sys.Unacknowledged(int(k.fd)) }
 
 // sendFIN ignores an error: a socket that has broken says why in its event.
-func (k *plainSocket) sendFIN() { _ = sys.SendFIN(int(k.fd)) }
+func (k *plainSocket) sendFIN() {
+	_ = sys.SendFIN(int(k.fd))
+	if k.loop.exiting {
+		sys.FINOnClose(int(k.fd))
+	}
+}
 
 func (k *plainSocket) close() {
 	fd := int(k.fd)
 	if k.state.resets() {
 		sys.ResetOnClose(fd)
+	} else if k.loop.exiting {
+		sys.FINOnClose(fd)
 	}
 	if k.origin == adopted && k.watchedFor != noEvents {
 		k.loop.unwatch(fd, k.slot)

@@ -49,7 +49,9 @@ type Stream struct {
 	paused bool
 	unseen bool // in holds bytes that it should be offered
 
-	splicesLeft uint8 // before relayed input is copied again
+	filled       bool  // the last read took all that it was allowed to, or was large
+	relayedAlert uint8 // the size of the TLS alert with which the output that was relayed to it ends, if it does
+	splicesLeft  uint8 // before relayed input is copied again
 
 	// Where the loop has it noted.
 	queued bool // in loop.ready or loop.bulk
@@ -91,6 +93,9 @@ type rareFields struct {
 	pauses     int   // by PauseWhile
 	brokenBy   error // the failure of the socket or its TLS
 	err        error // the detail of the close's cause
+	dropped    int64 // output that was not sent because of that
+	peerGone   bool  // it has closed for good, so it cannot read either
+	urgent     urgentMarks
 	idle       idleWatch
 	linger     lingerWatch
 }
@@ -107,6 +112,9 @@ func (l *Loop) newStream(fd int, remote netip.AddrPort) *Stream {
 	l.streams++
 	s := &Stream{loop: l, fd: int32(fd), remote: packedAddr{remote.Addr().As16(), remote.Port()}}
 	s.transport = (*plainSocket)(s)
+	if l.exiting {
+		sys.ResetOnClose(fd)
+	}
 	return s
 }
 
@@ -163,6 +171,8 @@ func (s *Stream) RemoteAddr() netip.AddrPort {
 	}
 	return netip.AddrPortFrom(netip.AddrFrom16(s.remote.ip).Unmap(), s.remote.port)
 }
+
+func (s *Stream) isUnix() bool { return s.remote.port == 0 }
 
 // LocalAddr returns the address that the peer is connected to. It is zero for a
 // Unix socket, and once the stream's socket has been released.

@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"cmp"
 	"errors"
 	"syscall"
 	"time"
@@ -9,8 +10,11 @@ import (
 )
 
 const (
-	// cutGrace is how long the last bytes of a cut stream wait for a reader that takes none.
+	// cutGrace is how long a stream whose peer has gone waits for what may still end well.
 	cutGrace = 3 * time.Second
+	// defaultAbortPatience is how long the last bytes of an aborted stream wait for a reader that takes none.
+	// TCP shows a slow reader's progress only in steps, of up to some hundred kilobytes.
+	defaultAbortPatience = time.Minute
 
 	// No event says that the kernel's send queue is empty, so a closing stream looks, ever less often.
 	firstLingerCheck = 2 * time.Millisecond
@@ -32,8 +36,8 @@ func (s *Stream) CloseWith(cause Cause, err error) {
 }
 
 // Abort cuts the stream after its output, so that the peer can tell: a reset, and
-// over TLS no close_notify. What was written is delivered first, as long as the
-// peer keeps reading. It does nothing to a stream that is already closing.
+// over TLS no close_notify. What was written is delivered first, unless the
+// peer takes none of it for a minute. It does nothing to a stream that is already closing.
 func (s *Stream) Abort(cause Cause, err error) {
 	if s.state == open {
 		s.end(aborting, cause, err)
@@ -136,7 +140,8 @@ func (s *Stream) breakWith(err error) {
 	if s.broken() {
 		return
 	}
-	s.extra().brokenBy = err
+	s.extra().dropped = int64(s.Buffered())
+	s.rare.brokenBy = err
 	s.dropOutput()
 	s.wake()
 }
@@ -146,10 +151,11 @@ func (s *Stream) closeBroken() {
 	answers := s.sink() == s
 	waiting := s.in.len() > 0 && (s.unseen || s.paused || s.receiver == nil) || s.rare.pauses > 0 && s.input == inputEnded
 	switch {
+	case s.relay != nil && s.input == endReported && s.missedOnlyCloseNotify():
+		s.closeRelaySoon()
 	case !waiting, answers && s.paused: // a handler that pauses means to answer, and the peer is gone
 		s.abortBroken()
-	case len(s.rare.drains) > 0, answers && s.input == inputBroken:
-		// Input that is whole has no such limit: its sender takes it for delivered.
+	case len(s.rare.drains) > 0: // a writer must hear of it; without one, input waits as long as its Receiver takes to come
 		s.abortSoon()
 	}
 }
@@ -184,11 +190,8 @@ type lingerWatch struct {
 
 // linger releases the socket of a stream that has ended, once that loses nothing.
 func (s *Stream) linger() {
-	// Unread input would make the kernel answer our close with a reset, which drops unsent output.
-	if s.readable && s.fin != finRead && s.state != detaching {
-		if _, err := s.bottom().receive(s.loop.readBuffer); err == nil && s.readable {
-			s.wake()
-		}
+	if s.readable && s.state != detaching && s.dropInput() {
+		s.wake()
 	}
 	s.sendOutput()
 
@@ -217,13 +220,20 @@ func (s *Stream) linger() {
 	}
 }
 
+// dropInput reads once, and reports whether there may be more.
+// Unread input would make the kernel answer our close with a reset, which drops unsent output.
+func (s *Stream) dropInput() bool {
+	_, err := s.bottom().receive(s.loop.readBuffer)
+	return err == nil && s.readable
+}
+
 func (s *Stream) waitForReader() {
 	w, now := &s.extra().linger, s.loop.clock
 	// Output that was ended in order is whole, and is waited for even if the other direction was cut.
 	if s.state == aborting && s.output == writable {
 		if delivered, _ := s.delivery(); delivered != w.delivered || w.lastProgress == 0 {
 			w.delivered, w.lastProgress = delivered, now
-		} else if now-w.lastProgress >= cutGrace {
+		} else if now-w.lastProgress >= cmp.Or(s.loop.abortPatience, defaultAbortPatience) {
 			s.release()
 			return
 		}

@@ -62,6 +62,7 @@ func TestCloseDoesNotDeadlockWithAPeerThatWritesBeforeItReads(t *testing.T) {
 func TestCloseWaitsLongerThanACutDoes(t *testing.T) {
 	t.Parallel()
 	loop := looptest.Start(t)
+	looptest.Do(t, loop, func() { loop.SetAbortPatience(500 * time.Millisecond) })
 	var closed, cut []*wire
 	for _, over := range transports {
 		closed, cut = append(closed, over.accepted(t, loop)), append(cut, over.accepted(t, loop))

@@ -4,10 +4,14 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
 const (
 	readSize          = 256 << 10 // a stream's share of one step of a turn
+	firstReadSize     = 32 << 10  // is read without asking whether there is room for it
+	leastReadSize     = 16 << 10  // is read when there is none, because the kernel tells of new room only after it has refused something
 	defaultInputLimit = 1 << 20
 )
 
@@ -124,6 +128,8 @@ func (s *Stream) receive() {
 		s.wake()
 	case s.state == open && s.broken() && s.input != flowing:
 		s.closeBroken()
+	case s.input == endReported && s.relay != nil && s.rare != nil && s.rare.peerGone:
+		s.closeRelaySoon()
 	}
 }
 
@@ -169,18 +175,35 @@ func (s *Stream) callReceiver(in []byte) int {
 
 // read returns the next input, in the loop's buffer.
 func (s *Stream) read() []byte {
-	into := s.loop.readBuffer
-	if sink := s.partner(); sink != nil {
-		into = into[:sink.transport.window()]
-	}
+	into, before := s.loop.readBuffer[:s.readLimit()], s.bytesIn
 	n, err := s.transport.receive(into)
+	s.filled = s.bytesIn-before >= int64(min(len(into), firstReadSize)) || n == len(into)
 	switch {
-	case isEOF(err):
+	case isEOF(err), err != nil && s.relayedWholeTLS():
 		s.input = inputEnded
 	case err != nil:
 		s.input = inputBroken
 	}
 	return into[:n]
+}
+
+// readLimit leaves input in the kernel if the sink has no room for it, so that a slow reader costs little memory.
+func (s *Stream) readLimit() int {
+	sink := s.sink()
+	if sink == nil || s.broken() {
+		return readSize
+	}
+	limit := firstReadSize
+	if s.filled {
+		limit = readSize
+		if room, known := sys.SendRoom(int(sink.fd)); known {
+			limit = max(room-sink.Buffered(), leastReadSize)
+		}
+	}
+	if sink == s {
+		return min(limit, readSize)
+	}
+	return min(limit, sink.transport.window())
 }
 
 func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // transports return it bare, and this is the hot path

@@ -25,14 +25,15 @@ const (
 // that could outrun the peer checks Congested.
 func (s *Stream) Write(p []byte) {
 	if !s.takesOutput() || len(p) == 0 {
-		if s.broken() && s.sink() == s {
-			s.abortSoon() // a handler that only writes has no other way to learn that its client left
+		if s.broken() {
+			s.dropWrite(len(p))
 		}
 		return
 	}
 	eager := (len(p) >= highWater/2 || len(p) >= eagerSize && !s.listed) && !s.full && !s.hasOutput()
 	if eager {
 		if p = p[s.transport.send(p):]; s.broken() {
+			s.dropWrite(len(p))
 			return
 		}
 	}
@@ -40,6 +41,15 @@ func (s *Stream) Write(p []byte) {
 		s.sendOutput()
 	}
 	s.flushLater()
+}
+
+func (s *Stream) dropWrite(size int) {
+	s.rare.dropped += int64(size)
+	if s.relay != nil {
+		s.wake()
+	} else if s.origin != dialled {
+		s.abortSoon() // a handler that only writes has no other way to learn that its client left
+	}
 }
 
 // WriteString is Write for a string.
@@ -67,8 +77,8 @@ func (s *Stream) Buffered() int {
 	return n
 }
 
-// Congested reports whether a writer should wait for Drain: 64 KiB or more is waiting
-// for the peer, or all that a filter allows at once, or the stream takes no more output.
+// Congested reports whether a writer should wait for Drain: the kernel has no room for what is waiting,
+// or that is 64 KiB or all that a filter allows at once, or the stream takes no more output.
 func (s *Stream) Congested() bool { return s.backedUp() || !s.takesOutput() }
 
 // Drain returns a Future that is done when the kernel has taken all that has
@@ -93,7 +103,7 @@ func (s *Stream) hasOutput() bool   { return s.Buffered() > 0 }
 
 func (s *Stream) backedUp() bool {
 	n := s.Buffered()
-	return n > 0 && (n >= min(highWater, s.transport.window()) || s.pipe() != nil)
+	return n > 0 && (s.full || n >= min(highWater, s.transport.window()) || s.pipe() != nil)
 }
 
 func (s *Stream) flushLater() {

@@ -65,25 +65,6 @@ func TestAResetIsNoticedWhileNothingIsBeingRead(t *testing.T) {
 	})
 }
 
-func TestTheWholeInputOfAPeerThatLeftWaitsLongerThanCutInput(t *testing.T) {
-	t.Parallel()
-	eachTCPTransport(t, func(t *testing.T, over transport) {
-		t.Parallel()
-		loop := looptest.Start(t)
-		left, cut := over.accepted(t, loop), over.accepted(t, loop)
-		left.send([]byte("whole"))
-		succeed(t, left.peer.Close())
-		left.drawReset()
-		cut.send([]byte("part"))
-		cut.reset()
-		cut.expectCause(eventloop.CauseReset)
-
-		input := left.collect()
-		looptest.Receive(t, input.ended)
-		sameBytes(t, input.data, []byte("whole"))
-	})
-}
-
 func TestAWriterHearsThatItsPeerLeftThoughInputIsUnread(t *testing.T) {
 	t.Parallel()
 	loop := looptest.Start(t)

@@ -45,7 +45,7 @@ func (s *Stream) tls() *tlsLayer {
 // handshake it is that goroutine's; afterwards the loop drives it, and it never waits.
 //
 // It hands over whole records, one at a time. So tls.Conn hides no records from the
-// loop, and its own buffer, which never shrinks, stays the size of one.
+// loop, and its own buffer needs room for only one.
 type tlsLayer struct {
 	layer
 	conn          *tls.Conn
@@ -53,6 +53,7 @@ type tlsLayer struct {
 	remote, local netip.AddrPort
 
 	unread, unsent buffer // ciphertext
+	lent           buffer // the storage of tls.Conn's own input buffer
 	records        []byte // lent to tls.Conn for the time of a call
 	recordLeft     int    // how much of the first it has yet to read
 	end            error  // how the input has ended
@@ -104,6 +105,7 @@ func (t *tlsLayer) receive(into []byte) (int, error) {
 // decrypt returns the size of the plaintext, and the records that are incomplete or that there was no room for.
 func (t *tlsLayer) decrypt(records, into []byte) (n int, rest []byte) {
 	t.records = records
+	t.lendBuffer()
 	var err error
 	before := t.unsent.len()
 	for err == nil && n < len(into) && (t.plainLeft || tlswire.RecordSize(t.records) > 0) {
@@ -116,6 +118,7 @@ func (t *tlsLayer) decrypt(records, into []byte) (n int, rest []byte) {
 		err = nil
 	}
 	rest, t.records = t.records, nil
+	t.releaseBuffers()
 	if t.unsent.len() > before {
 		err = cmp.Or(err, t.answered(before))
 	}
@@ -171,11 +174,15 @@ func (t *tlsLayer) close() {
 // missedOnlyCloseNotify excuses a reset: a peer need not wait for close_notify, and its kernel resets if that is unread.
 func (s *Stream) missedOnlyCloseNotify() bool {
 	t := s.tls()
-	if t == nil || t.notify != notifySent {
-		return false
+	if t != nil && t.notify == notifySent {
+		delivered, _ := s.delivery()
+		return delivered >= t.notifyAt
 	}
-	delivered, _ := s.delivery()
-	return delivered >= t.notifyAt
+	if t == nil && s.relayedAlert > 0 {
+		_, queued := s.delivery()
+		return queued+s.rare.dropped <= int64(s.relayedAlert)
+	}
+	return false
 }
 
 // Read fails with EAGAIN between records, which tls.Conn survives because it is a temporary net.Error.

@@ -2,7 +2,10 @@ package process
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
@@ -20,7 +23,16 @@ func (p *lifecycle) drain() {
 		p.exitAt = time.Now().Add(p.gracePeriod)
 	}
 	// After this, every client that was accepted has been dealt to a loop.
-	eachWorker(func(w *worker) { w.do(func() {}) })
+	var open atomic.Int64
+	eachWorker(func(w *worker) {
+		w.do(func() {
+			w.loop.ResetIfKilled()
+			open.Add(int64(w.open))
+		})
+	})
+	if open.Load() > 0 {
+		logger.Info("waiting for open connections to close", zap.Int64("connections", open.Load()), zap.Duration("grace_period", p.gracePeriod))
+	}
 	eachWorker(func(w *worker) { w.drain(p.exitAt) })
 	flushLogs()
 	logTarget.Store(nil) // the config's log writers are closed next

@@ -198,8 +198,7 @@ func TestLookupIsCancelledWhenItsLastClientLeaves(t *testing.T) {
 	clients := []*harness.Conn{server.Dial(), server.Dial(), server.Dial()}
 	request := service.next()
 	for _, client := range clients {
-		client.Send("unread")
-		client.Reset()
+		client.Reset() // one that had sent something would wait, to have it delivered
 	}
 	request.expectCancelled()
 

@@ -37,8 +37,8 @@ func TestSplicedBytesDoNotOvertakeCopiedOnes(t *testing.T) {
 	rig := unixProxy(t)
 	client, server := rig.connect()
 	sent, large := sendUntilStalled(t, rig, server, smallPiece), strings.Repeat("L", largePiece)
-	server.SendApart(large)
-	server.SendApart("last")
+	server.Send(large)
+	server.Send("last")
 	client.Expect(sent + large + "last")
 }
 
@@ -66,7 +66,8 @@ func TestAReplyThatEndsWhileTheClientIsStalledArrivesWhole(t *testing.T) {
 	sent := sendUntilStalled(t, rig, server, smallPiece)
 
 	server.Close()
-	awaitUpstreamMetric(t, rig.Caddy, "connections", rig.upstream.Addr, "0")
+	rig.ExpectIdle()
 	client.Expect(sent)
 	client.ExpectEOF()
+	awaitUpstreamMetric(t, rig.Caddy, "connections", rig.upstream.Addr, "0")
 }

@@ -1,0 +1,45 @@
+package eventloop
+
+import "github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+
+// ResetIfKilled prepares the loop's streams, and any later ones, for the end of the process. If that
+// comes suddenly, the kernel resets those whose output has not ended, which would otherwise look whole.
+func (l *Loop) ResetIfKilled() {
+	if l.exiting {
+		return
+	}
+	l.exiting = true
+	for s := range l.eachStream {
+		if s.output != outputEnded {
+			sys.ResetOnClose(int(s.fd))
+		}
+	}
+}
+
+// ResetStreams closes every stream of the loop now. Those whose output has ended, and is all
+// in the kernel, are left for the kernel to deliver. The others are reset.
+func (l *Loop) ResetStreams(cause Cause) {
+	for s := range l.eachStream { // first, because a reset goes on to the other stream of a relay
+		s.leaveIfWhole(cause)
+	}
+	for s := range l.eachStream {
+		s.Reset(cause, nil)
+	}
+}
+
+func (s *Stream) leaveIfWhole(cause Cause) {
+	if s.output == writable || s.state == resetting {
+		return
+	}
+	if s.sendOutput(); s.hasOutput() || s.broken() {
+		return
+	}
+	s.Abort(cause, nil)
+	s.state = closing
+	s.setCause(cause, nil)
+	s.sendFIN()
+	const mostReads = 32 // what a receive buffer can hold; a peer that goes on sending is reset in any case
+	for reads := 0; reads < mostReads && s.dropInput(); reads++ {
+	}
+	s.release()
+}
