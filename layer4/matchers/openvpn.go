@@ -139,7 +139,7 @@ func (m *OpenVPN) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		}
 	}
 	return readOptions(line.Dispenser(), directive.Options{
-		"modes":            wordsOption(&m.Modes),
+		"modes":            directive.List(&m.Modes),
 		"ignore_crypto":    directive.Flag(&m.IgnoreCrypto),
 		"ignore_timestamp": directive.Flag(&m.IgnoreTimestamp),
 	})

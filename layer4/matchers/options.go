@@ -45,19 +45,11 @@ func splitList(texts []string) (words []string) {
 	return words
 }
 
-// wordsOption is directive.Strings for words, which may have commas between them.
-func wordsOption(into *[]string) directive.Option {
-	return func(line directive.Line) error {
-		line.Args = splitList(line.Args)
-		return directive.Strings(into)(line)
-	}
-}
-
 // numbersOption reads numbers from 0 to limit, in decimal or after 0x.
 func numbersOption(into *[]uint16, limit uint64) directive.Option {
 	return func(line directive.Line) error {
 		var words []string
-		if err := wordsOption(&words)(line); err != nil {
+		if err := directive.List(&words)(line); err != nil {
 			return err
 		}
 		for _, word := range words {

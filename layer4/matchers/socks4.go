@@ -85,7 +85,7 @@ func (m *SOCKS4) Match(_ *layer4.Client, peeked []byte) layer4.Verdict {
 //	}
 func (m *SOCKS4) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	return readOptions(d, directive.Options{
-		"commands": wordsOption(&m.Commands),
+		"commands": directive.List(&m.Commands),
 		"networks": rangesOption(&m.Networks),
 		"ports":    numbersOption(&m.Ports, math.MaxUint16),
 	})

@@ -1,12 +1,12 @@
 package matchers
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -28,29 +28,15 @@ func warnIfMistyped(err error) {
 // readLine is directive.Read, which also refuses a shell's variables and quotes.
 func readLine(d *caddyfile.Dispenser) (directive.Line, error) {
 	line := directive.Read(d)
-	return line, checkTokens(line)
+	return line, checkArgs(line)
 }
 
-var (
-	bracedVariable = regexp.MustCompile(`(?:^|[^\\])\$\{([A-Za-z_]\w*)(?::-[^}]*)?\}`)
-	bareVariable   = regexp.MustCompile(`^(?:\$([A-Za-z_]\w*)|\{([A-Z_][A-Z0-9_]*)\})$`)
-)
-
-func checkTokens(line directive.Line) error {
-	for d := line.Dispenser(); d.Next(); {
-		text, quoted := d.Val(), d.Token().Quoted()
-		variable := bracedVariable.FindStringSubmatch(text)
-		if variable == nil && !quoted {
-			variable = bareVariable.FindStringSubmatch(text)
-		}
-		switch first, _ := utf8.DecodeRuneInString(text); {
-		case variable != nil:
-			return line.Errorf("%s is not how a Caddyfile reads the environment; write {$%s}", text, strings.Join(variable[1:], ""))
-		case !quoted && strings.ContainsRune("'‘“„", first):
-			return line.Errorf(`%s would have to match with its quotes; remove them, or write "straight double" ones`, text)
-		}
+func checkArgs(line directive.Line) error {
+	err := line.CheckArgs()
+	for _, inner := range line.Block() {
+		err = cmp.Or(err, checkArgs(inner))
 	}
-	return nil
+	return err
 }
 
 // checked adds a check of each value to an option that reads a list.
@@ -86,7 +72,7 @@ func checkKeyword(option, value string) error {
 }
 
 func namesOption(into *[]string) directive.Option {
-	return checked(into, wordsOption(into), checkName)
+	return checked(into, directive.List(into), checkName)
 }
 
 var (
@@ -99,6 +85,8 @@ func checkName(name string) error {
 	switch found := notInNames.FindString(placeholder.ReplaceAllString(name, "x")); {
 	case found == "":
 		return nil
+	case found == "{" || found == "$" && strings.HasPrefix(name, "$"):
+		return fmt.Errorf("%s would stay as it is written; for an environment variable, write {$%s}", name, strings.Trim(name, "${}"))
 	case strings.Contains(`^$\|()[]+?~`, found):
 		return fmt.Errorf("no host's name has the %s of %s; write plain names, or a pattern after an option that ends in _regexp", found, name)
 	default:
@@ -114,7 +102,7 @@ var protocolNames = map[string]string{
 }
 
 func protocolsOption(into *[]string) directive.Option {
-	return checked(into, wordsOption(into), func(protocol string) error {
+	return checked(into, directive.List(into), func(protocol string) error {
 		if meant := protocolNames[strings.ToLower(protocol)]; meant != "" && meant != protocol {
 			return fmt.Errorf("clients do not call it %s; write %s", protocol, meant)
 		}
@@ -126,7 +114,7 @@ func protocolsOption(into *[]string) directive.Option {
 }
 
 func rangesOption(into *[]string) directive.Option {
-	return checked(into, wordsOption(into), func(text string) error {
+	return checked(into, directive.List(into), func(text string) error {
 		if ip, err := netip.ParseAddr(text); err == nil && ip.IsUnspecified() {
 			return fmt.Errorf("%s is one address, and not all; write %[1]s/0", text)
 		}

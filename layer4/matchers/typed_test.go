@@ -66,7 +66,6 @@ func TestValuesAreReadAsTheyWereMeant(t *testing.T) {
 		{`regexp ^\xFF\xFD 2`, "\xff\xfd"},
 		{`regexp ^\xE9 2`, "é"},
 		{`regexp "'a'" 3`, "'a'"},
-		{`regexp ^\${A} 4`, "${A}"},
 		{"http host *.test [::1] {env.TEST_NAMES}", get},
 		{"http path *.php /cart", get},
 	})

@@ -84,7 +84,7 @@ func (m *Winbox) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 //	}
 func (m *Winbox) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	return readOptions(d, directive.Options{
-		"modes":           wordsOption(&m.Modes),
+		"modes":           directive.List(&m.Modes),
 		"username":        directive.String(&m.Username),
 		"username_regexp": directive.String(&m.UsernameRegexp),
 	})
