@@ -23,6 +23,7 @@ const (
 	CauseUpstreamCut                   // the stream that it was relayed to, or opened for, was cut
 	CauseHandedBack                    // its socket was given to another server
 	CausePanic                         // one of its callbacks panicked
+	CauseHandlerError                  // one of its coroutines returned an error
 	CauseShutdown                      // the loop or the program stopped
 )
 
@@ -44,6 +45,7 @@ var causeNames = [NumCauses]string{
 	CauseUpstreamCut:      "upstream_cut",
 	CauseHandedBack:       "handed_back",
 	CausePanic:            "panic",
+	CauseHandlerError:     "handler_error",
 	CauseShutdown:         "shutdown",
 }
 

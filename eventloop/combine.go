@@ -18,6 +18,7 @@ func All[T any](owner Owner, futures ...*Future[T]) *Future[[]T] {
 	all, futures := NewFuture[[]T](owner), slices.Clone(futures)
 	left := len(futures)
 	for _, f := range futures {
+		all.source = cmp.Or(all.source, f.source)
 		follow(all, f, func() {
 			if left--; left == 0 || f.err != nil {
 				gather(all, futures)
@@ -67,22 +68,66 @@ func gather[T any](all *Future[[]T], futures []*Future[T]) {
 }
 
 // First returns a Future with the outcome of whichever of futures is done first,
-// be it a result or an error. The others are then cancelled.
+// be it a result or an error. The others are then cancelled. For Futures of
+// different types, see [Select].
 func First[T any](owner Owner, futures ...*Future[T]) *Future[T] {
 	first, futures := NewFuture[T](owner), slices.Clone(futures)
-	for _, f := range futures {
-		follow(first, f, func() { first.takeOver(f) })
-	}
-	cancelWhenDone(first, futures)
-	if len(futures) == 0 {
-		first.SetError(errors.New("there is no first of no Futures; give First at least one"))
-	}
+	whenFirst(first, futures, func(winner int) { first.takeOver(futures[winner]) })
 	return first
+}
+
+// AnyFuture is a [*Future] of any type.
+type AnyFuture interface {
+	Owner
+	Done() bool
+	Cancel()
+
+	addWaiter(*waiter)
+	abandon()
+	succeeded() bool
+	coroutine() *Coroutine
+}
+
+func (f *Future[T]) succeeded() bool       { return f.Done() && f.err == nil }
+func (f *Future[T]) coroutine() *Coroutine { return f.source }
+
+// Select is [First] for Futures of different types. Its result is the index of the
+// one that was done first, whose Result has the outcome. The others are cancelled.
+func Select(owner Owner, futures ...AnyFuture) *Future[int] {
+	selected, futures := NewFuture[int](owner), slices.Clone(futures)
+	whenFirst(selected, futures, func(winner int) {
+		f := futures[winner]
+		futures[winner] = nil // so that it is not cancelled with the others
+		f.abandon()
+		selected.lend(winner, giveBackFunc(f.Cancel))
+	})
+	return selected
+}
+
+// whenFirst calls won, which must complete result, with the first of futures to be done. It then cancels them.
+func whenFirst[T any, F AnyFuture](result *Future[T], futures []F, won func(winner int)) {
+	// A result that is there already costs no turn. An error waits for one, in which result gets its waiter.
+	ready := slices.IndexFunc(futures, F.Done)
+	switch {
+	case len(futures) == 0:
+		result.SetError(errors.New("there is no first of no Futures; give at least one"))
+	case ready >= 0 && futures[ready].succeeded() && !result.Done():
+		won(ready)
+	default:
+		for i, f := range futures {
+			result.source = cmp.Or(result.source, f.coroutine())
+			follow(result, f, func() { won(i) })
+		}
+	}
+	cancelWhenDone(result, futures)
 }
 
 // WithTimeout returns a Future with the outcome of f. If f is not done within
 // timeout, it is cancelled and the error is [ErrTimeout].
 func WithTimeout[T any](owner Owner, timeout time.Duration, f *Future[T]) *Future[T] {
+	if f.succeeded() && f.owner.owned() == owner.owned() { // as it is for most reads, so this allocates nothing
+		return f
+	}
 	bounded := First(owner, f)
 	CallLater(bounded, timeout, func() {
 		if !f.Done() {
@@ -110,35 +155,37 @@ func (f *Future[T]) takeOver(done *Future[T]) {
 	}
 }
 
-func cancelWhenDone[T any](owner Owner, futures []*Future[T]) {
+func cancelWhenDone[F AnyFuture](owner Owner, futures []F) {
 	whenEnded(owner, func() {
 		for _, f := range slices.Backward(futures) { // each item returns to the front of its queue
-			f.Cancel()
+			if any(f) != nil {
+				f.Cancel()
+			}
 		}
 	})
 }
 
 // follow has the loop call done when f is, unless owner ends first.
-func follow[T any](owner Owner, f *Future[T], done func()) {
-	w := &follower[T]{owner: owner, future: f, done: done}
+func follow(owner Owner, f AnyFuture, done func()) {
+	w := &follower{owner: owner, future: f, done: done}
 	w.waiter.task = w
 	if owner.owned().add(&w.link, w) {
 		f.addWaiter(&w.waiter)
 	}
 }
 
-type follower[T any] struct {
+type follower struct {
 	link   link
 	waiter waiter
 	owner  Owner
-	future *Future[T]
+	future AnyFuture
 	done   func()
 }
 
-func (w *follower[T]) ownerEnded(bool)     { w.waiter.leave() }
-func (w *follower[T]) blame() (Owner, any) { return w.owner, w.done }
+func (w *follower) ownerEnded(bool)     { w.waiter.leave() }
+func (w *follower) blame() (Owner, any) { return w.owner, w.done }
 
-func (w *follower[T]) run() {
+func (w *follower) run() {
 	if w.owner.owned().ended {
 		w.future.abandon()
 	} else {

@@ -1,16 +1,20 @@
 package eventloop
 
-import "iter"
+import (
+	"context"
+	"iter"
+	"time"
+)
+
+// coroutineShare is how long a coroutine may go on reading buffered input before the loop's other work has a turn.
+const coroutineShare = 200 * time.Microsecond
 
 // A Coroutine is a function that runs on the loop and can wait, with
 // [Future.Await]. It is the [Owner] of what it starts: when it returns, its
 // timers and Futures are cancelled and the streams that it dialled are closed.
 type Coroutine struct {
 	loop   *Loop
-	future interface {
-		Owner
-		Cancel()
-	}
+	future AnyFuture
 	scope  *scope // the Future's
 	hook   link   // in that scope, to hear of a cancellation
 	waiter waiter
@@ -18,8 +22,11 @@ type Coroutine struct {
 	resume  func() (struct{}, bool)
 	suspend func(struct{}) bool
 
-	state    coroutineState
-	orphaned bool // its owner ended while it was running
+	goroutine goroutineID
+	state     coroutineState
+	orphaned  bool  // its owner ended while it was running
+	failed    bool  // it returned an error
+	reads     uint8 // since it was resumed, modulo 256
 }
 
 type coroutineState uint8
@@ -42,6 +49,10 @@ func (unwind) String() string { return "the coroutine was cancelled" }
 // If that Future is cancelled, or owner ends, the Await that body is in does not
 // return: body's deferred calls run, as in a panic. A panic becomes the Future's
 // error, and if nothing is waiting for the Future, it ends owner too.
+//
+// If owner is a stream and nothing is waiting for the Future, an error from body
+// ends the stream. The end of input closes it in order. Any other error resets
+// it, and is reported as a [*CoroutineError].
 func Go[T any](owner Owner, body func(co *Coroutine) (T, error)) *Future[T] {
 	return &start(owner, body).Future
 }
@@ -52,6 +63,8 @@ func RunSync[T any](l *Loop, body func(co *Coroutine) (T, error)) (T, error) {
 	if l.stopwatch.running {
 		panic("RunSync was called on a running loop; use Go and Await there")
 	}
+	l.enter()
+	defer l.leave()
 	l.tick()
 	r := start(l, body)
 	for r.co.state != returned {
@@ -67,13 +80,43 @@ func RunSync[T any](l *Loop, body func(co *Coroutine) (T, error)) (T, error) {
 	return r.Result()
 }
 
+// RunOn runs body as a coroutine of owner, whose loop is running, and waits for
+// its outcome. It is for any goroutine but that loop's. If ctx ends first, body is
+// cancelled, and RunOn returns the context's error without waiting for the loop.
+func RunOn[T any](ctx context.Context, owner Owner, body func(co *Coroutine) (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	var (
+		zero    T
+		running *Future[T]
+	)
+	l, done := owner.Loop(), make(chan outcome, 1)
+	l.checkCallerMayWait()
+	if ctx.Err() != nil {
+		return zero, ctx.Err()
+	}
+	if !l.Post(func() {
+		running = Go(owner, body)
+		running.AddDoneCallback(func(value T, err error) { done <- outcome{value, err} })
+	}) {
+		return zero, ErrCanceled
+	}
+	select {
+	case o := <-done:
+		return o.value, o.err
+	case <-ctx.Done():
+		l.Post(func() { running.Cancel() })
+		return zero, ctx.Err()
+	}
+}
+
 // Await suspends co, which must be the coroutine that calls it, until the Future
 // is done, and returns the outcome. The loop runs other work meanwhile. If the
 // Future is done already, Await returns at once.
 func (f *Future[T]) Await(co *Coroutine) (T, error) {
-	if co.state != executing || co.loop != f.loop {
-		panic("Await must be given the coroutine that calls it, on the Future's own loop")
-	}
+	co.checkRunning(f.loop)
 	if co.orphaned {
 		co.future.Cancel()
 	}
@@ -87,6 +130,28 @@ func (f *Future[T]) Await(co *Coroutine) (T, error) {
 		panic(unwind{})
 	}
 	return f.Result()
+}
+
+func (co *Coroutine) checkRunning(l *Loop) {
+	switch {
+	case co == nil || co.loop == nil:
+		panic("Await needs a coroutine: start one with Go, or use AddDoneCallback; another goroutine uses RunOn")
+	case co.loop != l:
+		panic("Await was given a coroutine of another loop than the Future's; use Post or PostResult between loops")
+	case co.state != executing:
+		panic("Await must be given the coroutine that calls it; a callback cannot wait, but can start one with Go")
+	}
+	l.checkCaller()
+}
+
+// hasShareLeft counts a read. It looks at the clock only now and then, which costs as much as the read.
+func (co *Coroutine) hasShareLeft() bool {
+	const readsBetweenChecks = 8
+	if (co.reads+1)%readsBetweenChecks == 0 && co.loop.elapsed()-co.loop.stopwatch.began >= coroutineShare {
+		return false
+	}
+	co.reads++
+	return true
 }
 
 // Loop returns the loop that the coroutine is on.
@@ -116,7 +181,7 @@ func start[T any](owner Owner, body func(*Coroutine) (T, error)) *routine[T] {
 		r.co.state = returned
 		return r
 	}
-	r.link.dependent = r
+	r.link.dependent, r.source = r, &r.co
 	r.co = Coroutine{loop: r.loop, future: &r.Future, scope: &r.scope, waiter: waiter{task: r}}
 	r.scope.add(&r.co.hook, &r.co)
 	r.loop.ready.push(r)
@@ -142,13 +207,16 @@ func (r *routine[T]) run() {
 		}
 		r.co.resume, _ = iter.Pull(r.main) // main always runs to its end, so there is nothing to stop
 	}
-	r.co.state = executing
+	r.co.state, r.co.reads = executing, 0
+	r.loop.switchTo(&r.co)
+	defer r.loop.switchTo(nil)
 	r.co.resume()
 }
 
 // main runs on the coroutine's own stack, which is where a panic's trace is.
 func (r *routine[T]) main(suspend func(struct{}) bool) {
-	r.co.suspend = suspend
+	r.co.suspend, r.co.goroutine = suspend, currentGoroutine()
+	r.loop.switchTo(&r.co) // now that its goroutine is known
 	defer func() {
 		r.co.state = returned
 		if value := recover(); value != nil && value != (unwind{}) {
@@ -157,5 +225,7 @@ func (r *routine[T]) main(suspend func(struct{}) bool) {
 			r.fail(err)
 		}
 	}()
-	r.settle(r.body(&r.co))
+	value, err := r.body(&r.co)
+	r.co.failed = err != nil
+	r.settle(value, err)
 }

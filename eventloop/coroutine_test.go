@@ -163,7 +163,8 @@ func TestMisuseOfACoroutineIsAPanicNotADeadlock(t *testing.T) {
 			eventloop.CallSoon(co, func() { never.Await(co) })
 			never.Await(co)
 		},
-		"use Go and Await": func(co *eventloop.Coroutine) { eventloop.RunSync(co.Loop(), explode) },
+		"Await needs a coroutine": func(co *eventloop.Coroutine) { eventloop.Sleep(co, 0).Await(nil) },
+		"use Go and Await":        func(co *eventloop.Coroutine) { eventloop.RunSync(co.Loop(), explode) },
 	} {
 		st := newStepper(t)
 		st.spawn(misuse)

@@ -32,6 +32,8 @@
 //  3. Input is borrowed, output is copied. A slice passed to a callback is valid
 //     until it returns, and [Stream.Write] keeps nothing of its argument.
 //
+// A build with -race checks the first and the third.
+//
 // Whatever is pending has an [Owner], and is cancelled when that owner ends.
 //
 // Data flows through a [Receiver], with no allocation per message. What happens
@@ -45,6 +47,8 @@
 //		return eventloop.WithTimeout(co, time.Second, s.ReadUntil(co, "\r\n", 512)).Await(co)
 //	})
 //
-// [All], [First] and [Shield] combine Futures, a [Queue] or a [Semaphore] paces
-// coroutines, and [RunInExecutor] takes what would block the loop.
+// [All], [First], [Select] and [Shield] combine Futures, a [Queue] or a [Semaphore]
+// paces coroutines, and [RunInExecutor] takes what would block the loop. A [Group]
+// runs a loop on each core. Ordinary Go code reaches a loop through [RunOn],
+// [Future.PostResult], [Stream.ReadWriter] and [Stream.NetConn].
 package eventloop

@@ -64,7 +64,7 @@ func runJob[T any](ctx context.Context, f *Future[T], job func(context.Context) 
 			f.loop.Post(func() { f.loop.options.Report(panicked) })
 			err = panicked
 		}
-		f.loop.Post(func() { f.settle(result, err) })
+		f.PostResult(result, err)
 	}()
 	result, err = job(ctx)
 }

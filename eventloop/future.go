@@ -28,6 +28,7 @@ type Future[T any] struct {
 	callback func(T, error) // most Futures have one waiter, and it costs no allocation
 	waiters  waitList
 	unseen   unseen
+	source   *Coroutine // the coroutine whose outcome this is, or waits for
 }
 
 // NewFuture returns a pending Future, for the caller to complete.
@@ -39,6 +40,7 @@ func NewFuture[T any](owner Owner) *Future[T] {
 
 func (f *Future[T]) attach(owner Owner) {
 	f.loop, f.owner = owner.Loop(), owner
+	f.loop.checkCaller()
 	if !owner.owned().add(&f.link, f) {
 		f.Cancel()
 	}
@@ -49,6 +51,7 @@ func (f *Future[T]) Done() bool { return f.scope.ended }
 
 // Result returns the outcome, or [ErrPending].
 func (f *Future[T]) Result() (T, error) {
+	f.loop.checkCaller()
 	if !f.Done() {
 		return f.value, ErrPending
 	}
@@ -60,6 +63,7 @@ func (f *Future[T]) Result() (T, error) {
 // done, even if it was cancelled or is done already. Callbacks run in order.
 // To wait for a Future that may outlive you, add the callback to a [Shield].
 func (f *Future[T]) AddDoneCallback(callback func(T, error)) {
+	f.loop.checkCaller()
 	if !f.Done() && !f.awaited() {
 		f.callback = callback
 		return
@@ -70,6 +74,7 @@ func (f *Future[T]) AddDoneCallback(callback func(T, error)) {
 }
 
 func (f *Future[T]) addWaiter(w *waiter) {
+	f.loop.checkCaller()
 	if !f.Done() {
 		f.waiters.add(w)
 		return
@@ -91,6 +96,11 @@ func (f *Future[T]) SetError(err error) {
 	f.complete(zero, err)
 }
 
+// PostResult completes the Future, with err unless that is nil. Any goroutine may call it.
+func (f *Future[T]) PostResult(value T, err error) {
+	f.loop.Post(func() { f.settle(value, err) })
+}
+
 // Cancel fails the Future with [ErrCanceled], which stops the work behind it.
 //
 // It does nothing to a Future that is done, with one exception. An item of a
@@ -98,6 +108,7 @@ func (f *Future[T]) SetError(err error) {
 // came from, and a dialled stream is closed, if neither Result, Await nor a
 // callback has been given them yet.
 func (f *Future[T]) Cancel() {
+	f.loop.checkCaller()
 	if borrowed := f.takeLoan(); borrowed != nil {
 		var zero T
 		f.value, f.err = zero, ErrCanceled
@@ -107,6 +118,7 @@ func (f *Future[T]) Cancel() {
 }
 
 func (f *Future[T]) complete(value T, err error) {
+	f.loop.checkCaller()
 	if f.Done() {
 		return
 	}
@@ -116,6 +128,9 @@ func (f *Future[T]) complete(value T, err error) {
 	}
 	f.scope.end(err == nil)
 	if err != nil && !f.awaited() {
+		if f.source != nil && f.source.endConnection(f.owner, err) {
+			f.markSeen()
+		}
 		f.reportUnlessSeen()
 	}
 	if f.callback != nil {

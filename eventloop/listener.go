@@ -36,13 +36,18 @@ type Listener struct {
 // does, and calls accept with each new stream. The streams outlive the
 // Listener. Once the loop runs, give an IP address: a host name would block it.
 func Listen(owner Owner, network, address string, accept func(*Stream)) (*Listener, error) {
+	return listen(network, address, func(socket syscall.Conn) (*Listener, error) { return Serve(owner, socket, accept) })
+}
+
+// listen opens a socket that is closed with the Listener that serve makes of it.
+func listen(network, address string, serve func(syscall.Conn) (*Listener, error)) (*Listener, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	socket, err := config.Listen(context.Background(), network, address)
 	if err != nil {
 		return nil, err
 	}
-	ln, err := Serve(owner, socket.(syscall.Conn), accept)
+	ln, err := serve(socket.(syscall.Conn))
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}

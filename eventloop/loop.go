@@ -22,6 +22,10 @@ type Options struct {
 	// to [log/slog] from another goroutine.
 	Report func(error)
 
+	// Blocked is told of a callback or coroutine that is holding the loop, while it
+	// does, with its stack. It runs on another goroutine. The default logs to [log/slog].
+	Blocked func(stack string)
+
 	// Resolver looks up host names for Dial. The default is [net.DefaultResolver].
 	Resolver *net.Resolver
 }
@@ -39,6 +43,7 @@ type Loop struct {
 	busy      atomic.Int64
 	pulse     pulse
 	stopwatch stopwatch
+	runner    runner
 
 	watched   watchTable
 	timers    timerHeap
@@ -83,6 +88,8 @@ func New(options Options) (*Loop, error) {
 
 // Run runs the loop until Stop. It may be called again afterwards.
 func (l *Loop) Run() {
+	l.enter()
+	defer l.leave()
 	l.tick()
 	for !l.stopping.Load() {
 		l.turn()
@@ -157,6 +164,8 @@ func (l *Loop) Close() {
 	if l.root.ended {
 		return
 	}
+	l.enter()
+	defer l.leave()
 	l.tick()
 	for s := range l.eachStream {
 		if s.state == open {

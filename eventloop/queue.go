@@ -5,6 +5,7 @@ import "container/list"
 // A Queue passes items between the callbacks and coroutines of one loop, first
 // in, first out. The zero value is an empty Queue with no bound.
 type Queue[T any] struct {
+	home       home
 	capacity   int
 	items      list.List
 	unfinished int
@@ -32,6 +33,7 @@ func (q *Queue[T]) Len() int { return q.items.Len() }
 
 // Put adds item, at once if there is room. The Future is done when it has; if that is cancelled first, item is not added.
 func (q *Queue[T]) Put(owner Owner, item T) *Future[struct{}] {
+	q.home.check(owner)
 	p := &putter[T]{item: item}
 	p.attach(owner)
 	q.putters.join(p)
@@ -41,6 +43,7 @@ func (q *Queue[T]) Put(owner Owner, item T) *Future[struct{}] {
 
 // Get returns a Future of the oldest item. Callers are served in order, and one that is cancelled takes nothing.
 func (q *Queue[T]) Get(owner Owner) *Future[T] {
+	q.home.check(owner)
 	got := q.getters.join(NewFuture[T](owner))
 	q.move()
 	return got
@@ -48,6 +51,7 @@ func (q *Queue[T]) Get(owner Owner) *Future[T] {
 
 // TaskDone says that an item from Get has been dealt with.
 func (q *Queue[T]) TaskDone() {
+	q.home.check(nil)
 	if q.unfinished == 0 {
 		panic("TaskDone was called more often than Put")
 	}
@@ -57,6 +61,7 @@ func (q *Queue[T]) TaskDone() {
 
 // Join returns a Future that is done when TaskDone has been called for every item.
 func (q *Queue[T]) Join(owner Owner) *Future[struct{}] {
+	q.home.check(owner)
 	joined := q.joiners.join(NewFuture[struct{}](owner))
 	q.move()
 	return joined
@@ -87,6 +92,7 @@ func (q *Queue[T]) move() {
 
 // A Semaphore bounds how many of one loop's callbacks and coroutines do something at once.
 type Semaphore struct {
+	home          home
 	permits, free int
 	waiting       line[*Future[struct{}]]
 }
@@ -102,6 +108,7 @@ func NewSemaphore(permits int) *Semaphore {
 // Acquire returns a Future that is done when the caller has a permit, which it
 // must Release. Callers are served in order, and one that is cancelled takes nothing.
 func (s *Semaphore) Acquire(owner Owner) *Future[struct{}] {
+	s.home.check(owner)
 	acquired := s.waiting.join(NewFuture[struct{}](owner))
 	s.grant()
 	return acquired
@@ -109,6 +116,7 @@ func (s *Semaphore) Acquire(owner Owner) *Future[struct{}] {
 
 // Release returns a permit.
 func (s *Semaphore) Release() {
+	s.home.check(nil)
 	if s.free >= s.permits {
 		panic("Release was called more often than Acquire")
 	}

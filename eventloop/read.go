@@ -20,25 +20,27 @@ var ErrTooLarge = errors.New("the input is over the read's limit")
 // If the input ends first, the error is [io.EOF], or [io.ErrUnexpectedEOF] if
 // there are bytes left, which ReadUntilClose returns. If the stream is closed or
 // cut, the error wraps [net.ErrClosed] and the detail of the cause.
+//
+// In a coroutine, a read whose bytes have arrived is done at once, until the coroutine has had its share of the turn.
 func (s *Stream) ReadBytes(owner Owner, n int) *Future[[]byte] {
-	return s.startRead(owner, &read{kind: readExactly, limit: n})
+	return s.startRead(owner, wanted{kind: readExactly, limit: n})
 }
 
 // ReadSome returns a Future of what arrives next: at least one byte and at most limit. See [Stream.ReadBytes].
 func (s *Stream) ReadSome(owner Owner, limit int) *Future[[]byte] {
-	return s.startRead(owner, &read{kind: readSome, limit: limit})
+	return s.startRead(owner, wanted{kind: readSome, limit: limit})
 }
 
 // ReadUntil returns a Future of the input up to and including delimiter. If that
 // would be over limit bytes, the error is [ErrTooLarge]. See [Stream.ReadBytes].
 func (s *Stream) ReadUntil(owner Owner, delimiter string, limit int) *Future[[]byte] {
-	return s.startRead(owner, &read{kind: readUntil, limit: limit, delimiter: []byte(delimiter)})
+	return s.startRead(owner, wanted{kind: readUntil, limit: limit, delimiter: delimiter})
 }
 
 // ReadUntilClose returns a Future of all further input, once the peer has ended
 // it. If that is over limit bytes, the error is [ErrTooLarge]. See [Stream.ReadBytes].
 func (s *Stream) ReadUntilClose(owner Owner, limit int) *Future[[]byte] {
-	return s.startRead(owner, &read{kind: readToEnd, limit: limit})
+	return s.startRead(owner, wanted{kind: readToEnd, limit: limit})
 }
 
 type readKind uint8
@@ -50,41 +52,98 @@ const (
 	readToEnd
 )
 
-// A read is a stream's Receiver until it is done. Its input waits in the stream, so giving up loses none.
-type read struct {
-	Future[[]byte]
-	stream   *Stream
-	inStream link
-
-	kind       readKind
-	limit      int
-	delimiter  []byte
-	searched   int // no delimiter starts before this
-	inputLimit int // the stream's own, to put back
-	lent       []byte
+// wanted is what a read asks for.
+type wanted struct {
+	kind      readKind
+	limit     int
+	delimiter string
+	searched  int    // no delimiter starts before this
+	into      []byte // for the result; if nil, that is allocated
 }
 
-func (s *Stream) startRead(owner Owner, r *read) *Future[[]byte] {
+func (w *wanted) check() error {
+	switch {
+	case w.limit < 0, w.limit == 0 && w.kind == readSome:
+		return fmt.Errorf("cannot read with a size of %d bytes", w.limit)
+	case w.kind == readUntil && w.delimiter == "":
+		return errors.New("ReadUntil needs a delimiter of at least one byte")
+	}
+	return nil
+}
+
+// measure returns how much of in is the result, or 0 if that is not there yet.
+func (w *wanted) measure(in []byte) int {
+	in = in[:min(len(in), w.limit)]
+	switch {
+	case w.kind == readSome, w.kind == readExactly && len(in) == w.limit:
+		return len(in)
+	case w.kind == readUntil:
+		if at := bytes.Index(in[w.searched:], []byte(w.delimiter)); at >= 0 {
+			return w.searched + at + len(w.delimiter)
+		}
+		w.searched = max(0, len(in)-len(w.delimiter)+1)
+	}
+	return 0
+}
+
+// A readResult is the Future of a read. Its bytes are a loan from the stream's input.
+type readResult struct {
+	Future[[]byte]
+	stream *Stream
+	lent   []byte
+}
+
+// A read is a stream's Receiver until it is done. Its input waits in the stream, so giving up loses none.
+type read struct {
+	readResult
+	wanted
+	inStream   link
+	inputLimit int // the stream's own, to put back
+}
+
+func (s *Stream) startRead(owner Owner, w wanted) *Future[[]byte] {
+	s.loop.checkCaller()
+	invalid := w.check()
+	if invalid == nil && s.mayReadAtOnce() {
+		if n := w.measure(s.in.bytes()); n > 0 {
+			return s.readAtOnce(owner, n, w.into)
+		}
+	}
+
+	r := &read{wanted: w}
 	r.stream = s
 	r.attach(owner)
 	_, reading := s.receiver.(*read)
 	switch {
 	case r.Done():
-	case r.limit < 0, r.limit == 0 && r.kind == readSome:
-		r.SetError(fmt.Errorf("cannot read with a size of %d bytes", r.limit))
-	case r.kind == readUntil && len(r.delimiter) == 0:
-		r.SetError(errors.New("ReadUntil needs a delimiter of at least one byte"))
+	case invalid != nil:
+		r.SetError(invalid)
 	case reading:
 		r.SetError(errors.New("the stream has a read pending; wait for it or cancel it first"))
 	case r.kind == readExactly && r.limit == 0:
 		r.SetResult([]byte{})
 	case !s.scope.add(&r.inStream, (*readInStream)(r)):
-		r.streamEnded()
+		r.SetError(s.closedError())
 	default:
 		rare := s.extra()
 		r.inputLimit, rare.inputLimit, rare.lastRead = rare.inputLimit, math.MaxInt, nil
 		s.SetReceiver(r)
 		whenEnded(r, r.leaveStream)
+	}
+	return &r.Future
+}
+
+// mayReadAtOnce is for a coroutine only: a callback may be inside OnData, which has the input on loan.
+func (s *Stream) mayReadAtOnce() bool {
+	co := s.loop.runner.coroutine
+	return co != nil && s.receiver == nil && s.inputMayFlow() && co.hasShareLeft()
+}
+
+func (s *Stream) readAtOnce(owner Owner, n int, into []byte) *Future[[]byte] {
+	r := &readResult{stream: s}
+	if r.attach(owner); !r.Done() {
+		r.deliver(s.in.bytes()[:n], into)
+		s.in.discard(n)
 	}
 	return &r.Future
 }
@@ -104,7 +163,7 @@ func (r *read) OnData(_ *Stream, in []byte) int {
 	n := r.measure(in)
 	switch {
 	case n > 0:
-		r.deliver(in[:n])
+		r.deliver(in[:n], r.into)
 	case r.kind == readUntil && len(in) >= r.limit:
 		r.SetError(fmt.Errorf("%w: no %q within %d bytes", ErrTooLarge, r.delimiter, r.limit))
 	case r.kind == readToEnd && len(in) > r.limit:
@@ -113,25 +172,10 @@ func (r *read) OnData(_ *Stream, in []byte) int {
 	return n
 }
 
-// measure returns how much of in is the result, or 0 if that is not there yet.
-func (r *read) measure(in []byte) int {
-	in = in[:min(len(in), r.limit)]
-	switch {
-	case r.kind == readSome, r.kind == readExactly && len(in) == r.limit:
-		return len(in)
-	case r.kind == readUntil:
-		if at := bytes.Index(in[r.searched:], r.delimiter); at >= 0 {
-			return r.searched + at + len(r.delimiter)
-		}
-		r.searched = max(0, len(in)-len(r.delimiter)+1)
-	}
-	return 0
-}
-
 func (r *read) OnEOF(s *Stream, rest []byte) {
 	switch {
 	case r.kind == readToEnd:
-		r.deliver(rest)
+		r.deliver(rest, nil)
 		s.in.release()
 	case len(rest) == 0:
 		r.SetError(io.EOF)
@@ -140,19 +184,22 @@ func (r *read) OnEOF(s *Stream, rest []byte) {
 	}
 }
 
-func (r *read) deliver(result []byte) {
-	r.lent, r.stream.rare.lastRead = bytes.Clone(result), r
+func (r *readResult) deliver(result, into []byte) {
+	if into == nil {
+		into = make([]byte, len(result))
+	}
+	r.lent, r.stream.extra().lastRead = into[:copy(into, result)], r
 	r.lend(r.lent, r)
 }
 
-func (r *read) seen() {
+func (r *readResult) seen() {
 	if r.stream.rare.lastRead == r {
 		r.stream.rare.lastRead = nil
 	}
 }
 
 // giveBack returns the bytes to the front of the input, unless the stream has gone on without them.
-func (r *read) giveBack() {
+func (r *readResult) giveBack() {
 	s := r.stream
 	if s.rare.lastRead == r && s.receiver == nil && s.state == open {
 		var in buffer
@@ -164,16 +211,16 @@ func (r *read) giveBack() {
 	r.seen()
 }
 
-func (r *read) streamEnded() {
-	cause, detail := r.stream.Cause()
+func (s *Stream) closedError() error {
+	cause, detail := s.Cause()
 	err := fmt.Errorf("%w (%v)", net.ErrClosed, cause)
 	if detail != nil {
 		err = fmt.Errorf("%w: %w", err, detail)
 	}
-	r.SetError(err)
+	return err
 }
 
 // A readInStream is a read as its stream's dependent, whoever its owner is.
 type readInStream read
 
-func (r *readInStream) ownerEnded(bool) { (*read)(r).streamEnded() }
+func (r *readInStream) ownerEnded(bool) { r.SetError(r.stream.closedError()) }

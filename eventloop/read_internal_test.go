@@ -7,10 +7,10 @@ import (
 
 // A delimiter planted in what has been searched is found only by a search that starts over.
 func TestReadUntilSearchesEachByteOnce(t *testing.T) {
-	r := &read{kind: readUntil, limit: 1000, delimiter: []byte("\r\n")}
+	r := &wanted{kind: readUntil, limit: 1000, delimiter: "\r\n"}
 	var in []byte
 	for len(in) < 100 {
-		in = append(bytes.Repeat(r.delimiter, len(in)/2), "xx"...)
+		in = append(bytes.Repeat([]byte(r.delimiter), len(in)/2), "xx"...)
 		if len(in) > 2 {
 			in[len(in)-3] = 'x' // the last byte searched may begin a delimiter, so it is looked at again
 		}

@@ -88,7 +88,8 @@ type packedAddr struct {
 // rareFields are those that a plain, healthy stream does without. Idle streams are many.
 type rareFields struct {
 	inputLimit int
-	lastRead   *read // until its result is taken
+	peer       *peerWatch
+	lastRead   *readResult // until its result is taken
 	drains     []*Future[struct{}]
 	pauses     int   // by PauseWhile
 	brokenBy   error // the failure of the socket or its TLS
@@ -137,6 +138,7 @@ func (s *Stream) run() {
 func (s *Stream) serve() {
 	if s.state == open {
 		s.receive()
+		s.notePeerClose()
 	}
 	if s.state != open && s.state != closed {
 		s.linger()

@@ -28,6 +28,7 @@ func (s *Stream) Close() { s.CloseWith(CauseDone, nil) }
 
 // CloseWith is Close with a cause, and optionally an error that gives the detail.
 func (s *Stream) CloseWith(cause Cause, err error) {
+	s.loop.checkCaller()
 	if s.state == open {
 		s.readable = true // linger must also drop input that no event has told of yet
 		s.CloseWrite()
@@ -39,6 +40,7 @@ func (s *Stream) CloseWith(cause Cause, err error) {
 // over TLS no close_notify. What was written is delivered first, unless the
 // peer takes none of it for a minute. It does nothing to a stream that is already closing.
 func (s *Stream) Abort(cause Cause, err error) {
+	s.loop.checkCaller()
 	if s.state == open {
 		s.end(aborting, cause, err)
 	}
@@ -46,6 +48,7 @@ func (s *Stream) Abort(cause Cause, err error) {
 
 // Reset cuts the stream now, even if it is already closing, and drops the output that has not been sent.
 func (s *Stream) Reset(cause Cause, err error) {
+	s.loop.checkCaller()
 	switch s.state {
 	case open:
 		s.end(resetting, cause, err)
@@ -84,6 +87,7 @@ func (s *Stream) Cause() (Cause, error) {
 
 // OnClose has the loop call f once the stream's socket has been released. Several are called in order.
 func (s *Stream) OnClose(f func(Cause, error)) {
+	s.loop.checkCaller()
 	added := &closeCallback{stream: s, f: f}
 	if s.state == closed {
 		s.loop.ready.push(added)
@@ -118,6 +122,7 @@ func (s *Stream) ownerEnded(well bool) {
 
 // end is the one way out of the open state.
 func (s *Stream) end(state streamState, cause Cause, err error) {
+	s.loop.checkCaller()
 	s.state = state
 	s.setCause(cause, err)
 	s.link.remove()

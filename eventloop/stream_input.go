@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/race"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -41,6 +42,7 @@ const (
 // SetReceiver sends further input to r, starting with what the last Receiver
 // left, and ends a Pause. While r is nil, input waits.
 func (s *Stream) SetReceiver(r Receiver) {
+	s.loop.checkCaller()
 	if s.receiver = r; s.input == endReported {
 		s.input = inputEnded
 	}
@@ -50,6 +52,7 @@ func (s *Stream) SetReceiver(r Receiver) {
 // Pause stops input, and the news of its end, until Resume. The peer is held back by TCP.
 // These two are for the Receiver; anybody else uses [Stream.PauseWhile].
 func (s *Stream) Pause() {
+	s.loop.checkCaller()
 	s.paused = true
 	if s.broken() {
 		s.wake()
@@ -68,6 +71,7 @@ func (s *Stream) PauseWhile(owner Owner) {
 
 // Resume lets input flow again, starting with what the Receiver left.
 func (s *Stream) Resume() {
+	s.loop.checkCaller()
 	s.paused, s.unseen = false, true
 	if s.in.len() > 0 || s.input != flowing || s.canRead() {
 		s.wake()
@@ -88,8 +92,10 @@ func (s *Stream) sink() *Stream {
 
 // listening reports whether the receiver may be called now. Once the socket has
 // broken, what is left is bounded by the kernel's buffer, and does not wait for the sink.
-func (s *Stream) listening() bool {
-	if s.state != open || s.receiver == nil || s.paused || s.rare != nil && s.rare.pauses > 0 {
+func (s *Stream) listening() bool { return s.receiver != nil && s.inputMayFlow() }
+
+func (s *Stream) inputMayFlow() bool {
+	if s.state != open || s.paused || s.rare != nil && s.rare.pauses > 0 {
 		return false
 	}
 	sink := s.sink()
@@ -142,10 +148,13 @@ func (s *Stream) offer(arrived []byte) {
 		return
 	case s.in.len() > 0:
 		s.in.append(arrived)
-		s.in.discard(s.callReceiver(s.in.bytes()))
+		consumed := s.callReceiver(s.in.bytes())
+		race.Poison(s.in.bytes()[:consumed])
+		s.in.discard(consumed)
 	case len(arrived) > 0:
 		s.in.append(arrived[s.callReceiver(arrived):])
 	}
+	race.Poison(arrived)
 
 	if to := s.loop.leftovers; to != nil {
 		s.loop.leftovers = nil

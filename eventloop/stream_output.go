@@ -24,6 +24,7 @@ const (
 // a stream that breaks is closed, and output after a close is dropped. A writer
 // that could outrun the peer checks Congested.
 func (s *Stream) Write(p []byte) {
+	s.loop.checkCaller()
 	if !s.takesOutput() || len(p) == 0 {
 		if s.broken() {
 			s.dropWrite(len(p))
@@ -41,6 +42,9 @@ func (s *Stream) Write(p []byte) {
 		s.sendOutput()
 	}
 	s.flushLater()
+	if s.rare != nil && s.rare.peer != nil {
+		s.checkOutputLimit()
+	}
 }
 
 func (s *Stream) dropWrite(size int) {
@@ -59,6 +63,7 @@ func (s *Stream) WriteString(text string) {
 
 // CloseWrite ends the output, after what has been written: a FIN, preceded over TLS by close_notify. Input goes on.
 func (s *Stream) CloseWrite() {
+	s.loop.checkCaller()
 	if s.state == open && s.output == writable {
 		s.output = ending
 		s.flushLater()

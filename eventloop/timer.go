@@ -29,6 +29,7 @@ type alarm struct {
 // CallSoon calls f after the callbacks that are queued now.
 func CallSoon(owner Owner, f func()) *Timer {
 	t := &Timer{owner: owner, callback: f}
+	checkCallerOf(owner)
 	owner.Loop().ready.push(t)
 	return t
 }
@@ -63,6 +64,7 @@ func callAt(owner Owner, when time.Duration, f func()) *Timer {
 }
 
 func (a *alarm) set(owner Owner, when time.Duration, f func()) {
+	checkCallerOf(owner)
 	a.Timer = Timer{owner: owner, callback: f}
 	if owner.owned().add(&a.link, &a.Timer) {
 		owner.Loop().timers.push(a, when)
@@ -74,6 +76,7 @@ func (t *Timer) Cancel() {
 	if t == nil {
 		return
 	}
+	checkCallerOf(t.owner)
 	if t.position > 0 {
 		t.owner.Loop().timers.remove(t.position - 1).link.remove()
 	}

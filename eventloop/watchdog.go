@@ -21,9 +21,7 @@ type pulse struct {
 
 func (l *Loop) beginWork() time.Duration {
 	l.pulse.workingSince.Store(max(int64(l.clock), 1))
-	if l.pulse.guarded.Load() {
-		watchdog.arm()
-	}
+	watchdog.arm()
 	return l.clock
 }
 
@@ -43,8 +41,9 @@ func (l *Loop) TurnDuration() time.Duration {
 	return 0
 }
 
-// watchdog moves listeners and new clients from a loop that is stuck to the others. It runs only while some loop is at work.
-var watchdog = loopWatchdog{listeners: map[*Listener]struct{}{}, loops: map[*Loop]struct{}{}}
+// watchdog reports a loop that is stuck, and moves its listeners and new clients to the others.
+// It runs only while some loop is at work.
+var watchdog = loopWatchdog{listeners: map[*Listener]struct{}{}, loops: map[*Loop]struct{}{}, running: map[*Loop]struct{}{}}
 
 type loopWatchdog struct {
 	armed atomic.Bool
@@ -52,6 +51,7 @@ type loopWatchdog struct {
 	mutex     sync.Mutex
 	listeners map[*Listener]struct{} // that have loops
 	loops     map[*Loop]struct{}     // that have shared a listener with others
+	running   map[*Loop]struct{}
 }
 
 // guard is told a listener's loops whenever they change.
@@ -89,10 +89,13 @@ func (w *loopWatchdog) check() {
 	w.armed.Store(false)
 	w.mutex.Lock()
 	var stuck []*Loop
-	for l := range w.loops {
+	for l := range w.running {
 		if l.pulse.workingSince.Load() != 0 {
 			w.arm()
+			w.checkBlocked(l)
 		}
+	}
+	for l := range w.loops {
 		if l.Stuck() {
 			stuck = append(stuck, l)
 		}

@@ -108,6 +108,9 @@ func (t Template) Expand(of anyClient) (text string, err error) {
 	for _, part := range t {
 		expanded.WriteString(part.Text)
 		if part.Value == nil {
+			if part.Name != "" && err == nil {
+				err = fmt.Errorf("{%s} was left for the caller of CompileTemplate, so Expand cannot fill it in; range over the template's parts", part.Name)
+			}
 			continue
 		}
 		value, ok := part.Value(c)

@@ -77,3 +77,13 @@ func FuzzTemplateKeepsTextAndExpandsNoValueTwice(f *testing.F) {
 		}
 	})
 }
+
+func TestExpandRefusesANameThatItsCallerWasToFillIn(t *testing.T) {
+	template, err := CompileTemplate("a {my.line} b", "my.line")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := template.Expand(new(Client)); err == nil || !strings.Contains(err.Error(), "{my.line}") {
+		t.Errorf("got the error %v", err)
+	}
+}

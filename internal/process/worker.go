@@ -58,7 +58,7 @@ func workerOf(loop *eventloop.Loop) *worker {
 // startWorkers sees that there are at least n.
 func startWorkers(n int) error {
 	for len(allWorkers()) < n {
-		loop, err := eventloop.New(eventloop.Options{Report: logLoopTrouble})
+		loop, err := eventloop.New(eventloop.Options{Report: logLoopTrouble, Blocked: logBlockedLoop})
 		if err != nil {
 			return err
 		}
@@ -171,7 +171,11 @@ func logLoopTrouble(err error) {
 		logger.Warn("slow callback", zap.String("origin", slow.Origin), zap.Duration("duration", slow.Duration))
 	} else if full, ok := errors.AsType[*eventloop.SocketBufferError](err); ok {
 		logger.Warn(full.Error())
+	} else if failed, ok := errors.AsType[*eventloop.CoroutineError](err); ok {
+		logger.Error("a handler failed, which cost its connection", zap.String("origin", failed.Origin), zap.Error(failed.Err))
 	} else {
 		logger.Error("trouble on a loop", zap.Error(err))
 	}
 }
+
+func logBlockedLoop(stack string) { logger.Warn("a loop is blocked", zap.String("stack", stack)) }

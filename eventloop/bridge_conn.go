@@ -1,0 +1,211 @@
+package eventloop
+
+import (
+	"cmp"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// connBuffer bounds what a netConn holds each way. It is under highWater, so that output never stops the stream's input.
+const connBuffer = highWater / 2
+
+// NetConn hands the stream over to ordinary goroutines, as a [net.Conn] that also
+// has CloseWrite. Call it on the loop, once, and use the result anywhere but there.
+//
+// As with a socket, Write returns before the peer has the bytes, and Close delivers
+// them. If the stream is cut, or its owner ends, calls fail with [net.ErrClosed] and the cause.
+func (s *Stream) NetConn() net.Conn {
+	c := &netConn{stream: s, local: NetAddr(s.LocalAddr()), remote: NetAddr(s.RemoteAddr())}
+	c.changed.L = &c.mutex
+	s.SetReceiver(c)
+	whenEnded(s, func() { c.update(func() { c.reading.fail(s.closedError()); c.writing.fail(s.closedError()) }) })
+	return c
+}
+
+type netConn struct {
+	stream        *Stream
+	local, remote net.Addr
+	oneWriter     sync.Mutex // keeps a Write's bytes together
+
+	mutex            sync.Mutex
+	changed          sync.Cond
+	reading, writing connHalf
+	inputStopped     bool // until Read has made room
+	sending          bool // the loop is on its way to send, or waits for a Drain
+	closed           bool
+}
+
+// A connHalf is one direction of a netConn.
+type connHalf struct {
+	buffer   buffer
+	err      error
+	deadline time.Time
+	timer    *time.Timer
+}
+
+func (h *connHalf) fail(err error) { h.err = cmp.Or(h.err, err) }
+
+func (c *netConn) update(change func()) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	change()
+	c.changed.Broadcast()
+}
+
+// wait returns when h has failed or is ready. The caller holds the mutex.
+func (c *netConn) wait(h *connHalf, ready func() bool) error {
+	for {
+		switch {
+		case c.closed:
+			return net.ErrClosed
+		case !h.deadline.IsZero() && time.Until(h.deadline) <= 0:
+			return os.ErrDeadlineExceeded
+		case ready():
+			return nil
+		case h.err != nil:
+			return h.err
+		}
+		c.changed.Wait()
+	}
+}
+
+func (c *netConn) opError(op string, err error) error {
+	if err == nil || err == io.EOF { //nolint:errorlint // callers compare it with ==
+		return err
+	}
+	return &net.OpError{Op: op, Net: c.local.Network(), Source: c.local, Addr: c.remote, Err: err}
+}
+
+func (c *netConn) OnData(s *Stream, in []byte) int {
+	c.update(func() {
+		c.reading.buffer.append(in)
+		if c.inputStopped = c.reading.buffer.len() >= connBuffer; c.inputStopped {
+			s.SetReceiver(nil)
+		}
+	})
+	return len(in)
+}
+
+func (c *netConn) OnEOF(*Stream, []byte) { c.update(func() { c.reading.fail(io.EOF) }) }
+
+func (c *netConn) Read(p []byte) (int, error) {
+	c.stream.loop.checkCallerMayWait()
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	in := &c.reading.buffer
+	if err := c.wait(&c.reading, func() bool { return in.len() > 0 || len(p) == 0 }); err != nil {
+		return 0, c.opError("read", err)
+	}
+	n := copy(p, in.bytes())
+	in.discard(n)
+	if c.inputStopped && in.len() < connBuffer {
+		c.inputStopped = false
+		c.stream.loop.Post(func() { c.stream.SetReceiver(c) })
+	}
+	return n, nil
+}
+
+func (c *netConn) Write(p []byte) (n int, err error) {
+	c.stream.loop.checkCallerMayWait()
+	c.oneWriter.Lock()
+	defer c.oneWriter.Unlock()
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	out := &c.writing.buffer
+	for {
+		if err := c.wait(&c.writing, func() bool { return c.writing.err == nil && out.len() < connBuffer }); err != nil {
+			return n, c.opError("write", err)
+		}
+		piece := p[n:min(len(p), n+connBuffer-out.len())]
+		out.append(piece)
+		if !c.sending {
+			c.sending = true
+			c.stream.loop.Post(c.send)
+		}
+		if n += len(piece); n == len(p) {
+			return n, nil
+		}
+	}
+}
+
+// takeOutput moves what has been written into the stream, and reports whether there was any. It runs on the loop.
+func (c *netConn) takeOutput() bool {
+	var out buffer
+	c.update(func() {
+		out, c.writing.buffer = c.writing.buffer, buffer{}
+		c.sending = out.len() > 0
+	})
+	defer out.release()
+	c.stream.Write(out.bytes())
+	return out.len() > 0
+}
+
+func (c *netConn) send() {
+	if c.takeOutput() {
+		c.stream.Drain().AddDoneCallback(func(struct{}, error) { c.send() })
+	}
+}
+
+// CloseWrite ends the output, after what has been written. Reading goes on.
+func (c *netConn) CloseWrite() error {
+	return c.finish((*Stream).CloseWrite, func() { c.writing.fail(syscall.EPIPE) })
+}
+
+func (c *netConn) Close() error {
+	return c.finish((*Stream).Close, func() {
+		c.closed = true
+		c.reading.buffer.release()
+		c.setDeadline(&c.reading, time.Time{})
+		c.setDeadline(&c.writing, time.Time{})
+	})
+}
+
+// finish makes a change that stops writes, and has the loop call end after the last of them.
+func (c *netConn) finish(end func(*Stream), change func()) error {
+	return c.ifOpen("close", func() {
+		change()
+		c.stream.loop.Post(func() {
+			c.takeOutput()
+			end(c.stream)
+		})
+	})
+}
+
+func (c *netConn) ifOpen(op string, change func()) (err error) {
+	c.update(func() {
+		if c.closed {
+			err = c.opError(op, net.ErrClosed)
+		} else {
+			change()
+		}
+	})
+	return err
+}
+
+func (c *netConn) setDeadline(h *connHalf, deadline time.Time) {
+	if h.timer != nil {
+		h.timer.Stop()
+	}
+	if h.deadline = deadline; !deadline.IsZero() {
+		h.timer = time.AfterFunc(time.Until(deadline), func() { c.update(func() {}) })
+	}
+}
+
+func (c *netConn) SetDeadline(t time.Time) error {
+	return cmp.Or(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+}
+
+func (c *netConn) SetReadDeadline(t time.Time) error {
+	return c.ifOpen("set", func() { c.setDeadline(&c.reading, t) })
+}
+
+func (c *netConn) SetWriteDeadline(t time.Time) error {
+	return c.ifOpen("set", func() { c.setDeadline(&c.writing, t) })
+}
+
+func (c *netConn) LocalAddr() net.Addr  { return c.local }
+func (c *netConn) RemoteAddr() net.Addr { return c.remote }

@@ -1,0 +1,56 @@
+package eventloop
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+)
+
+// A CoroutineError reports an error that a connection's coroutine returned and nobody awaited.
+type CoroutineError struct {
+	// Origin is the coroutine's function, with its file and line.
+	Origin string
+	Err    error
+}
+
+func (e *CoroutineError) Error() string { return fmt.Sprintf("%s failed: %v", e.Origin, e.Err) }
+func (e *CoroutineError) Unwrap() error { return e.Err }
+
+// A connection is an Owner that a peer waits on, so it must not outlive a coroutine that failed.
+type connection interface {
+	// endFor ends the connection, and reports whether err is only its ordinary end.
+	endFor(err error) (ordinary bool)
+}
+
+// endConnection deals with the error of a Future that nobody awaits, and that is
+// the coroutine's own or waits for it. It reports whether owner is a connection.
+func (co *Coroutine) endConnection(owner Owner, err error) bool {
+	c, ok := owner.(connection)
+	if !ok || isPanic(err) || errors.Is(err, ErrCanceled) && !co.failed {
+		return false
+	}
+	if !c.endFor(err) {
+		_, body := co.waiter.task.blame()
+		report := &CoroutineError{Origin: describe(body), Err: err}
+		co.loop.ready.push(plainTask(func() { co.loop.options.Report(report) }))
+	}
+	return true
+}
+
+func (s *Stream) endFor(err error) (ordinary bool) {
+	switch {
+	case errors.Is(err, io.EOF):
+		s.Close()
+	case errors.Is(err, io.ErrUnexpectedEOF) && (s.input == inputEnded || s.input == endReported): // and not another stream's
+		s.CloseWith(CauseDone, err)
+	case s.Closed() && (errors.Is(err, net.ErrClosed) || errors.Is(err, ErrCanceled)):
+	case errors.Is(err, ErrTooLarge):
+		s.Abort(CauseTooLarge, err)
+		return false
+	default:
+		s.Abort(CauseHandlerError, err)
+		return false
+	}
+	return true
+}

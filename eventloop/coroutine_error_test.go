@@ -1,0 +1,108 @@
+//go:build linux
+
+package eventloop_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/looptest"
+)
+
+func failing(*eventloop.Coroutine) (int, error) { return 0, errBoom }
+
+func sleeping(co *eventloop.Coroutine) (struct{}, error) {
+	return eventloop.Sleep(co, time.Hour).Await(co)
+}
+
+func (w *wire) spawn(body func(*eventloop.Coroutine, *eventloop.Stream) error) {
+	w.do(func(s *eventloop.Stream) {
+		eventloop.Go(s, func(co *eventloop.Coroutine) (any, error) { return nil, body(co, s) })
+	})
+}
+
+func echoLines(co *eventloop.Coroutine, s *eventloop.Stream) error {
+	for {
+		line, err := s.ReadUntil(co, "\n", 10).Await(co)
+		if err != nil {
+			return fmt.Errorf("reading: %w", err)
+		}
+		s.Write(line)
+	}
+}
+
+func TestAnErrorThatNobodyAwaitsResetsTheStreamAndNamesTheCoroutine(t *testing.T) {
+	type conn struct{ *eventloop.Stream }
+	for name, c := range map[string]struct {
+		start  func(*eventloop.Stream)
+		origin string
+		err    error
+	}{
+		"plainly":          {func(s *eventloop.Stream) { eventloop.Go(s, failing) }, "failing", errBoom},
+		"embedded":         {func(s *eventloop.Stream) { eventloop.Go(conn{s}, failing) }, "failing", errBoom},
+		"within a timeout": {func(s *eventloop.Stream) { eventloop.WithTimeout(s, time.Hour, eventloop.Go(s, failing)) }, "failing", errBoom},
+		"among all":        {func(s *eventloop.Stream) { eventloop.All(s, eventloop.NewFuture[int](s), eventloop.Go(s, failing)) }, "failing", errBoom},
+		"timed out":        {func(s *eventloop.Stream) { eventloop.WithTimeout(s, 0, eventloop.Go(s, sleeping)) }, "sleeping", eventloop.ErrTimeout},
+		"another stream's early end": {func(s *eventloop.Stream) {
+			eventloop.Go(s, func(*eventloop.Coroutine) (int, error) { return 0, io.ErrUnexpectedEOF })
+		}, "coroutine_error_test.go", io.ErrUnexpectedEOF},
+		"awaiting what was cancelled": {func(s *eventloop.Stream) {
+			eventloop.Go(s, func(*eventloop.Coroutine) (int, error) { return 0, eventloop.ErrCanceled })
+		}, "coroutine_error_test.go", eventloop.ErrCanceled},
+	} {
+		t.Run(name, func(t *testing.T) {
+			loop, reports := looptest.StartReporting(t)
+			w := overTCP.accepted(t, loop)
+			w.do(func(s *eventloop.Stream) { s.WriteString("so far"); c.start(s) })
+			w.expect([]byte("so far"))
+			w.expectCut()
+			w.expectCause(eventloop.CauseHandlerError)
+			report := looptest.Receive(t, reports)
+			wantIs(t, report, c.err)
+			if failure, ok := errors.AsType[*eventloop.CoroutineError](report); !ok || !strings.Contains(failure.Origin, c.origin) {
+				t.Errorf("the report %q does not name %s", report, c.origin)
+			}
+			wantEqual(t, len(reports), 0)
+		})
+	}
+}
+
+func TestACoroutineThatReturnsTheEndOfInputClosesInOrderWithNoReport(t *testing.T) {
+	eachTransport(t, func(t *testing.T, over transport) {
+		for _, input := range []string{"one\n", "one\ntw"} {
+			w := over.accepted(t, looptest.Start(t))
+			w.spawn(echoLines)
+			w.sendAndEnd([]byte(input))
+			w.expect([]byte("one\n"))
+			w.expectEnd()
+			w.expectCause(eventloop.CauseDone)
+		}
+	})
+}
+
+func TestAReadOverItsLimitIsTheCauseOfTheReset(t *testing.T) {
+	loop, reports := looptest.StartReporting(t)
+	w := overTCP.accepted(t, loop)
+	w.spawn(echoLines)
+	w.send([]byte("a line that is too long\n"))
+	w.expectCut()
+	w.expectCause(eventloop.CauseTooLarge)
+	wantIs(t, looptest.Receive(t, reports), eventloop.ErrTooLarge)
+}
+
+func TestTheStreamOutlivesACoroutineThatIsAwaitedOrCancelledOrSucceeds(t *testing.T) {
+	w := overTCP.accepted(t, looptest.Start(t)).echo()
+	_, err := looptest.Await(t, w.loop, func() *eventloop.Future[int] {
+		eventloop.Go(w.stream, sleeping).Cancel()
+		eventloop.WithTimeout(w.stream, time.Hour, eventloop.Go(w.stream, sleeping)).Cancel()
+		eventloop.Go(w.stream, func(*eventloop.Coroutine) (int, error) { return 0, nil })
+		return eventloop.Go(w.stream, failing)
+	})
+	wantIs(t, err, errBoom)
+	w.roundTrip()
+}

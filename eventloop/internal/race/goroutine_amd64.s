@@ -1,0 +1,8 @@
+//go:build race
+
+#include "textflag.h"
+
+TEXT ·Goroutine(SB), NOSPLIT, $0-8
+	MOVQ (TLS), AX
+	MOVQ AX, ret+0(FP)
+	RET
