@@ -77,6 +77,9 @@ type App interface {
 
 // AppOf returns the app of the config that is being provisioned.
 func AppOf(ctx caddy.Context) (App, error) {
+	if app := scopeOf(ctx).server.App; app != nil {
+		return app, nil
+	}
 	app, err := ctx.App("ioloop")
 	if err != nil {
 		return nil, err

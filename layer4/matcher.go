@@ -17,6 +17,8 @@ const (
 	NeedMore
 )
 
+func (v Verdict) String() string { return [...]string{No: "No", Yes: "Yes", NeedMore: "NeedMore"}[v] }
+
 // A Matcher recognizes clients. One value serves all of them, on all loops.
 type Matcher interface {
 	// Match is given all the input so far, which may be none, and is asked again as

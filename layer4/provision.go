@@ -15,6 +15,8 @@ type ServerInfo struct {
 	Name string
 	// Networks is too.
 	Networks Networks
+	// App is set by a host that has no Caddy config, as in a unit test.
+	App App
 	// TLSRules are the restrictions, from [Restrict], that can apply to a TLS client.
 	TLSRules []string
 

@@ -3,6 +3,9 @@ package proxyprotocol
 import (
 	"strings"
 	"testing"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
 )
 
 const (
@@ -57,6 +60,21 @@ func TestBadHeaderIsRefusedWithoutWaitingForMore(t *testing.T) {
 	for name, text := range badHeaders {
 		if got, err := scanHeader([]byte(text)); err == nil {
 			t.Errorf("%s: got %+v, want an error", name, got)
+		}
+	}
+}
+
+func TestHandlerPassesOnTheHeadersClientOrClosesHoweverInputIsCut(t *testing.T) {
+	server := layer4test.NewServer(t, "proxy_protocol {\nallow 192.0.2.1\n}")
+	for _, name := range []string{"v1 IPv6", "v2 IPv6"} {
+		got := server.RunEveryCut(goodHeaders[name].text + "payload")
+		if remote, _ := got.Expand("{l4.conn.remote_addr}"); got.Rest != "payload" || remote != goodHeaders[name].remote {
+			t.Errorf("%s: got %v from %s", name, got, remote)
+		}
+	}
+	for name, text := range badHeaders {
+		if got := server.RunEveryCut(text); got.Passed || got.Cause != layer4.CauseBadInput {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

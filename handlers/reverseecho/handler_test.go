@@ -1,21 +1,14 @@
 package reverseecho
 
 import (
-	"context"
-	"io"
+	"fmt"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf8"
 
-	"github.com/caddyserver/caddy/v2"
-
-	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/internal/looptest"
-	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
 )
 
 func TestPiecesOfEverySizeAreReversed(t *testing.T) {
@@ -53,13 +46,16 @@ func TestReprQuotesAndEscapesAsPythonDoes(t *testing.T) {
 func TestLinesAnswersAlikeHoweverTheInputIsCut(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	parts := []string{"a", "bc", "0123456789", "ñ", "€", "😀", "\xff", "\xe2\x82", "exit", "\r", "\n", "\n", "\r\n"}
-	loop := looptest.Start(t)
+	servers := map[int]*layer4test.Server{}
 	for range 500 {
 		var input strings.Builder
 		for range random.IntN(30) {
 			input.WriteString(parts[random.IntN(len(parts))])
 		}
 		maxBytes := 1 + random.IntN(60)
+		if servers[maxBytes] == nil {
+			servers[maxBytes] = layer4test.NewServer(t, fmt.Sprintf("reverse_echo lines {\nmax_bytes %d\n}", maxBytes))
+		}
 		want := answerToLines(input.String(), maxBytes)
 
 		for _, longest := range []int{1, 3, 20, 1000} {
@@ -68,7 +64,7 @@ func TestLinesAnswersAlikeHoweverTheInputIsCut(t *testing.T) {
 				n := min(len(rest), 1+random.IntN(longest))
 				cuts, rest = append(cuts, rest[:n]), rest[n:]
 			}
-			if got := answerToCuts(t, loop, maxBytes, cuts); got != want {
+			if got := servers[maxBytes].Run(cuts...).Output; got != want {
 				t.Fatalf("with max_bytes %d, %q gave %q, want %q", maxBytes, cuts, got, want)
 			}
 		}
@@ -98,47 +94,4 @@ func answerToLines(input string, maxBytes int) string {
 		}
 	}
 	return answer.String()
-}
-
-// answerToCuts offers input as a stream does, but in exactly these cuts, which a socket would not promise.
-func answerToCuts(t *testing.T, loop *eventloop.Loop, maxBytes int, cuts []string) string {
-	t.Helper()
-	h := &Handler{Mode: modeLines, MaxBytes: maxBytes}
-	if err := h.Provision(caddy.Context{Context: context.Background()}); err != nil {
-		t.Fatal(err)
-	}
-	echo := &lineEcho{Handler: h, lines: layer4.Lines{Max: maxBytes}}
-
-	var address string
-	looptest.Do(t, loop, func() {
-		var listener *eventloop.Listener
-		listener, err := eventloop.Listen(loop, "tcp", "127.0.0.1:0", func(s *eventloop.Stream) {
-			listener.Close()
-			var left []byte
-			for _, cut := range cuts {
-				left = append(left, cut...)
-				if left = left[echo.OnData(s, left):]; s.Closed() {
-					return
-				}
-			}
-			echo.OnEOF(s, left)
-		})
-		if err != nil {
-			t.Error(err)
-			return
-		}
-		address = listener.Addr().String()
-	})
-
-	client, err := net.Dial("tcp", address)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer client.Close()
-	client.SetDeadline(time.Now().Add(looptest.Patience))
-	answer, err := io.ReadAll(client)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(answer)
 }

@@ -1,4 +1,3 @@
-// Package layer4test runs handlers and matchers in a unit test, with no Caddy process.
 package layer4test
 
 import (
@@ -13,13 +12,23 @@ import (
 // no limits, and closes it if no route is left. A test that only asks a matcher may
 // give a nil stream.
 func NewConn(stream *eventloop.Stream, remote string) *layer4.Conn {
-	o := new(origin)
-	o.conn = layer4.MakeConn(cmp.Or(stream, new(eventloop.Stream)), 1, o)
-	o.conn.SetAddrs(netip.MustParseAddrPort(remote), netip.MustParseAddrPort("198.51.100.1:443"))
-	return &o.conn
+	return &newOrigin(cmp.Or(stream, new(eventloop.Stream)), 1, remote).conn
 }
 
-type origin struct{ conn layer4.Conn }
+const clientAddr, serverAddr = "192.0.2.1:1000", "198.51.100.1:443"
+
+// An origin is the host's side of a connection.
+type origin struct {
+	conn layer4.Conn
+	next *echo // takes it if no route is left
+}
+
+func newOrigin(stream *eventloop.Stream, id uint64, remote string) *origin {
+	o := new(origin)
+	o.conn = layer4.MakeConn(stream, id, o)
+	o.conn.SetAddrs(netip.MustParseAddrPort(remote), netip.MustParseAddrPort(serverAddr))
+	return o
+}
 
 func (o *origin) Socket() layer4.Socket       { return o.conn.Stream }
 func (*origin) Server() string                { return "test" }
@@ -27,4 +36,14 @@ func (*origin) ListensOn(netip.AddrPort) bool { return false }
 func (*origin) ListensOnPath(string) bool     { return false }
 func (*origin) Admit(layer4.Handler) bool     { return true }
 func (*origin) AddrsChanged()                 {}
-func (o *origin) Unrouted()                   { o.conn.CloseWith(layer4.CauseNoRoute, nil) }
+
+func (o *origin) Unrouted() {
+	if o.next == nil {
+		o.conn.CloseWith(layer4.CauseNoRoute, nil)
+		return
+	}
+	if o.next.result != nil {
+		o.next.result.Passed = true
+	}
+	o.conn.SetReceiver(o.next)
+}

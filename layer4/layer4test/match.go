@@ -1,0 +1,41 @@
+package layer4test
+
+import (
+	"testing"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+// Match returns a matcher's verdict on input that has not ended. The matcher is written as
+// after @name in a Caddyfile. It is also asked a byte at a time, and the test
+// fails if that gives another verdict, or if the matcher changes its input.
+func Match(t testing.TB, matcher, input string) layer4.Verdict {
+	t.Helper()
+	set, err := layer4.ParseMatcherSet(directive.Read(caddyfile.NewTestDispenser("@name " + matcher)))
+	if err != nil {
+		t.Fatalf("%s: %v", matcher, err)
+	}
+	loaded, err := layer4.LoadMatcherSets(newContext(t), []caddy.ModuleMap{set})
+	if err != nil {
+		t.Fatalf("%s: %v", matcher, err)
+	}
+
+	peeked := []byte(input)
+	whole := loaded.Match(&NewConn(nil, clientAddr).Client, peeked[:len(peeked):len(peeked)])
+	c, cut, n := &NewConn(nil, clientAddr).Client, layer4.NeedMore, -1
+	for cut == layer4.NeedMore && n < len(input) {
+		n++
+		cut = loaded.Match(c, peeked[:n:n])
+	}
+	if cut != whole {
+		t.Errorf("%s says %v to %.100q, but %v to its first %d bytes", matcher, whole, input, cut, n)
+	}
+	if string(peeked) != input {
+		t.Errorf("%s changed its input", matcher)
+	}
+	return whole
+}
