@@ -1,9 +1,14 @@
-// A reverse-echo server as a coroutine, and its client under RunSync.
+// A reverse-echo server as a coroutine, and a client under RunSync that sends
+// it each line that you type, until "exit".
 package main
 
 import (
+	"bufio"
+	"context"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
@@ -25,8 +30,7 @@ func accept(s *eventloop.Stream) {
 		for {
 			piece, err := s.ReadSome(co, 20).Await(co)
 			if err != nil {
-				s.Close() // the client has finished
-				return nil, nil
+				return nil, err // the end of input closes the stream in order
 			}
 			slices.Reverse(piece)
 			s.Write(piece)
@@ -43,7 +47,16 @@ func client(co *eventloop.Coroutine) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, message := range []string{"hello world", "stressed"} {
+	fmt.Println(`Type lines, or "exit" to stop.`)
+	for typed := bufio.NewScanner(os.Stdin); ; {
+		// Reading standard input blocks, so it is done off the loop.
+		more, err := eventloop.RunInExecutor(co, nil, func(context.Context) (bool, error) {
+			return typed.Scan(), typed.Err()
+		}).Await(co)
+		message := typed.Text()
+		if err != nil || !more || strings.EqualFold(strings.TrimSpace(message), "exit") {
+			return nil, err // the coroutine owns the listener and the stream, so both are closed
+		}
 		s.WriteString(message)
 		answer, err := s.ReadBytes(co, len(message)).Await(co)
 		if err != nil {
@@ -51,5 +64,4 @@ func client(co *eventloop.Coroutine) (any, error) {
 		}
 		fmt.Printf("%s -> %s\n", message, answer)
 	}
-	return nil, nil // the coroutine owns the listener and the stream, so both are closed
 }

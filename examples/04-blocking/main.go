@@ -1,81 +1,71 @@
-// A handler that sleeps the thread stalls a second client, and is reported.
-// One that awaits Sleep, or sleeps on the executor, does not.
+// A page that blocks the loop holds up every other, and is reported. One that awaits does not.
+//
+//	curl localhost:8888/blocking &    curl localhost:8888/index   # waits for 5 s
+//	curl localhost:8888/nonblocking & curl localhost:8888/index   # answers at once
+//	curl localhost:8888/executor &    curl localhost:8888/index   # answers at once
 package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
+	"log"
+	"net/http"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/web"
 )
 
-const nap = 500 * time.Millisecond
-
-type handler = func(*eventloop.Coroutine) (struct{}, error)
-
-func sleepTheThread(*eventloop.Coroutine) (struct{}, error) {
-	time.Sleep(nap)
-	return struct{}{}, nil
-}
-
-func awaitSleep(co *eventloop.Coroutine) (struct{}, error) {
-	return eventloop.Sleep(co, nap).Await(co)
-}
-
-func useTheExecutor(co *eventloop.Coroutine) (struct{}, error) {
-	return eventloop.RunInExecutor(co, nil, func(context.Context) (struct{}, error) {
-		time.Sleep(nap)
-		return struct{}{}, nil
-	}).Await(co)
-}
+var address = flag.String("listen", "127.0.0.1:8888", "the address to serve")
 
 func main() {
-	loop, err := eventloop.New(eventloop.Options{Report: func(err error) { fmt.Println("report:", err) }})
+	flag.Parse()
+	loop, err := eventloop.New(eventloop.Options{})
 	if err != nil {
-		panic(err)
+		log.Fatal(err)
 	}
-	defer loop.Close()
-	for _, slow := range []handler{sleepTheThread, awaitSleep, useTheExecutor} {
-		answer, err := eventloop.RunSync(loop, func(co *eventloop.Coroutine) ([]byte, error) { return twoClients(co, slow) })
-		if err != nil {
-			panic(err)
-		}
-		fmt.Printf("the second client was served %s\n", answer)
-	}
+	handler := routes(loop)
+	go loop.Run()
+	log.Printf("serving http://%s/", *address)
+	log.Fatal(http.ListenAndServe(*address, handler))
 }
 
-// twoClients returns what a second client is told, while the first is given to slow.
-func twoClients(co *eventloop.Coroutine, slow handler) ([]byte, error) {
-	var first *eventloop.Future[struct{}]
-	server, err := eventloop.Listen(co, "tcp", "127.0.0.1:0", func(s *eventloop.Stream) {
-		if first == nil {
-			first = eventloop.Go(s, slow)
-			first.AddDoneCallback(func(struct{}, error) { s.Close() })
-			return
-		}
-		s.ReadUntil(s, "\n", 100).AddDoneCallback(func([]byte, error) {
-			if first.Done() {
-				s.WriteString("only after the first")
-			} else {
-				s.WriteString("at once")
-			}
-			s.Close()
-		})
-	})
-	if err != nil {
-		return nil, err
-	}
-	var client *eventloop.Stream
-	for range 2 {
-		if client, err = (eventloop.Dialer{}).Dial(co, "tcp", server.Addr().String()).Await(co); err != nil {
-			return nil, err
-		}
-	}
-	client.WriteString("anybody there?\n")
-	answer, err := client.ReadUntilClose(co, 100).Await(co)
-	if err == nil {
-		_, err = first.Await(co) // nothing can interrupt time.Sleep, so see it out
-	}
-	return answer, err
+var nap = flag.Duration("nap", 5*time.Second, "how long the slow pages take")
+
+func routes(loop *eventloop.Loop) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /{$}", web.NewHandler(index, loop))
+	mux.Handle("GET /index", web.NewHandler(index, loop))
+	mux.Handle("GET /blocking", web.NewHandler(blocking, loop))
+	mux.Handle("GET /nonblocking", web.NewHandler(nonblocking, loop))
+	mux.Handle("GET /executor", web.NewHandler(onTheExecutor, loop))
+	return mux
+}
+
+func index(_ *eventloop.Coroutine, w *web.Response, _ *http.Request) error {
+	fmt.Fprintln(w, "index")
+	return nil
+}
+
+func blocking(_ *eventloop.Coroutine, w *web.Response, _ *http.Request) error {
+	time.Sleep(*nap) // the mistake: nothing else on the loop runs meanwhile
+	fmt.Fprintln(w, "blocking")
+	return nil
+}
+
+func nonblocking(co *eventloop.Coroutine, w *web.Response, _ *http.Request) error {
+	_, err := eventloop.Sleep(co, *nap).Await(co)
+	fmt.Fprintln(w, "nonblocking")
+	return err
+}
+
+// onTheExecutor is the way to call code that can only block.
+func onTheExecutor(co *eventloop.Coroutine, w *web.Response, _ *http.Request) error {
+	text, err := eventloop.RunInExecutor(co, nil, func(context.Context) (string, error) {
+		time.Sleep(*nap)
+		return "executor", nil
+	}).Await(co)
+	fmt.Fprintln(w, text)
+	return err
 }

@@ -1,57 +1,82 @@
-// One fetch in both styles, callback and coroutine, each with a timeout.
+// A page that fetches another, in both styles, with a timeout. The pages that it fetches are its own.
+//
+//	curl localhost:8888/coroutine/hello
+//	curl localhost:8888/callback/hello
+//	curl localhost:8888/coroutine/stuck   # times out after 2 s
 package main
 
 import (
 	"errors"
+	"flag"
 	"fmt"
+	"log"
 	"net/http"
-	"net/http/httptest"
+	"net/url"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/eventloop/web"
 )
 
-func main() {
-	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/stuck" {
-			<-r.Context().Done() // until the client gives up
-		}
-		fmt.Fprint(w, "hello")
-	}))
-	defer site.Close()
+var address = flag.String("listen", "127.0.0.1:8888", "the address to serve")
 
+func main() {
+	flag.Parse()
 	loop, err := eventloop.New(eventloop.Options{})
 	if err != nil {
-		panic(err)
+		log.Fatal(err)
 	}
-	defer loop.Close()
-
-	client := httpclient.New(loop, httpclient.Options{})
-	for _, request := range []httpclient.Request{
-		{URL: site.URL + "/", Timeout: 20 * time.Second},
-		{URL: site.URL + "/stuck", Timeout: 50 * time.Millisecond},
-	} {
-		client.Fetch(loop, request).AddDoneCallback(func(response *httpclient.Response, err error) {
-			show("callback", response, err)
-			loop.Stop()
-		})
-		loop.Run()
-
-		response, err := eventloop.RunSync(loop, func(co *eventloop.Coroutine) (*httpclient.Response, error) {
-			return client.Fetch(co, request).Await(co)
-		})
-		show("coroutine", response, err)
-	}
+	handler := routes(loop)
+	go loop.Run()
+	log.Printf("serving http://%s/", *address)
+	log.Fatal(http.ListenAndServe(*address, handler))
 }
 
-func show(style string, response *httpclient.Response, err error) {
+var timeout = flag.Duration("timeout", 2*time.Second, "how long a fetch may take")
+
+// A fetcher's client belongs to the loop, so its pages run on that one alone.
+type fetcher struct{ client *httpclient.Client }
+
+func routes(loop *eventloop.Loop) http.Handler {
+	f := fetcher{httpclient.New(loop, httpclient.Options{})}
+	mux := http.NewServeMux()
+	mux.Handle("GET /coroutine/{page}", web.NewHandler(f.withCoroutine, loop))
+	mux.Handle("GET /callback/{page}", web.NewHandler(f.withCallback, loop))
+	mux.HandleFunc("GET /pages/hello", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
+	mux.HandleFunc("GET /pages/stuck", func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	return mux
+}
+
+// fetch is owned by the request's coroutine, so it is given up if the client leaves.
+func (f fetcher) fetch(co *eventloop.Coroutine, r *http.Request) *eventloop.Future[*httpclient.Response] {
+	page := fmt.Sprintf("http://%v/pages/%s", r.Context().Value(http.LocalAddrContextKey), url.PathEscape(r.PathValue("page")))
+	return f.client.Fetch(co, httpclient.Request{URL: page, Timeout: *timeout})
+}
+
+func (f fetcher) withCoroutine(co *eventloop.Coroutine, w *web.Response, r *http.Request) error {
+	fetched, err := f.fetch(co, r).Await(co)
+	show(w, fetched, err)
+	return nil
+}
+
+func (f fetcher) withCallback(co *eventloop.Coroutine, w *web.Response, r *http.Request) error {
+	finished := eventloop.NewFuture[struct{}](co)
+	f.fetch(co, r).AddDoneCallback(func(fetched *httpclient.Response, err error) {
+		show(w, fetched, err)
+		finished.SetResult(struct{}{})
+	})
+	_, err := finished.Await(co) // returning ends the response
+	return err
+}
+
+func show(w *web.Response, fetched *httpclient.Response, err error) {
 	switch {
 	case errors.Is(err, eventloop.ErrTimeout):
-		fmt.Printf("%s: timed out\n", style)
+		http.Error(w, "timed out", http.StatusGatewayTimeout)
 	case err != nil:
-		fmt.Printf("%s: %v\n", style, err)
+		http.Error(w, err.Error(), http.StatusBadGateway)
 	default:
-		fmt.Printf("%s: %d %q\n", style, response.Status, response.Body)
+		fmt.Fprintf(w, "fetched %d %q\n", fetched.Status, fetched.Body)
 	}
 }

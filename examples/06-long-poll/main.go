@@ -1,75 +1,70 @@
-// A long poll: one connection waits on a Future that another resolves.
+// A long poll: requests wait on a Future that another request resolves.
+//
+//	curl localhost:8888/wait &
+//	curl localhost:8888/post -d message=hello
 package main
 
 import (
-	"bytes"
+	"errors"
+	"flag"
 	"fmt"
+	"log"
+	"net/http"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/web"
 )
 
+var address = flag.String("listen", "127.0.0.1:8888", "the address to serve")
+
 func main() {
+	flag.Parse()
 	loop, err := eventloop.New(eventloop.Options{})
 	if err != nil {
-		panic(err)
+		log.Fatal(err)
 	}
-	defer loop.Close()
-	if _, err := eventloop.RunSync(loop, demonstrate); err != nil {
-		panic(err)
-	}
+	handler := routes(loop)
+	go loop.Run()
+	log.Printf("serving http://%s/", *address)
+	log.Fatal(http.ListenAndServe(*address, handler))
 }
 
-// A board needs no lock: all its connections are on one loop.
-type board struct{ news *eventloop.Future[[]byte] }
+var patience = flag.Duration("patience", time.Minute, "how long a request waits for a message")
 
-func (b *board) accept(s *eventloop.Stream) {
-	eventloop.Go(s, func(co *eventloop.Coroutine) (any, error) {
-		if line, err := s.ReadUntil(co, "\n", 1024).Await(co); err == nil {
-			b.serve(co, s, line)
-		}
-		s.Close()
-		return nil, nil
-	})
+// A board needs no lock: all its requests are on one loop.
+type board struct{ news *eventloop.Future[string] }
+
+func routes(loop *eventloop.Loop) http.Handler {
+	b := &board{news: eventloop.NewFuture[string](loop)}
+	mux := http.NewServeMux()
+	mux.Handle("GET /wait", web.NewHandler(b.wait, loop))
+	mux.Handle("POST /post", web.NewHandler(b.post, loop))
+	return mux
 }
 
-// serve takes one line: "wait" for the next message, or a message for all who wait.
-func (b *board) serve(co *eventloop.Coroutine, s *eventloop.Stream, line []byte) {
-	if string(bytes.TrimSpace(line)) != "wait" {
-		b.news.SetResult(line)
-		b.news = eventloop.NewFuture[[]byte](co.Loop())
-		return
-	}
-	s.WriteString("waiting\n")
+func (b *board) wait(co *eventloop.Coroutine, w *web.Response, _ *http.Request) error {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	fmt.Fprintln(w, "waiting")
+	w.Flush()
 	// Without the Shield, one client's timeout would cancel the news for all.
-	message, err := eventloop.WithTimeout(co, time.Minute, eventloop.Shield(co, b.news)).Await(co)
-	if err != nil {
-		message = []byte("no news\n")
+	message, err := eventloop.WithTimeout(co, *patience, eventloop.Shield(co, b.news)).Await(co)
+	if errors.Is(err, eventloop.ErrTimeout) {
+		fmt.Fprintln(w, "no news")
+		return nil
 	}
-	s.Write(message)
+	fmt.Fprintf(w, "%q\n", message)
+	return err
 }
 
-func demonstrate(co *eventloop.Coroutine) (any, error) {
-	b := &board{news: eventloop.NewFuture[[]byte](co.Loop())}
-	server, err := eventloop.Listen(co, "tcp", "127.0.0.1:0", b.accept)
-	if err != nil {
-		return nil, err
+func (b *board) post(co *eventloop.Coroutine, w *web.Response, r *http.Request) error {
+	message := r.FormValue("message")
+	if message == "" {
+		http.Error(w, "send a form with a message, as in: curl -d message=hello", http.StatusBadRequest)
+		return nil
 	}
-	dial := func() *eventloop.Future[*eventloop.Stream] {
-		return eventloop.Dialer{}.Dial(co, "tcp", server.Addr().String())
-	}
-	clients, err := eventloop.All(co, dial(), dial()).Await(co)
-	if err != nil {
-		return nil, err
-	}
-	reader := clients[0]
-	for i, line := range []string{"wait\n", "the kettle has boiled\n"} {
-		clients[i].WriteString(line)
-		heard, err := reader.ReadUntil(co, "\n", 1024).Await(co)
-		if err != nil {
-			return nil, err
-		}
-		fmt.Printf("client %d says %q, client 0 hears %q\n", i, line, heard)
-	}
-	return nil, nil
+	b.news.SetResult(message)
+	b.news = eventloop.NewFuture[string](co.Loop())
+	fmt.Fprintln(w, "posted")
+	return nil
 }

@@ -1,14 +1,28 @@
+//go:build linux
+
 package main
 
 import (
+	"net/http"
+	"net/url"
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/examples/internal/exampletest"
+	"github.com/caddy-ioloop/ioloop/internal/looptest"
 )
 
-func TestOneClientsMessageEndsTheOthersWait(t *testing.T) {
-	exampletest.Expect(t, main, `
-client 0 says "wait\\n", client 0 hears "waiting\\n"
-client 1 says "the kettle has boiled\\n", client 0 hears "the kettle has boiled\\n"
-`)
+func TestAMessageEndsEveryWaitThoughOneHasTimedOut(t *testing.T) {
+	loop := looptest.Start(t)
+	site := exampletest.Serve(t, looptest.Get(t, loop, func() http.Handler { return routes(loop) }))
+	first, second := site.Get("/wait"), site.Get("/wait")
+	looptest.Do(t, loop, func() { *patience = 0 })
+	site.Get("/wait")("waiting\nno news\n")
+
+	posted, err := site.Client().PostForm(site.URL+"/post", url.Values{"message": {"tea"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer posted.Body.Close()
+	first("waiting\n\"tea\"\n")
+	second("waiting\n\"tea\"\n")
 }

@@ -1,13 +1,31 @@
-// One coroutine produces Fibonacci numbers for another, one at a time.
+// Fibonacci numbers from a generator, and then from a coroutine that hands them to another.
 package main
 
 import (
 	"fmt"
+	"iter"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
+// fibonacci is a generator. It needs no loop: its consumer's for statement drives it.
+func fibonacci() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for a, b := 0, 1; yield(a); {
+			a, b = b, a+b
+		}
+	}
+}
+
 func main() {
+	for n := range fibonacci() {
+		if n > 40 {
+			break
+		}
+		fmt.Print(n, " ")
+	}
+	fmt.Println("from a generator")
+
 	loop, err := eventloop.New(eventloop.Options{})
 	if err != nil {
 		panic(err)
@@ -23,11 +41,12 @@ func consume(co *eventloop.Coroutine) (any, error) {
 	// The producer never returns. We own it, so it is cancelled when we do.
 	eventloop.Go(co, func(co *eventloop.Coroutine) (any, error) {
 		defer fmt.Println("the producer has stopped")
-		for a, b := 0, 1; ; a, b = b, a+b {
-			if _, err := numbers.Put(co, a).Await(co); err != nil {
+		for n := range fibonacci() {
+			if _, err := numbers.Put(co, n).Await(co); err != nil {
 				return nil, err
 			}
 		}
+		return nil, nil
 	})
 
 	for range 10 {

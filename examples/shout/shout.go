@@ -34,20 +34,15 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 // Handle takes over a connection, which owns the coroutine.
 func (h *Handler) Handle(c *layer4.Conn) {
 	eventloop.Go(c, func(co *eventloop.Coroutine) (any, error) {
-		for !c.Closed() {
+		for {
 			line, err := c.ReadUntil(co, "\n", 1024).Await(co)
 			if errors.Is(err, io.ErrUnexpectedEOF) { // the last line has no newline
 				line, err = c.ReadUntilClose(co, 1024).Await(co)
 			}
-			switch {
-			case err == nil:
-				c.WriteString(h.Prefix + string(bytes.ToUpper(line)))
-			case errors.Is(err, eventloop.ErrTooLarge):
-				c.CloseWith(eventloop.CauseTooLarge, err)
-			default:
-				c.Close()
+			if err != nil {
+				return nil, err // io.EOF closes the connection in order, and other errors reset it
 			}
+			c.WriteString(h.Prefix + string(bytes.ToUpper(line)))
 		}
-		return nil, nil
 	})
 }

@@ -2,6 +2,7 @@ package docs_test
 
 import (
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -13,10 +14,20 @@ func handlerGuide(t *testing.T) string {
 	return harness.ReadFile(t, filepath.Join(harness.Root(), "docs", "writing-a-handler.md"))
 }
 
-func TestTheHandlerGuideShowsTheExamplesCode(t *testing.T) {
+func TestTheHandlerGuideShowsOnlyCodeThatTheExamplesCompile(t *testing.T) {
 	t.Parallel()
-	code := harness.ReadFile(t, filepath.Join(harness.Root(), "examples", "shout", "shout.go"))
-	if !strings.Contains(handlerGuide(t), "```go\n"+code+"```") {
-		t.Error("docs/writing-a-handler.md does not show examples/shout/shout.go as it is")
+	files, _ := filepath.Glob(filepath.Join(harness.Root(), "examples", "*", "*.go"))
+	var examples strings.Builder
+	for _, file := range append(files, filepath.Join(harness.Root(), "layer4", "example_test.go")) {
+		examples.WriteString(harness.ReadFile(t, file))
+	}
+	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(handlerGuide(t), -1)
+	for _, block := range blocks {
+		if !strings.Contains(examples.String(), block[1]) {
+			t.Errorf("docs/writing-a-handler.md shows code that is in no example:\n%s", block[1])
+		}
+	}
+	if shout := harness.ReadFile(t, filepath.Join(harness.Root(), "examples", "shout", "shout.go")); blocks[0][1] != shout {
+		t.Error("docs/writing-a-handler.md does not begin with the whole of examples/shout/shout.go")
 	}
 }

@@ -38,6 +38,21 @@ func Expect(t *testing.T, main func(), want string) {
 	}
 }
 
+// Type makes text the standard input, until the test ends.
+func Type(t *testing.T, text string) {
+	t.Helper()
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer writer.Close()
+	if _, err := writer.WriteString(text); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = reader.Close() })
+	t.Cleanup(redirect(&os.Stdin, reader))
+}
+
 func redirect(output **os.File, to *os.File) (restore func()) {
 	original := *output
 	*output = to
