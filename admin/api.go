@@ -22,6 +22,7 @@ import (
 const (
 	statusPath      = "/ioloop/status"
 	connectionsPath = "/ioloop/connections"
+	upstreamsPath   = "/ioloop/upstreams"
 	drainPath       = "/ioloop/upstreams/drain"
 	readyPath       = "/ioloop/upstreams/ready"
 	lookupsPath     = "/ioloop/lookups"
@@ -48,6 +49,7 @@ func (api) Routes() []caddy.AdminRoute {
 		route(http.MethodGet, statusPath, getStatus),
 		route(http.MethodGet, connectionsPath, listConnections),
 		route(http.MethodDelete, connectionsPath+"/{id}", closeConnection),
+		route(http.MethodGet, upstreamsPath, listUpstreams),
 		route(http.MethodPost, drainPath, setDraining(true)),
 		route(http.MethodPost, readyPath, setDraining(false)),
 		route(http.MethodDelete, lookupsPath, purgeLookups),

@@ -9,9 +9,6 @@ import (
 
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
-
-	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 func init() {
@@ -23,8 +20,7 @@ func init() {
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 			cmd.AddCommand(
 				statusCommand(), connectionsCommand(), closeCommand(), purgeCommand(), dialCommand(),
-				upstreamCommand("drain", "Stops new connections to an upstream, until ready", drainPath),
-				upstreamCommand("ready", "Lets a drained upstream have connections again", readyPath),
+				drainCommand(), readyCommand(),
 			)
 		},
 	})
@@ -84,15 +80,6 @@ func closeCommand() *cobra.Command {
 		}
 		return show(c, http.MethodDelete, connectionsPath+"/"+args[0], nil, func(answer closed) string {
 			return fmt.Sprintf("Closed connection %d.\n", answer.ID)
-		})
-	})
-}
-
-func upstreamCommand(name, short, path string) *cobra.Command {
-	cmd := &cobra.Command{Use: name + " <upstream>", Short: short, Args: oneArg}
-	return apiCommand(cmd, func(c *client, args []string) error {
-		return show(c, http.MethodPost, path, upstreamName{args[0]}, func(u upstream.Status) string {
-			return fmt.Sprintf("%s is %s, with %s open.\n", layer4.Printable(u.Address), upstreamState(u), plural(u.Connections, "connection"))
 		})
 	})
 }

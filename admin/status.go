@@ -13,13 +13,14 @@ import (
 const busySample = 200 * time.Millisecond
 
 type status struct {
-	Time        time.Time         `json:"time"`
-	Uptime      seconds           `json:"uptime_seconds"`
-	Loops       []loopStatus      `json:"loops"`
-	Servers     []serverStatus    `json:"servers"`
-	Upstreams   []upstream.Status `json:"upstreams"`
-	Lookups     []lookup.Stats    `json:"lookups"`
-	DroppedLogs uint64            `json:"dropped_log_entries"`
+	Time        time.Time             `json:"time"`
+	Uptime      seconds               `json:"uptime_seconds"`
+	Loops       []loopStatus          `json:"loops"`
+	Servers     []serverStatus        `json:"servers"`
+	Upstreams   []upstream.Status     `json:"upstreams"`
+	Pools       []upstream.PoolStatus `json:"pools"`
+	Lookups     []lookup.Stats        `json:"lookups"`
+	DroppedLogs uint64                `json:"dropped_log_entries"`
 }
 
 type seconds = float64
@@ -53,7 +54,8 @@ func getStatus(*http.Request) (any, error) {
 	s := status{
 		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,
 		Loops: []loopStatus{}, Servers: []serverStatus{},
-		Upstreams: upstream.Upstreams(), Lookups: append([]lookup.Stats{}, lookup.Status()...),
+		Upstreams: upstream.Upstreams(), Pools: upstream.Pools(),
+		Lookups: append([]lookup.Stats{}, lookup.Status()...),
 	}
 	for i, loop := range now.Loops {
 		busy := loop.Busy

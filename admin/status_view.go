@@ -31,7 +31,7 @@ type statusView struct {
 
 func (v statusView) lines() []line {
 	lines := []line{v.headline()}
-	for _, t := range []*table{v.upstreams(), v.servers(), v.lookups(), v.loops()} {
+	for _, t := range []*table{v.pools(), v.upstreams(), v.servers(), v.lookups(), v.loops()} {
 		if len(t.rows) == 0 {
 			continue
 		}
@@ -80,39 +80,11 @@ func (v statusView) headline() line {
 		}
 	}
 	mention(alarm, stuck, len(v.now.Loops), "loop", "stuck")
+	mention(alarm, exhaustedPools(v.now.Pools), len(v.now.Pools), "pool", "with no upstream")
 	mention(alarm, upstreams[upstream.Down], len(v.now.Upstreams), "upstream", "down")
 	mention(warning, upstreams[upstream.Failing], len(v.now.Upstreams), "upstream", "failing")
 	mention(warning, failingLookups, len(v.now.Lookups), "lookup", "failing")
 	return head
-}
-
-var healthStyles = map[upstream.Health]style{upstream.Failing: warning, upstream.Down: alarm}
-
-func (v statusView) upstreams() *table {
-	t := newTable("UPSTREAM", "STATE", ">FOR", ">OPEN", "REASON")
-	for _, u := range v.now.Upstreams {
-		look := healthStyles[u.State]
-		if u.Draining {
-			look = max(look, warning)
-		}
-		t.add(look, u.Address, upstreamState(u), duration(v.now.Time.Sub(u.Since).Seconds()), count(u.Connections), shortReason(u.Address, u.Reason))
-	}
-	return t
-}
-
-// shortReason leaves out what the row already says, so that the rest fits on the screen.
-func shortReason(address, reason string) string {
-	reason = strings.TrimPrefix(strings.TrimPrefix(reason, "dial tcp "+address+": "), "connect: ")
-	return strings.TrimSuffix(reason, ": i/o timeout")
-}
-
-// upstreamState has trouble in capitals, which stand out without colour too.
-func upstreamState(u upstream.Status) string {
-	state := string(u.State)
-	if u.State != upstream.Up {
-		state = strings.ToUpper(state)
-	}
-	return state + textIf(u.Draining, " and draining")
 }
 
 func (v statusView) servers() *table {

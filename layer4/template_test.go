@@ -36,7 +36,7 @@ func TestTemplateRefusesAPlaceholderThatCannotExist(t *testing.T) {
 		"{l4.conn.remote_id}": "did you mean {l4.conn.remote_ip}?",
 		"{http.request.host}": "no placeholder {http.request.host}",
 		"{l4.line}":           "no placeholder {l4.line}",
-		"{l4.conn.wrap_time}":      "under layer4",
+		"{l4.conn.wrap_time}": "under layer4",
 		"{file./no/such}":     "cannot be read",
 		"{time.now.unix}":     "when the config loaded",
 	} {

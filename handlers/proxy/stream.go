@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"fmt"
 	"sync"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
@@ -20,14 +21,15 @@ func (h *Handler) Handle(c *layer4.Conn) {
 	d.search.Start(h.pool, &c.Client, c, d)
 }
 
-// A dial connects a client to an upstream. A relayed connection has no more need of it.
+// A dial connects a client to an upstream, and lasts until that upstream's first byte.
 type dial struct {
 	client    *layer4.Conn
 	search    upstream.Search
+	relaying  bool // the client has sent or closed, so it cannot go to another upstream
 	onDialled func(*eventloop.Stream, error)
 }
 
-// spareDials saves a tenth of all that a connection allocates, which a process with many idle ones seldom collects.
+// spareDials saves a fifth of all that a connection allocates, which a process with many idle ones seldom collects.
 var spareDials sync.Pool
 
 func (d *dial) finish() {
@@ -38,20 +40,6 @@ func (d *dial) finish() {
 // Connect implements upstream.Connector.
 func (d *dial) Connect() { d.search.Dial().AddDoneCallback(d.onDialled) }
 
-func (d *dial) dialled(server *eventloop.Stream, err error) {
-	switch {
-	case d.client.Closed(): // and with it the dial or the stream, which it owned
-		d.search.Cancel()
-	case err != nil:
-		d.search.Failed(err)
-		return
-	default:
-		eventloop.Relay(d.client.Stream, server)
-		server.OnClose(d.search.Connected())
-	}
-	d.finish()
-}
-
 // GiveUp implements upstream.Connector.
 func (d *dial) GiveUp(cause eventloop.Cause, err error) {
 	if cause == layer4.CauseRefused {
@@ -59,4 +47,83 @@ func (d *dial) GiveUp(cause eventloop.Cause, err error) {
 	} else { // a clean end would tell a client that has only sent that its bytes arrived
 		d.client.Abort(cause, err)
 	}
+}
+
+func (d *dial) dialled(server *eventloop.Stream, err error) {
+	switch {
+	case d.client.Closed(): // and with it the dial or the stream, which it owned
+		d.search.Cancel()
+	case err != nil:
+		d.search.Failed(err)
+	default:
+		l := &link{server: server, dial: d}
+		l.lease = d.search.Connected(server.RemoteAddr().Addr())
+		server.OnClose(l.closed)
+		server.SetReceiver(l)
+		d.client.SetReceiver(l)
+	}
+}
+
+// A link is a connection to an upstream. Until the first byte or the end of each
+// direction it is that stream's Receiver, and leaves the input to the relay.
+type link struct {
+	server *eventloop.Stream
+	lease  upstream.Lease
+	dial   *dial // nil once the upstream has spoken, or has been left
+}
+
+// OnData implements eventloop.Receiver.
+func (l *link) OnData(s *eventloop.Stream, _ []byte) int {
+	if s == l.server {
+		l.dial.search.Served()
+		l.relay()
+	} else {
+		l.clientSpoke()
+	}
+	return 0
+}
+
+// OnEOF implements eventloop.Receiver.
+func (l *link) OnEOF(s *eventloop.Stream, _ []byte) {
+	if s == l.server {
+		l.endedEarly(upstream.ErrClosedEarly)
+	} else {
+		l.clientSpoke()
+	}
+}
+
+func (l *link) clientSpoke() {
+	l.dial.relaying = true
+	eventloop.Relay(l.dial.client.Stream, l.server)
+	l.server.SetReceiver(l)
+}
+
+func (l *link) relay() {
+	eventloop.Relay(l.dial.client.Stream, l.server)
+	l.dial.finish()
+	l.dial = nil
+}
+
+func (l *link) closed(cause eventloop.Cause, err error) {
+	l.lease.Release(cause, l.server.BytesIn(), l.server.BytesOut())
+	if l.dial != nil && (cause == eventloop.CauseReset || cause == eventloop.CauseTLSError || cause == eventloop.CauseNetworkError) {
+		l.endedEarly(fmt.Errorf("it ended the connection before its first byte: %w", err))
+	} else if l.dial != nil {
+		l.relay() // which passes the end on
+	}
+}
+
+// endedEarly is for an upstream that has sent nothing. Unless the client can go to another, it gets that end as it is.
+func (l *link) endedEarly(err error) {
+	switch d := l.dial; {
+	case d.relaying || d.client.Closed():
+		d.search.Suspect()
+	case d.search.Dropped(err):
+		l.dial = nil
+		d.client.SetReceiver(nil)
+		l.server.Abort(layer4.CauseUpstreamUnavailable, err)
+		d.search.Retry()
+		return
+	}
+	l.relay()
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/preamble"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 func init() { caddy.RegisterModule(new(Handler)) }
@@ -27,10 +28,13 @@ type Handler struct {
 	// Any other peer is closed.
 	Allow []string `json:"allow,omitempty"`
 
+	// Deny holds peers that may not, even if Allow has them.
+	Deny []string `json:"deny,omitempty"`
+
 	// Timeout is how long the header may take. Default: 5s.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 
-	allowed layer4.Ranges
+	allowed, denied layer4.Ranges
 }
 
 // CaddyModule implements caddy.Module.
@@ -42,6 +46,7 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 //
 //	proxy_protocol {
 //		allow <range>...
+//		deny <range>...
 //		timeout <duration>
 //	}
 func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
@@ -50,9 +55,9 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			layer4.AdviceForCaddyL4)
 	}
 	return directive.Read(d).OnlyOptions(directive.Options{
-		"allow":           directive.Strings(&h.Allow),
+		"allow":           directive.List(&h.Allow),
 		"timeout":         directive.Duration(&h.Timeout),
-		"deny":            onlyInCaddyL4,
+		"deny":            directive.List(&h.Deny),
 		"fallback_policy": onlyInCaddyL4,
 	})
 }
@@ -69,11 +74,17 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if h.allowed, err = layer4.ParseRanges(h.Allow); err != nil {
 		return fmt.Errorf("allow: %w", err)
 	}
+	if h.denied, err = layer4.ParseRanges(h.Deny); err != nil {
+		return fmt.Errorf("deny: %w", err)
+	}
+	source.Provide(ctx)
 	layer4.ExpectForwardedClients(ctx, h.trusts)
 	return nil
 }
 
-func (h *Handler) trusts(peer netip.Addr) bool { return !peer.IsValid() || h.allowed.Contains(peer) }
+func (h *Handler) trusts(peer netip.Addr) bool {
+	return !peer.IsValid() || h.allowed.Contains(peer) && !h.denied.Contains(peer)
+}
 
 // Prelude implements layer4.Prelude.
 func (*Handler) Prelude() {}
@@ -82,6 +93,9 @@ func (*Handler) Prelude() {}
 func (h *Handler) Handle(c *layer4.Conn) {
 	if peer := c.RemoteAddr().Addr(); !h.trusts(peer) {
 		err := fmt.Errorf("this peer may not send a PROXY header; if it is your load balancer, write allow %s", peer)
+		if h.denied.Contains(peer) {
+			err = errors.New("this peer may not send a PROXY header, because deny has it")
+		}
 		layer4.Log().Warn("proxy_protocol refused a peer", c.LogField(), zap.Error(err))
 		c.CloseWith(layer4.CauseRefused, err)
 		return
@@ -93,6 +107,7 @@ func (h *Handler) Handle(c *layer4.Conn) {
 				c.LogField(), zap.Error(err))
 		}
 		if header.remote.IsValid() {
+			upstream.SetReceivedTLVs(&c.Client, header.tlvs)
 			c.SetAddrs(header.remote, header.local)
 		}
 		return header.size, header.size > 0, err

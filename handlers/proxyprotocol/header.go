@@ -24,6 +24,7 @@ var errNoHeader = errors.New("the input does not begin with one")
 type header struct {
 	size          int
 	remote, local netip.AddrPort
+	tlvs          []proxyproto.TLV
 }
 
 // scanHeader reads the header at the start of in. The size is 0 while more is needed.
@@ -43,7 +44,8 @@ func scanHeader(in []byte) (header, error) {
 	if !ok {
 		return header{size: size}, nil
 	}
-	return header{size, unmapped(remote), unmapped(local)}, nil
+	tlvs, _ := parsed.TLVs() // malformed ones count as none, and the addresses still hold
+	return header{size, unmapped(remote), unmapped(local), tlvs}, nil
 }
 
 // namesNobody recognizes version 2's LOCAL, whose family must be ignored, and its UNSPEC. The parser refuses some of both.

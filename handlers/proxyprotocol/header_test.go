@@ -1,6 +1,7 @@
 package proxyprotocol
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 
@@ -97,7 +98,7 @@ func FuzzScanHeader(f *testing.F) {
 			if early.size == 0 && err == nil {
 				continue
 			}
-			if early != whole || (err == nil) != (wholeErr == nil) || err == nil && early.size != n {
+			if !reflect.DeepEqual(early, whole) || (err == nil) != (wholeErr == nil) || err == nil && early.size != n {
 				t.Fatalf("%d bytes gave %+v and error %v, but all gave %+v and error %v", n, early, err, whole, wholeErr)
 			}
 			return

@@ -126,7 +126,7 @@ func (c *Config) Provision(ctx caddy.Context, use Use) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.provisionTLS(ctx, c.TLS, address); err != nil {
+	if err := s.provisionDial(ctx, c.TLS, address); err != nil {
 		return nil, err
 	}
 	s.name, s.reporter = address.Host, newReporter(use.Handler, address.Host)

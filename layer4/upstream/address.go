@@ -16,18 +16,19 @@ import (
 
 // A target is somewhere to connect to.
 type target struct {
-	network, address string // for the Dialer
-	host             string // empty for a Unix socket
-	name             string // the one spelling by which logs, metrics and operators know it
+	network, address string         // for the Dialer
+	host             string         // empty for a Unix socket
+	literal          netip.AddrPort // if the host is an IP address
+	name             string         // the one spelling by which logs, metrics and operators know it
 }
 
 func tcpTarget(network, host string, port uint64) target {
+	t := target{host: strings.ToLower(host)}
 	if ip, err := netip.ParseAddr(host); err == nil {
-		host = ip.Unmap().String()
-	} else {
-		host = strings.ToLower(host)
+		t.host, t.literal = ip.Unmap().String(), netip.AddrPortFrom(ip.Unmap(), uint16(port))
 	}
-	return target{address: net.JoinHostPort(host, strconv.FormatUint(port, 10)), host: host}.on(network)
+	t.address = net.JoinHostPort(t.host, strconv.FormatUint(port, 10))
+	return t.on(network)
 }
 
 func (t target) on(network string) target {
@@ -51,7 +52,9 @@ func parseTarget(text string) (target, error) {
 		return target{}, fmt.Errorf("%q is not a host name or an IP address; write for example db.internal:5432", host)
 	}
 	if address.PortRangeSize() > 1 {
-		return target{}, fmt.Errorf("%q is a range of ports; write an upstream for each", text)
+		return target{}, fmt.Errorf("%q is a range of ports; to keep the port that the client connected to, write %s; "+
+			"to balance across the ports, write an upstream for each",
+			text, net.JoinHostPort(host, "{l4.conn.local_port}"))
 	}
 	return tcpTarget(address.Network, host, uint64(address.StartPort)), nil
 }
@@ -138,7 +141,18 @@ func (t *addressTemplate) hasFixedHost() bool {
 	return fixed
 }
 
-func (t *addressTemplate) expand(c *layer4.Client, allowed hostPatterns) (*target, error) {
+// fixedTarget names a template that has a fixed host. It has no address to dial.
+func (t *addressTemplate) fixedTarget() target {
+	host, _ := t.host.Fixed()
+	fixed, port := tcpTarget(t.network, host, 0), ""
+	for _, part := range t.port {
+		port += cmp.Or(part.Text, "{"+part.Name+"}")
+	}
+	fixed.address = net.JoinHostPort(fixed.host, port)
+	return fixed.on(t.network)
+}
+
+func (t *addressTemplate) expand(c *layer4.Client, allowed HostPatterns) (*target, error) {
 	host, hostErr := t.host.Expand(c)
 	portText, portErr := t.port.Expand(c)
 	err := cmp.Or(hostErr, portErr)
@@ -156,8 +170,25 @@ func (t *addressTemplate) expand(c *layer4.Client, allowed hostPatterns) (*targe
 		return nil, fmt.Errorf("%.300q is not a host name or an IP address", host)
 	}
 	to := tcpTarget(t.network, host, port)
-	if len(allowed) > 0 && !t.hasFixedHost() && !allowed.match(to.host) {
+	if len(allowed) > 0 && !t.hasFixedHost() && !allowed.Match(to.host) {
 		return nil, fmt.Errorf("%s is not in allow_hosts", to.host)
 	}
 	return &to, nil
+}
+
+// reaches is false if ip is of the version that network leaves out.
+func reaches(network string, ip netip.Addr) bool {
+	return (network != "tcp4" || !ip.Is6()) && (network != "tcp6" || !ip.Is4())
+}
+
+func narrowNetwork(network, preference string) (string, error) {
+	narrowed, known := map[string]string{"": network, "ipv4_only": "tcp4", "ipv6_only": "tcp6"}[preference]
+	switch {
+	case !known:
+		return network, fmt.Errorf("resolver_preference %s: ioloop tries all of a host's addresses, until one answers; "+
+			"remove it, write ipv4_only or ipv6_only, or %s", preference, layer4.AdviceForCaddyL4)
+	case network != "tcp" && network != narrowed:
+		return network, fmt.Errorf("resolver_preference %s contradicts the network %s; remove it", preference, network)
+	}
+	return narrowed, nil
 }

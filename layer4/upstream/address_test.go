@@ -90,7 +90,7 @@ func FuzzAValueLeadsOnlyWhereTheConfigAllows(f *testing.F) {
 	for _, seed := range []string{"db", "db.internal", "A.Internal.:443", "a.test:80#", "unix//run/a", "[::ffff:10.0.0.1]:1", "fe80::1%lo", ""} {
 		f.Add(seed)
 	}
-	allowed, _ := parseHostPatterns([]string{"*.internal", "10.0.0.0/8"})
+	allowed, _ := ParseHostPatterns([]string{"*.internal", "10.0.0.0/8"})
 	underDomain := regexp.MustCompile(`^[a-z0-9_.-]+\.internal:443$`)
 	inAllowHosts := regexp.MustCompile(`^([a-z0-9_-]+\.internal\.?|10(\.\d+){3}):[1-9]\d{0,4}$`)
 	f.Fuzz(func(t *testing.T, value string) {
@@ -120,7 +120,7 @@ func TestHostNamesAreTakenUpToTheLimitsOfDNS(t *testing.T) {
 }
 
 func TestAllowHostsMatchesWholeLabelsAndRanges(t *testing.T) {
-	patterns, err := parseHostPatterns([]string{"*.Example.com", "db.test.", "10.0.0.0/8", "::1"})
+	patterns, err := ParseHostPatterns([]string{"*.Example.com", "db.test.", "10.0.0.0/8", "::1"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -129,27 +129,34 @@ func TestAllowHostsMatchesWholeLabelsAndRanges(t *testing.T) {
 		"example.com": false, "a.b.example.com": false, "a.badexample.com": false, "a.example.com.test": false,
 		"a.db.test": false, "11.0.0.1": false, "10.0.0.1.test": false,
 	} {
-		if patterns.match(host) != allowed {
+		if patterns.Match(host) != allowed {
 			t.Errorf("%s is allowed: %v", host, !allowed)
 		}
 	}
 }
 
 func TestAllowHostsTakesPrivateRangesAndSeesThroughMappedAddresses(t *testing.T) {
-	patterns, err := parseHostPatterns([]string{"private_ranges"})
+	patterns, err := ParseHostPatterns([]string{"private_ranges"})
 	if err != nil {
 		t.Fatal(err)
 	}
 	for host, allowed := range map[string]bool{
 		"192.168.1.1": true, "::ffff:10.0.0.1": true, "192.0.2.1": false, "::ffff:192.0.2.1": false, "private_ranges": false,
 	} {
-		if patterns.match(host) != allowed {
+		if patterns.Match(host) != allowed {
 			t.Errorf("%s is allowed: %v", host, !allowed)
 		}
 	}
 }
 
 func TestAHeaderHasOneFamilyAndKeepsTheClientsAddress(t *testing.T) {
+	format := func(version byte, ends [2]netip.AddrPort) []byte {
+		formatted, err := formatHeader(version, ends[0], ends[1], nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return formatted
+	}
 	v4, v6 := netip.MustParseAddrPort("192.0.2.1:1"), netip.MustParseAddrPort("[2001:db8::1]:2")
 	mapped, none := netip.MustParseAddrPort("[::ffff:192.0.2.1]:1"), netip.AddrPort{}
 	for want, ends := range map[string][2]netip.AddrPort{
@@ -160,12 +167,12 @@ func TestAHeaderHasOneFamilyAndKeepsTheClientsAddress(t *testing.T) {
 		"TCP6 2001:db8::1 :: 2 0":      {v6, none},
 		"UNKNOWN":                      {none, v4},
 	} {
-		if got := string(formatHeader(1, ends[0], ends[1], nil)); got != "PROXY "+want+"\r\n" {
+		if got := string(format(1, ends)); got != "PROXY "+want+"\r\n" {
 			t.Errorf("%v gives %q, want %s", ends, got, want)
 		}
 		// From the 13th byte on: the command, the family, the length and the client's address.
 		start := map[string]string{"TCP4": "2111000cc0000201", "TCP6": "2121002420010db8", "UNKN": "20000000$"}[want[:4]]
-		if got := fmt.Sprintf("%x", formatHeader(2, ends[0], ends[1], nil)[12:]); !regexp.MustCompile("^" + start).MatchString(got) {
+		if got := fmt.Sprintf("%x", format(2, ends)[12:]); !regexp.MustCompile("^" + start).MatchString(got) {
 			t.Errorf("%v gives %s, want %s", ends, got, start)
 		}
 	}

@@ -34,9 +34,11 @@ type hostPattern struct {
 	name string
 }
 
-type hostPatterns []hostPattern
+// HostPatterns are the hosts that clients may name, as in allow_hosts.
+type HostPatterns []hostPattern
 
-func parseHostPatterns(texts []string) (patterns hostPatterns, err error) {
+// ParseHostPatterns reads names, *.domains, IP ranges and *.
+func ParseHostPatterns(texts []string) (patterns HostPatterns, err error) {
 	for _, text := range texts {
 		if text, err = layer4.ExpandGlobals(text); err != nil {
 			return nil, err
@@ -53,8 +55,8 @@ func parseHostPatterns(texts []string) (patterns hostPatterns, err error) {
 	return patterns, nil
 }
 
-// match takes a host in lower case.
-func (patterns hostPatterns) match(host string) bool {
+// Match takes a host in lower case.
+func (patterns HostPatterns) Match(host string) bool {
 	ip, _ := netip.ParseAddr(host)
 	host = strings.TrimSuffix(host, ".")
 	_, parent, _ := strings.Cut(host, ".")
@@ -64,4 +66,9 @@ func (patterns hostPatterns) match(host string) bool {
 		}
 		return p.name == "*" || p.name == host || p.ips.Contains(ip)
 	})
+}
+
+// HasRanges reports whether any pattern is an IP range.
+func (patterns HostPatterns) HasRanges() bool {
+	return slices.ContainsFunc(patterns, func(p hostPattern) bool { return p.name == "" })
 }

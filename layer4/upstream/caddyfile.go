@@ -16,17 +16,25 @@ import (
 //	proxy [<address>...] {
 //		upstream [<address>] {
 //			dial <address>
+//			backup
 //			weight <n>
 //			max_connections <n>
 //			local_addr <address>...
 //			resolver_preference ipv4_only|ipv6_only
+//			health_uri <path>
+//			postgres_tls
 //			tls
 //			tls_...
 //		}
+//		dynamic a|srv ...
+//		resolvers <address>...
+//		transparent
 //		dial_timeout <duration>
 //		proxy_protocol v1|v2
+//		proxy_protocol_tlv <type> <value>
 //		allow_hosts <pattern>...
-//		lb_policy <name> [<n>]
+//		lb_policy <name> [<n>|<placeholder>]
+//		slow_start <duration>|off
 //		lb_try_duration <duration>|off
 //		lb_try_interval <duration>
 //		fail_duration <duration>|off
@@ -44,10 +52,17 @@ import (
 //			<name> <value>...
 //		}
 //		health_status <code>
+//		health_steps {
+//			expect <regexp>
+//			send <text>
+//		}
+//		health_tls {
+//			tls_...
+//		}
 //		close_if_unhealthy
 //	}
 func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error {
-	for _, address := range line.Args {
+	for _, address := range line.List() {
 		if err := c.addUpstream(line, &Upstream{Dial: []string{address}}); err != nil {
 			return err
 		}
@@ -55,9 +70,14 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 	balancing, passive := &c.LoadBalancing, &c.HealthChecks.Passive
 	options := directive.Options{
 		"upstream":                   c.readUpstream,
+		"dynamic":                    c.readDynamic,
+		"resolvers":                  directive.List(&c.Resolvers),
+		"transparent":                directive.Flag(&c.Transparent),
+		"proxy_protocol_tlv":         c.readTLV,
+		"slow_start":                 directive.OrOff(directive.Duration(&balancing.SlowStart)),
 		"dial_timeout":               directive.Duration(&c.DialTimeout),
 		"proxy_protocol":             directive.Value(&c.ProxyProtocol, "v1 or v2", "v2", readProxyVersion),
-		"allow_hosts":                directive.Strings(&c.AllowHosts),
+		"allow_hosts":                directive.List(&c.AllowHosts),
 		"lb_policy":                  directive.Once(balancing.Selection.read),
 		"lb_try_duration":            directive.OrOff(directive.Duration(&balancing.TryDuration)),
 		"lb_try_interval":            directive.Duration(&balancing.TryInterval),
@@ -67,28 +87,54 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 	}
 	maps.Copy(options, c.HealthChecks.activeOptions())
 	maps.Copy(options, own)
+	ofUpstream := new(Upstream).options()
 	for _, inner := range line.Block() {
-		if _, misplaced := new(Upstream).options()[inner.Name]; misplaced {
+		if ofUpstream[inner.Name] != nil && options[inner.Name] == nil {
 			return inner.Errorf("is an option of one upstream; put it in a block: upstream <address> { %s ... }", inner.Name)
 		}
 	}
 	if err := line.Options(options); err != nil {
 		return err
 	}
-	if len(c.Upstreams) == 0 {
+	if len(c.Upstreams)+len(c.Dynamic) == 0 {
 		return line.Errorf("needs an upstream; write for example proxy 127.0.0.1:8080")
 	}
 	return nil
 }
 
 func (u *Upstream) options() directive.Options {
-	return TLSOptions(&u.TLS, directive.Options{
-		"dial":                directive.Strings(&u.Dial),
-		"weight":              directive.Count(&u.Weight),
-		"max_connections":     directive.OrOff(directive.Count(&u.MaxConnections)),
-		"local_addr":          directive.Strings(&u.LocalAddrs),
-		"resolver_preference": directive.String(&u.ResolverPreference),
+	return u.with(directive.Options{"dial": directive.Strings(&u.Dial)})
+}
+
+// with returns the Caddyfile's form of the options, and those in own.
+func (o *Options) with(own directive.Options) directive.Options {
+	all := TLSOptions(&o.TLS, directive.Options{
+		"backup":              directive.Flag(&o.Backup),
+		"weight":              directive.Value(&o.Weight, "a whole number", "2", readWeight),
+		"max_connections":     directive.OrOff(directive.Count(&o.MaxConnections)),
+		"local_addr":          directive.List(&o.LocalAddrs),
+		"resolver_preference": directive.String(&o.ResolverPreference),
+		"postgres_tls":        directive.Flag(&o.PostgresTLS),
+		"health_uri":          directive.String(&o.HealthURI),
 	})
+	maps.Copy(all, own)
+	return all
+}
+
+func readWeight(text string) (*int, bool) {
+	weight, err := strconv.Atoi(text)
+	return &weight, err == nil && weight >= 0
+}
+
+func (c *Config) readTLV(l directive.Line) error {
+	if len(l.Args) != 2 {
+		return l.Errorf("takes a type and a value; write for example proxy_protocol_tlv unique_id {l4.conn.id}")
+	}
+	if _, err := parseTLVType(l.Args[0]); err != nil {
+		return l.Errorf("%w", err)
+	}
+	c.ProxyProtocolTLVs = append(c.ProxyProtocolTLVs, TLV{Type: l.Args[0], Value: l.Args[1]})
+	return l.NoBlock()
 }
 
 func (c *Config) readUpstream(l directive.Line) error {
@@ -122,7 +168,12 @@ func (s *Selection) read(l directive.Line) (err error) {
 		return l.Errorf("takes a policy's name, and weights go in each upstream's block; write for example lb_policy least_conn")
 	}
 	s.Policy = strings.ToLower(l.Args[0])
-	if len(l.Args) == 2 {
+	switch {
+	case len(l.Args) == 1, !slices.Contains(policyNames, s.Policy):
+	case s.Policy == policyHash:
+		s.Key = l.Args[1]
+		return l.NoBlock() // its placeholders are read when the config loads
+	default:
 		if s.Choose, err = strconv.Atoi(l.Args[1]); err != nil || s.Choose == 0 {
 			return l.Errorf("%q is not a whole number above 1; write for example lb_policy random_choose 2", l.Args[1])
 		}
@@ -152,6 +203,8 @@ func (h *HealthChecks) activeOptions() directive.Options {
 		"health_uri":         directive.String(&a.URI),
 		"health_headers":     a.readHeaders,
 		"health_status":      directive.Value(&a.Status, "a status or a class of them", "2xx", readStatus),
+		"health_steps":       directive.Once(a.readSteps),
+		"health_tls":         directive.Once(a.readTLS),
 		"close_if_unhealthy": directive.Flag(&a.CloseIfUnhealthy),
 	}.Before(func() { h.Active = a })
 }
@@ -177,4 +230,25 @@ func (a *ActiveChecks) readHeaders(l directive.Line) error {
 		a.Headers[field.Name] = values
 	}
 	return nil
+}
+
+func (a *ActiveChecks) readSteps(l directive.Line) error {
+	if len(l.Block()) == 0 {
+		return l.Errorf("takes a block, with expect <regexp> or send <text> on each line")
+	}
+	step := func(field func(*Step) *string) directive.Option {
+		return func(l directive.Line) error {
+			a.Steps = append(a.Steps, Step{})
+			return directive.String(field(&a.Steps[len(a.Steps)-1]))(l)
+		}
+	}
+	return l.OnlyOptions(directive.Options{
+		"expect": step(func(s *Step) *string { return &s.Expect }),
+		"send":   step(func(s *Step) *string { return &s.Send }),
+	})
+}
+
+func (a *ActiveChecks) readTLS(l directive.Line) error {
+	a.TLS = new(TLS)
+	return l.OnlyOptions(TLSOptions(&a.TLS, nil))
 }

@@ -2,70 +2,114 @@ package upstream
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
+	"regexp"
 	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
 )
 
-// maxAnswer is how much of an answer is kept, for health_expect to match.
-const maxAnswer = 16 << 10
+const (
+	// maxAnswer is how much of an answer is kept, for an expression to match.
+	maxAnswer = 16 << 10
+	// probeTime is how long a silent server must keep a probe's connection open.
+	probeTime = 250 * time.Millisecond
+	// hangUpTime is how long a server has to finish what it is saying, and to close its side.
+	hangUpTime = time.Second
+)
 
-// A check asks an upstream once whether it works. All that it opens ends with its Future.
+// ErrClosedEarly is the failure of an upstream that ends a connection in order, before its first byte.
+var ErrClosedEarly = errors.New("it closed the connection before its first byte")
+
+// A check asks one address once whether it works.
 type check struct {
 	*eventloop.Future[struct{}]
-	*ActiveChecks
-	upstream *entry
-	answer   []byte
+	sockets *eventloop.Future[struct{}] // owns the connection, which outlasts the result
+	stream  *eventloop.Stream
+	steps   []step // that are left
+	answer  []byte
 }
 
-func startCheck(owner eventloop.Owner, u *entry) *eventloop.Future[struct{}] {
-	c := &check{Future: eventloop.NewFuture[struct{}](owner), ActiveChecks: u.pool.HealthChecks.Active, upstream: u}
-	timeout := time.Duration(c.Timeout)
+func newCheck(owner eventloop.Owner, steps []step) *check {
+	c := &check{Future: eventloop.NewFuture[struct{}](owner), sockets: eventloop.NewFuture[struct{}](owner), steps: steps}
+	c.AddDoneCallback(c.hangUp)
+	return c
+}
+
+// hangUp ends our side and reads what is left, because closing on unread input would send the server a reset.
+func (c *check) hangUp(struct{}, error) {
+	if c.stream == nil || c.stream.Closed() {
+		c.sockets.SetResult(struct{}{})
+		return
+	}
+	c.stream.CloseWrite()
+	c.stream.SetIdleTimeout(2 * hangUpTime)
+	eventloop.CallLater(c.sockets, hangUpTime, func() { c.sockets.SetResult(struct{}{}) })
+}
+
+var anyByte = []step{{expect: regexp.MustCompile(`(?s).`)}}
+
+// startProbe connects as a client would, and passes if it gets a byte or is not closed at once.
+func startProbe(owner eventloop.Owner, e *entry, address netip.Addr) *eventloop.Future[struct{}] {
+	c := newCheck(owner, anyByte)
+	e.ownDialer(address).Dial(c.sockets, e.target.network, e.target.address).AddDoneCallback(func(s *eventloop.Stream, err error) {
+		c.converse(s, err)
+		eventloop.CallLater(c, probeTime, func() { c.SetResult(struct{}{}) })
+	})
+	return c.Future
+}
+
+func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr) *eventloop.Future[struct{}] {
+	c, timeout := newCheck(owner, a.steps), time.Duration(a.Timeout)
 	eventloop.CallLater(c, timeout, func() {
 		if len(c.answer) > 0 && !c.matches() {
 			c.mismatch()
 		}
 		c.SetError(fmt.Errorf("no answer within %v: %w", timeout, os.ErrDeadlineExceeded))
 	})
-	if c.URI != "" {
-		client := httpclient.New(c, httpclient.Options{Dial: c.dial})
-		request := c.request(u)
-		request.OnBody = func(_ *httpclient.Response, piece []byte) *eventloop.Future[struct{}] {
-			c.keep(piece)
-			return nil
-		}
-		client.Fetch(c, request).AddDoneCallback(c.judgeResponse)
-	} else {
-		c.dial(c, httpclient.Origin{}).AddDoneCallback(c.converse)
+
+	dialer := e.ownDialer(address)
+	dialer.Timeout = timeout
+	if a.Port != 0 {
+		dialer = Dialer{Dialer: dialer.Dialer}
 	}
+	if a.TLS != nil {
+		dialer.TLS, dialer.TLSTimeout = a.TLS.fixedClient(e.tlsHost), time.Duration(a.TLS.HandshakeTimeout)
+	}
+	dial := func(owner eventloop.Owner, _ httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
+		return dialer.Dial(owner, e.target.network, a.address(e))
+	}
+	if a.URI == "" {
+		dial(c.sockets, httpclient.Origin{}).AddDoneCallback(c.converse)
+		return c.Future
+	}
+
+	request := a.request(e)
+	request.OnBody = func(_ *httpclient.Response, piece []byte) *eventloop.Future[struct{}] {
+		c.keep(piece)
+		return nil
+	}
+	client := httpclient.New(c.sockets, httpclient.Options{Dial: dial})
+	client.Fetch(c, request).AddDoneCallback(func(response *httpclient.Response, err error) {
+		client.SetIdleTimeout(0)
+		c.judgeResponse(a, response, err)
+	})
 	return c.Future
 }
 
-// address returns where u's checks go.
-func (a *ActiveChecks) address(u *entry) string {
+// address returns where e's checks go.
+func (a *ActiveChecks) address(e *entry) string {
 	if a.Port == 0 {
-		return u.target.address
+		return e.target.address
 	}
-	return net.JoinHostPort(u.target.host, strconv.Itoa(a.Port))
-}
-
-// dial connects as a client's connection would, unless it is to a health_port.
-func (c *check) dial(owner eventloop.Owner, _ httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
-	u := c.upstream
-	dialer := u.dialer
-	dialer.Timeout = time.Duration(c.Timeout)
-	if c.Port != 0 {
-		dialer.TLS = nil
-	} else if version := u.pool.proxyVersion; version != 0 {
-		dialer.Header = func(s *eventloop.Stream) []byte { return checkHeader(version, s) }
-	}
-	dialer.Probe = true
-	return dialer.Dial(owner, u.target.network, c.address(u))
+	return net.JoinHostPort(e.target.host, strconv.Itoa(a.Port))
 }
 
 func (c *check) converse(s *eventloop.Stream, err error) {
@@ -73,60 +117,96 @@ func (c *check) converse(s *eventloop.Stream, err error) {
 		c.SetError(err)
 		return
 	}
-	s.WriteString(c.send)
-	if c.expect == nil {
-		c.SetResult(struct{}{})
-		return
-	}
+	c.stream = s
 	s.SetReceiver(c)
 	s.OnClose(func(cause eventloop.Cause, err error) {
 		c.SetError(cmp.Or(err, fmt.Errorf("the connection ended: %v", cause)))
 	})
+	s.WriteString(c.steps[0].send)
+	c.advance()
+}
+
+// advance takes the steps that the answer so far allows.
+func (c *check) advance() {
+	for {
+		if expect := c.steps[0].expect; expect != nil {
+			text := runePerByte(c.answer)
+			match := expect.FindStringIndex(text)
+			if match == nil {
+				return
+			}
+			c.answer = c.answer[utf8.RuneCountInString(text[:match[1]]):]
+		}
+		if len(c.steps) == 1 {
+			c.SetResult(struct{}{})
+			return
+		}
+		c.steps = c.steps[1:]
+		c.stream.WriteString(c.steps[0].send)
+	}
 }
 
 // OnData implements eventloop.Receiver.
 func (c *check) OnData(_ *eventloop.Stream, in []byte) int {
-	c.keep(in)
-	if c.matches() {
-		c.SetResult(struct{}{})
-	} else if len(c.answer) == maxAnswer {
-		c.mismatch()
+	for rest := in; len(rest) > 0 && !c.Done(); {
+		rest = c.keep(rest)
+		if c.advance(); len(c.answer) == maxAnswer {
+			c.mismatch()
+		}
 	}
 	return len(in)
 }
 
 // OnEOF implements eventloop.Receiver.
-func (c *check) OnEOF(*eventloop.Stream, []byte) { c.mismatch() }
-
-func (c *check) keep(piece []byte) {
-	c.answer = append(c.answer, piece[:min(len(piece), maxAnswer-len(c.answer))]...)
+func (c *check) OnEOF(s *eventloop.Stream, _ []byte) {
+	if c.steps[0].option == "" {
+		c.SetError(ErrClosedEarly)
+	}
+	c.mismatch()
+	s.Close()
 }
 
-func (c *check) matches() bool { return c.expect == nil || c.expect.MatchString(runePerByte(c.answer)) }
+// keep returns what there is no room for.
+func (c *check) keep(piece []byte) []byte {
+	n := min(len(piece), maxAnswer-len(c.answer))
+	c.answer = append(c.answer, piece[:n]...)
+	return piece[n:]
+}
+
+func (c *check) matches() bool {
+	expect := c.steps[0].expect
+	return expect == nil || expect.MatchString(runePerByte(c.answer))
+}
 
 func (c *check) mismatch() {
-	c.SetError(fmt.Errorf("the answer %.100q does not match health_expect", c.answer))
+	c.SetError(fmt.Errorf("the answer %.100q does not match %s", c.answer, c.steps[0].option))
 }
 
 // request has a URL only for the path and the Host field: where and how to connect is up to dial.
-func (a *ActiveChecks) request(u *entry) httpclient.Request {
-	host := a.address(u)
-	if u.target.network == "unix" {
+func (a *ActiveChecks) request(e *entry) httpclient.Request {
+	host := a.address(e)
+	if e.target.network == "unix" {
 		host = "localhost"
 	}
-	if u.dialer.TLS != nil && a.Port == 0 && u.dialer.TLS.ServerName != u.target.host {
-		_, port, _ := net.SplitHostPort(host)
-		host = net.JoinHostPort(u.dialer.TLS.ServerName, cmp.Or(port, "443"))
+	options := a.TLS
+	if a.Port == 0 {
+		options = e.TLS
+	}
+	if options != nil {
+		if name, _ := options.FixedName(e.tlsHost); name != e.target.host {
+			_, port, _ := net.SplitHostPort(host)
+			host = net.JoinHostPort(name, cmp.Or(port, "443"))
+		}
 	}
 	return httpclient.Request{URL: "http://" + host + a.path, Header: a.header, Timeout: time.Duration(a.Timeout), MaxRedirects: -1}
 }
 
-func (c *check) judgeResponse(response *httpclient.Response, err error) {
+func (c *check) judgeResponse(a *ActiveChecks, response *httpclient.Response, err error) {
 	switch {
 	case err != nil:
 		c.SetError(err)
-	case response.Status != c.Status && response.Status/100 != c.Status:
-		c.SetError(fmt.Errorf("GET %s answered with status %d", c.URI, response.Status))
+	case response.Status != a.Status && response.Status/100 != a.Status:
+		c.SetError(fmt.Errorf("GET %s answered with status %d", a.URI, response.Status))
 	case !c.matches():
 		c.mismatch()
 	default:

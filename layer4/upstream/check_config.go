@@ -33,8 +33,11 @@ type ActiveChecks struct {
 	// Timeout bounds a whole check. Default: 5s.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 
-	// Port is checked in place of the upstream's own, without TLS or a PROXY header.
+	// Port is checked in place of the upstream's own, without its TLS or a PROXY header.
 	Port int `json:"port,omitempty"`
+
+	// TLS, if set, encrypts the checks of Port.
+	TLS *TLS `json:"tls,omitempty"`
 
 	// Rise is how many checks in a row must pass to bring an upstream up. Default: 1.
 	Rise int `json:"rise,omitempty"`
@@ -48,6 +51,9 @@ type ActiveChecks struct {
 	// Expect is a regular expression over bytes, which the answer, or an HTTP answer's body, must match.
 	Expect string `json:"expect,omitempty"`
 
+	// Steps are taken in order, on one connection, in place of Send and Expect.
+	Steps []Step `json:"steps,omitempty"`
+
 	// URI makes the check an HTTP GET of this path.
 	URI string `json:"uri,omitempty"`
 
@@ -60,13 +66,27 @@ type ActiveChecks struct {
 	// CloseIfUnhealthy resets an upstream's open connections when it goes down.
 	CloseIfUnhealthy bool `json:"close_if_unhealthy,omitempty"`
 
-	send   string
-	expect *regexp.Regexp
+	steps  []step // the first is Send and Expect, even if both are empty
 	path   string
 	header []httpclient.Field
 }
 
-func (a *ActiveChecks) provision() (err error) {
+// A Step of a check has one of its two fields.
+type Step struct {
+	// Send is as in [ActiveChecks].
+	Send string `json:"send,omitempty"`
+
+	// Expect must match what has come since the last match. In it, ^ is the start of any line.
+	Expect string `json:"expect,omitempty"`
+}
+
+type step struct {
+	send   string
+	expect *regexp.Regexp
+	option string // that names expect in an error
+}
+
+func (a *ActiveChecks) provision(ctx caddy.Context) error {
 	if err := cmp.Or(
 		notNegative("health_interval", a.Interval), notNegative("health_timeout", a.Timeout),
 		notNegative("health_rise", a.Rise), notNegative("health_fall", a.Fall),
@@ -80,27 +100,65 @@ func (a *ActiveChecks) provision() (err error) {
 		return errors.New("health_status and health_headers are for an HTTP check; add for example health_uri /health")
 	case a.URI != "" && a.Send != "":
 		return errors.New("health_send and health_uri are two kinds of check; keep one")
+	case len(a.Steps) > 0 && a.URI+a.Send+a.Expect != "":
+		return errors.New("health_steps is a whole check; remove health_uri, health_send and health_expect")
+	case a.TLS != nil && a.Port == 0:
+		return errors.New("health_tls is for a health_port, as other checks use the upstream's own TLS; add one, or remove it")
 	case a.Status != 0 && !isStatus(a.Status):
 		return fmt.Errorf("health_status is %d; write a code from 200 to 599, or its first digit", a.Status)
 	}
 	a.Interval, a.Timeout = cmp.Or(a.Interval, defaultCheckInterval), cmp.Or(a.Timeout, defaultCheckTimeout)
 	a.Rise, a.Fall, a.Status = cmp.Or(a.Rise, 1), cmp.Or(a.Fall, 1), cmp.Or(a.Status, successClass)
 
-	if a.send, err = decodeEscapes(a.Send); err == nil {
-		a.send, err = layer4.ExpandGlobals(a.send)
+	if a.TLS != nil {
+		if err := a.TLS.Provision(ctx); err != nil {
+			return fmt.Errorf("health_tls: %w", err)
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("health_send: %w", err)
+	if err := a.addStep(Step{a.Send, a.Expect}, "health_send", "health_expect", ""); err != nil {
+		return err
 	}
-	if a.Expect != "" {
-		if a.expect, err = regexp.Compile(runePerByte([]byte(a.Expect))); err != nil {
-			return fmt.Errorf("health_expect: %w; put a backslash before a character that is meant as itself", err)
+	for i, s := range a.Steps {
+		option := fmt.Sprintf("step %d of health_steps", i+1)
+		if (s.Send == "") == (s.Expect == "") {
+			return fmt.Errorf("%s needs either send or expect; write a step for each", option)
+		}
+		// The rest of a line that has matched may come at any time, so a step cannot count on starting a line.
+		if err := a.addStep(s, option, option, "(?m)"); err != nil {
+			return err
 		}
 	}
 	if a.URI != "" {
 		return a.provisionHTTP()
 	}
 	return nil
+}
+
+func (a *ActiveChecks) addStep(s Step, sendOption, expectOption, flags string) (err error) {
+	compiled := step{option: expectOption}
+	if compiled.send, err = decodeEscapes(s.Send); err == nil {
+		compiled.send, err = layer4.ExpandGlobals(compiled.send)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", sendOption, err)
+	}
+	if s.Expect != "" {
+		if compiled.expect, err = regexp.Compile(flags + runePerByte([]byte(s.Expect))); err != nil {
+			return fmt.Errorf("%s: %w; put a backslash before a character that is meant as itself", expectOption, err)
+		}
+	}
+	a.steps = append(a.steps, compiled)
+	return nil
+}
+
+// withURI returns the same checks, for an upstream that has a health_uri of its own.
+func (a *ActiveChecks) withURI(uri string) (*ActiveChecks, error) {
+	if a == nil || a.URI == "" {
+		return nil, errors.New("its health_uri takes the place of the proxy's; give the proxy one too")
+	}
+	own := *a
+	own.URI, own.header = uri, nil
+	return &own, own.provisionHTTP()
 }
 
 func isStatus(n int) bool { return 2 <= n && n <= 5 || 200 <= n && n <= 599 }
@@ -123,15 +181,17 @@ func (a *ActiveChecks) provisionHTTP() (err error) {
 	return nil
 }
 
-// suits returns an error if u cannot be checked in this way.
-func (a *ActiveChecks) suits(u *entry) error {
+// suits returns an error if e cannot be checked in this way.
+func (a *ActiveChecks) suits(e *entry) error {
 	switch {
-	case a.Port != 0 && u.target.network == "unix":
+	case a.Port != 0 && e.target.network == "unix":
 		return errors.New("a Unix socket has no health_port; remove that option")
-	case a.Port == 0 && u.TLS != nil && u.dialer.TLS == nil:
+	case a.Port == 0 && e.TLS != nil && e.dialer.TLS == nil:
 		return errors.New("a health check has no client to fill in tls_server_name; write a fixed name, or add a health_port")
+	case a.TLS != nil && a.TLS.fixedClient(e.tlsHost) == nil:
+		return errors.New("health_tls has no client to fill in tls_server_name; write a fixed name")
 	case a.URI != "":
-		request := a.request(u)
+		request := a.request(e)
 		if err := request.Validate(); err != nil {
 			return fmt.Errorf("health_uri and health_headers: %w", err)
 		}
@@ -139,14 +199,22 @@ func (a *ActiveChecks) suits(u *entry) error {
 	return nil
 }
 
-// checkKey is the same for checks of one address that ask the same thing in the same way, however often.
+// key is the same for checks of one address that ask the same thing in the same way, however often.
 // Two routes may ask different things of one server: whether it is the primary, and whether it is a replica.
-func (a *ActiveChecks) checkKey(u *entry) string {
-	parts := []any{a.Port, []byte(a.send), a.Expect, a.path, a.header, a.Status, u.LocalAddrs}
-	if a.Port == 0 {
-		parts = append(parts, u.pool.proxyVersion, u.TLS)
+func (a *ActiveChecks) key(e *entry) string {
+	parts := []any{a.Port, a.Expect, a.Steps, a.path, a.header, a.Status, e.dialKey(a.Port == 0)}
+	for _, s := range a.steps {
+		parts = append(parts, []byte(s.send))
 	}
-	text, _ := json.Marshal(parts) // all of which came from JSON
+	if a.TLS != nil {
+		parts = append(parts, a.TLS.key, e.tlsHost)
+	}
+	return keyOf(parts)
+}
+
+// keyOf returns options in a form that can be compared.
+func keyOf(options any) string {
+	text, _ := json.Marshal(options) // all of which came from JSON
 	return string(text)
 }
 

@@ -5,12 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-
-	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 const (
@@ -24,11 +21,23 @@ type Config struct {
 	// Upstreams are the servers to choose from.
 	Upstreams []*Upstream `json:"upstreams,omitempty"`
 
+	// Dynamic finds more of them in DNS.
+	Dynamic DynamicList `json:"dynamic_upstreams,omitempty"`
+
+	// Resolvers are the name servers to ask about every name here. Default: the system's.
+	Resolvers []string `json:"resolvers,omitempty"`
+
+	// Transparent dials from the client's own IP address. It needs CAP_NET_ADMIN.
+	Transparent bool `json:"transparent,omitempty"`
+
 	// DialTimeout bounds resolving and connecting, for each upstream that is tried. Default: 5s.
 	DialTimeout caddy.Duration `json:"dial_timeout,omitempty"`
 
 	// ProxyProtocol, "v1" or "v2", tells the upstream the client's address in a PROXY header.
 	ProxyProtocol string `json:"proxy_protocol,omitempty"`
+
+	// ProxyProtocolTLVs are added to a header of version 2.
+	ProxyProtocolTLVs []TLV `json:"proxy_protocol_tlvs,omitempty"`
 
 	// AllowHosts limits the hosts that placeholders may name: to these names, *.domains and IP ranges, or "*" for any.
 	AllowHosts []string `json:"allow_hosts,omitempty"`
@@ -38,15 +47,6 @@ type Config struct {
 
 	// HealthChecks says how an upstream is found to be unfit.
 	HealthChecks HealthChecks `json:"health_checks,omitzero"`
-}
-
-// A Pool is the upstreams that one handler chooses from. All loops share it.
-type Pool struct {
-	Config
-	entries      []*entry
-	proxyVersion byte // 0 for no header
-	allowed      hostPatterns
-	choose       policy
 }
 
 // LoadBalancing says how an upstream is chosen.
@@ -59,6 +59,9 @@ type LoadBalancing struct {
 
 	// TryInterval is the pause between those rounds. Default: 250ms.
 	TryInterval caddy.Duration `json:"try_interval,omitempty"`
+
+	// SlowStart is the time over which an upstream that comes up grows to its weight. Default: none.
+	SlowStart caddy.Duration `json:"slow_start,omitempty"`
 }
 
 // HealthChecks says how an upstream is found to be unfit.
@@ -72,7 +75,7 @@ type HealthChecks struct {
 
 // PassiveChecks learn from clients' connections.
 type PassiveChecks struct {
-	// FailDuration is how long a failed dial is remembered. Zero remembers none. Default: 10s.
+	// FailDuration is how long a failed dial is remembered, and how often a failing upstream is probed. Zero remembers none. Default: 10s.
 	FailDuration *caddy.Duration `json:"fail_duration,omitempty"`
 
 	// MaxFails is how many remembered failures make an upstream the last to be tried. Default: 1.
@@ -82,87 +85,92 @@ type PassiveChecks struct {
 	UnhealthyConnectionCount int `json:"unhealthy_connection_count,omitempty"`
 }
 
-// NewPool is for a handler's Provision. It leaves the process's state alone, since the config may yet fail.
-func NewPool(ctx caddy.Context, config Config) (*Pool, error) {
-	p := &Pool{Config: config}
-	if len(p.Upstreams) == 0 || slices.Contains(p.Upstreams, nil) {
-		return nil, errors.New("needs an upstream; write for example proxy 127.0.0.1:8080")
-	}
-	if err := p.provisionOptions(); err != nil {
-		return nil, err
-	}
-	for _, u := range p.Upstreams {
-		e := &entry{Upstream: u, pool: p}
-		if err := e.provision(ctx); err != nil {
-			return nil, fmt.Errorf("upstream %s: %w", strings.Join(u.Dial, " "), err)
-		}
-		p.entries = append(p.entries, e)
-	}
-	if err := p.refuseUnusedOptions(); err != nil {
-		return nil, err
-	}
-	p.fillDefaults()
-
-	app, err := layer4.AppOf(ctx)
-	if err == nil {
-		app.OnActive(func() { registry.join(p) })
-	}
-	return p, err
-}
-
-func (p *Pool) provisionOptions() (err error) {
-	balancing, passive := p.LoadBalancing, p.HealthChecks.Passive
+func (p *Pool) provisionOptions(ctx caddy.Context) (err error) {
+	balancing, passive := p.config.LoadBalancing, p.config.HealthChecks.Passive
 	if err := cmp.Or(
-		notNegative("dial_timeout", p.DialTimeout),
+		notNegative("dial_timeout", p.config.DialTimeout),
 		notNegative("lb_try_duration", balancing.TryDuration),
 		notNegative("lb_try_interval", balancing.TryInterval),
+		notNegative("slow_start", balancing.SlowStart),
 		notNegative("fail_duration", passive.failDuration()),
 		notNegative("max_fails", passive.MaxFails),
 		notNegative("unhealthy_connection_count", passive.UnhealthyConnectionCount),
 	); err != nil {
 		return err
 	}
-	if p.proxyVersion, err = parseProxyVersion(p.ProxyProtocol); err != nil {
-		return fmt.Errorf("proxy_protocol: %w", err)
+	if err := p.header.compile(ctx, p.config.ProxyProtocol, p.config.ProxyProtocolTLVs); err != nil {
+		return err
 	}
-	if p.allowed, err = parseHostPatterns(p.AllowHosts); err != nil {
+	if p.resolvers, err = parseResolvers(p.config.Resolvers); err != nil {
+		return err
+	}
+	if p.allowed, err = ParseHostPatterns(p.config.AllowHosts); err != nil {
 		return fmt.Errorf("allow_hosts: %w", err)
 	}
-	if p.choose, err = balancing.Selection.compile(); err != nil {
+	if p.policy, err = balancing.Selection.compile(); err != nil {
 		return fmt.Errorf("lb_policy: %w", err)
 	}
-	if active := p.HealthChecks.Active; active != nil {
-		return active.provision()
+	p.policy.key.Require(ctx)
+	p.policy.slowStart = time.Duration(balancing.SlowStart)
+	if active := p.config.HealthChecks.Active; active != nil {
+		return active.provision(ctx)
 	}
 	return nil
 }
 
+// refuseUnusedOptions returns an error for an option that could have no effect.
 func (p *Pool) refuseUnusedOptions() error {
-	var anyFixed, anyOpenHost, anyWeight bool
-	for _, u := range p.entries {
-		anyFixed = anyFixed || u.template == nil
-		anyOpenHost = anyOpenHost || u.template != nil && !u.template.hasFixedHost()
-		anyWeight = anyWeight || u.weight != p.entries[0].weight
-	}
-	balancing, passive := p.LoadBalancing, p.HealthChecks.Passive
-	switch policy := balancing.Selection.Policy; {
-	case len(p.AllowHosts) > 0 && !anyOpenHost:
+	has := func(test func(*entry) bool) bool { return slices.ContainsFunc(p.listed, test) }
+	dynamic := len(p.sources) > 0
+	balancing, passive := p.config.LoadBalancing, p.config.HealthChecks.Passive
+	switch {
+	case len(p.config.AllowHosts) > 0 && !has((*entry).hasOpenHost):
 		return errors.New("allow_hosts limits placeholders, and no upstream has one in its host; remove it")
-	case anyWeight && (policy == policyFirst || policy == policyRoundRobin):
-		return fmt.Errorf("lb_policy %s does not look at weights; remove them, or write lb_policy %s", policy, policyWeightedRoundRobin)
+	case len(p.config.Resolvers) > 0 && !dynamic && !has(func(e *entry) bool { return e.hasOpenHost() || e.hostName != "" }):
+		return errors.New("resolvers are for host names, and no upstream has one; remove them")
 	case balancing.TryInterval > 0 && balancing.TryDuration == 0:
 		return errors.New("lb_try_interval is the pause between rounds, and there is only one; add for example lb_try_duration 5s")
+	case balancing.SlowStart > 0 && !dynamic && len(p.listed) == 1:
+		return errors.New("slow_start sends clients to the other upstreams, and there is only one; remove it")
 	case passive.MaxFails > 0 && passive.failDuration() == 0:
 		return errors.New("max_fails counts remembered failures, and fail_duration is off; remove one of the two")
-	case !anyFixed && (p.HealthChecks.Active != nil || passive.MaxFails > 0 || passive.FailDuration != nil):
-		return errors.New("an address with a placeholder has no health; remove the health_ options, fail_duration and max_fails")
+	case p.config.HealthChecks.Active != nil && !dynamic && !has(func(e *entry) bool { return e.checks != nil }):
+		return errors.New("an address with a placeholder has no health; remove the health_ options or, if its host is fixed, add a health_port")
+	case (passive.MaxFails > 0 || passive.FailDuration != nil) && !dynamic && !has(func(e *entry) bool { return e.template == nil }):
+		return errors.New("an address with a placeholder has no health; remove fail_duration and max_fails")
+	}
+	return p.refuseUnusedWeights()
+}
+
+func (p *Pool) refuseUnusedWeights() error {
+	name := p.policy.name
+	if name != policyFirst && name != policyRoundRobin {
+		return nil
+	}
+	all := slices.Clone(p.listed)
+	for _, source := range p.sources {
+		all = append(all, &source.model)
+	}
+	weights := map[int]int{} // by priority
+	for _, e := range all {
+		if other := weights[e.priority]; e.weight > 0 && other > 0 && e.weight != other {
+			return fmt.Errorf("lb_policy %s does not look at weights; remove them, or write lb_policy %s", name, policyWeightedRoundRobin)
+		}
+		weights[e.priority] = cmp.Or(e.weight, weights[e.priority])
 	}
 	return nil
 }
 
-func (p *Pool) fillDefaults() {
-	p.LoadBalancing.TryInterval = cmp.Or(p.LoadBalancing.TryInterval, defaultTryInterval)
-	p.HealthChecks.Passive.MaxFails = cmp.Or(p.HealthChecks.Passive.MaxFails, 1)
+func (b LoadBalancing) tryInterval() time.Duration {
+	return time.Duration(cmp.Or(b.TryInterval, defaultTryInterval))
+}
+
+// patience is how long a client waits for a first check, or a source's first answer.
+func (h HealthChecks) patience() time.Duration {
+	if h.Active == nil {
+		return time.Duration(defaultCheckTimeout)
+	}
+	return time.Duration(h.Active.Timeout)
 }
 
 func (p PassiveChecks) failDuration() time.Duration {
@@ -178,6 +186,3 @@ func notNegative[T ~int | ~int64](option string, value T) error {
 	}
 	return nil
 }
-
-// Close is for a handler's Cleanup, and may be called on a nil Pool. Open connections go on.
-func (p *Pool) Close() { registry.leave(p) }

@@ -32,8 +32,8 @@ func FuzzOptionsText(f *testing.F) {
 				}
 			}
 		}
-		if patterns, err := parseHostPatterns([]string{text}); err == nil {
-			if ip, err := netip.ParseAddr(text); err == nil && ip.Zone() == "" && !patterns.match(ip.Unmap().String()) {
+		if patterns, err := ParseHostPatterns([]string{text}); err == nil {
+			if ip, err := netip.ParseAddr(text); err == nil && ip.Zone() == "" && !patterns.Match(ip.Unmap().String()) {
 				t.Error("an IP address does not allow itself")
 			}
 		}

@@ -4,19 +4,27 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"io"
+	"net/netip"
+	"os"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/pgwire"
 )
 
-// A Dialer connects to a server, sends a PROXY header, and shakes hands. Loops may share one.
+// A Dialer connects to a server, sends what must come first, and shakes hands. Loops may share one.
 type Dialer struct {
 	// Dialer connects. Its Permit judges each address that a name resolves to. Leave its TLS nil.
 	eventloop.Dialer
 
 	// Header, if set, returns what to send before anything else.
 	Header func(*eventloop.Stream) []byte
+
+	// Postgres has PostgreSQL's SSLRequest sent, and agreed to, before the handshake.
+	Postgres bool
 
 	// TLS, if set, is used for a handshake after the header. It needs a ServerName.
 	TLS *tls.Config
@@ -25,8 +33,14 @@ type Dialer struct {
 	TLSTimeout time.Duration
 }
 
+var systemResolve = resolvers("").resolve
+
 // Dial returns a stream that is ready for the application's bytes, and belongs to owner.
+// Unless there is a Resolve, a name's last answer serves while it is looked up again.
 func (d Dialer) Dial(owner eventloop.Owner, network, address string) *eventloop.Future[*eventloop.Stream] {
+	if d.Resolve == nil {
+		d.Resolve = systemResolve
+	}
 	connected := d.Dialer.Dial(owner, network, address)
 	if d.Header == nil && d.TLS == nil {
 		return connected
@@ -36,30 +50,85 @@ func (d Dialer) Dial(owner eventloop.Owner, network, address string) *eventloop.
 	return p.Future
 }
 
+// A handshakeError comes from an address that did connect.
+type handshakeError struct {
+	address string
+	remote  netip.Addr
+	err     error
+}
+
+func (e *handshakeError) Error() string { return fmt.Sprintf("TLS with %s: %v", e.address, e.err) }
+func (e *handshakeError) Unwrap() error { return e.err }
+
 // A preparation is what follows connecting.
 type preparation struct {
 	*eventloop.Future[*eventloop.Stream]
-	dialer  Dialer
-	address string
+	dialer   Dialer
+	address  string
+	stream   *eventloop.Stream
+	deadline time.Duration    // of the handshake
+	timeout  *eventloop.Timer // while PostgreSQL's answer is awaited
 }
 
 func (p *preparation) connected(s *eventloop.Stream, err error) {
 	d := &p.dialer
-	if err != nil {
+	switch p.stream = s; {
+	case err != nil:
 		p.SetError(err)
 		return
-	}
-	if d.Header != nil && !p.Done() {
+	case p.Done():
+		s.Abort(eventloop.CauseUpstreamCut, eventloop.ErrCanceled)
+		return
+	case d.Header != nil:
 		s.Write(d.Header(s))
 	}
-	if d.TLS == nil {
+	limit := cmp.Or(d.TLSTimeout, d.Timeout, time.Duration(defaultDialTimeout))
+	switch p.deadline = now() + limit; {
+	case d.TLS == nil:
 		p.SetResult(s)
-		return
+	case d.Postgres:
+		s.WriteString(pgwire.SSLRequest)
+		s.SetReceiver(p)
+		s.OnClose(func(_ eventloop.Cause, err error) { p.fail(cmp.Or(err, io.ErrUnexpectedEOF)) })
+		p.timeout = eventloop.CallLater(p, limit, func() {
+			p.fail(fmt.Errorf("no answer to the SSLRequest within %v: %w", limit, os.ErrDeadlineExceeded))
+		})
+	default:
+		p.shakeHands(limit)
 	}
-	s.ConnectTLS(context.Background(), d.TLS, cmp.Or(d.TLSTimeout, d.Timeout)).AddDoneCallback(func(_ *eventloop.Stream, err error) {
+}
+
+// OnData reads PostgreSQL's answer. Bytes behind it are not encrypted, so anyone on the path may have sent them.
+func (p *preparation) OnData(_ *eventloop.Stream, in []byte) int {
+	switch p.timeout.Cancel(); string(in) {
+	case "S":
+		p.stream.SetReceiver(nil)
+		eventloop.CallSoon(p, func() { p.shakeHands(max(p.deadline-now(), 1)) })
+	case "N":
+		p.fail(errors.New("this PostgreSQL does not offer TLS; set ssl = on there, or remove postgres_tls and the tls options"))
+	default:
+		p.fail(fmt.Errorf("the answer to PostgreSQL's SSLRequest is %.100q", in))
+	}
+	return len(in)
+}
+
+// OnEOF implements eventloop.Receiver.
+func (p *preparation) OnEOF(*eventloop.Stream, []byte) {
+	p.fail(errors.New("the server closed without an answer to PostgreSQL's SSLRequest"))
+}
+
+func (p *preparation) shakeHands(limit time.Duration) {
+	p.stream.ConnectTLS(context.Background(), p.dialer.TLS, limit).AddDoneCallback(func(_ *eventloop.Stream, err error) {
 		if err != nil {
-			p.SetError(fmt.Errorf("TLS with %s: %w", p.address, err))
+			p.fail(err)
 		}
-		p.SetResult(s)
+		p.SetResult(p.stream)
 	})
+}
+
+func (p *preparation) fail(err error) {
+	if !p.Done() {
+		p.SetError(&handshakeError{p.address, p.stream.RemoteAddr().Addr(), err})
+		p.stream.Abort(eventloop.CauseTLSError, err)
+	}
 }

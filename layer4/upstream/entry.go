@@ -1,211 +1,175 @@
 package upstream
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-const maxWeight = 10_000
-
-// An Upstream is a server that connections may be sent to.
-type Upstream struct {
-	// Dial holds its one address: host:port, which may have placeholders, or unix//path.
-	Dial []string `json:"dial,omitempty"`
-
-	// Weight is its share of the connections, from 1 to 10,000. Default: 1.
-	Weight int `json:"weight,omitempty"`
-
-	// MaxConnections is how many open connections its address may have before it is passed over. Default: no limit.
-	MaxConnections int `json:"max_connections,omitempty"`
-
-	// LocalAddrs are IP addresses, with or without a port, to connect from. The first of the upstream's family is used.
-	LocalAddrs []string `json:"local_address,omitempty"`
-
-	// ResolverPreference, "ipv4_only" or "ipv6_only", is the same as the network tcp4 or tcp6 in the address.
-	ResolverPreference string `json:"resolver_preference,omitempty"`
-
-	// TLS, if set, encrypts the connection.
-	TLS *TLS `json:"tls,omitempty"`
-}
-
-// An entry is an upstream as one pool sees it: its options, and what the process knows of its address.
+// An entry is a member as one pool sees it: that pool's options for it, and the verdicts that apply.
 type entry struct {
-	*Upstream
-	pool          *Pool
-	weight, limit int
-	target        target           // if the address is fixed
-	template      *addressTemplate // if it is not
-	seed          uint64           // for ip_hash
-	dialer        Dialer           // its TLS is set if the server name is fixed, and offers no ALPN protocol
-	checkKey      string           // what its active check asks, in a form that can be compared
-
-	// The process's own, from when the config is active.
+	// The process's own, from when the entry joins the registry.
 	member  *member
-	monitor *monitor
+	monitor *monitor // nil without active checks
+	passive *passive // nil if failures are not remembered
+	name    *name    // nil unless there is a hostName
+
+	weight, limit int
+	priority      int    // lower is preferred
+	seed          uint64 // for hashing
+
+	*Options
+	pool      *Pool
+	target    target
+	template  *addressTemplate // if the address has placeholders
+	hostName  string           // to resolve; empty unless the host is a fixed name
+	tlsHost   string           // the default server name
+	resolvers resolvers
+	checks    *ActiveChecks
+	dialer    Dialer // has TLS if the server name is fixed, and offers no ALPN protocol
 }
 
-func (e *entry) provision(ctx caddy.Context) error {
-	if err := cmp.Or(checkOneAddress(e.Dial), notNegative("max_connections", e.MaxConnections)); err != nil {
-		return err
+func (e *entry) setTarget(to target, tlsHost string) {
+	e.target, e.tlsHost, e.seed = to, tlsHost, xxhash.Sum64String(to.name)
+	if !to.literal.IsValid() {
+		e.hostName = to.host
 	}
-	if e.Weight < 0 || e.Weight > maxWeight {
-		return fmt.Errorf("weight is %d; write a number from 1 to %d", e.Weight, maxWeight)
+	e.dialer.Resolve = e.resolve
+	if e.TLS != nil && !e.hasOpenHost() {
+		e.dialer.TLS = e.TLS.fixedClient(tlsHost)
 	}
-	e.weight = cmp.Or(e.Weight, 1)
-	e.limit = cmp.Or(e.MaxConnections, e.pool.HealthChecks.Passive.UnhealthyConnectionCount)
-	e.dialer.Timeout = time.Duration(cmp.Or(e.pool.DialTimeout, defaultDialTimeout))
-
-	if err := e.provisionAddress(ctx); err != nil {
-		return err
-	}
-	if err := e.provisionLocalAddrs(); err != nil {
-		return fmt.Errorf("local_addr: %w", err)
-	}
-	active := e.pool.HealthChecks.Active
-	checked := active != nil && e.template == nil
-	if checked {
-		e.checkKey = active.checkKey(e) // before the TLS options' Provision, which forgets the trust pool
-	}
-	if err := e.provisionTLS(ctx); err != nil || !checked {
-		return err
-	}
-	return active.suits(e)
 }
 
-func checkOneAddress(addresses []string) error {
-	switch len(addresses) {
-	case 0:
-		return errors.New("has no address; write for example upstream 127.0.0.1:8080")
-	case 1:
-		return nil
+func (e *entry) hasOpenHost() bool { return e.template != nil && !e.template.hasFixedHost() }
+
+// dialKey is the same for entries of one member that connect in the same way.
+func (e *entry) dialKey(asTraffic bool) string {
+	parts := []any{e.LocalAddrs, e.hostName, e.resolvers}
+	if asTraffic {
+		parts = append(parts, e.pool.header.version, e.PostgresTLS)
 	}
-	return fmt.Errorf("has several addresses, to all of which caddy-l4 would send the same bytes; "+
-		"to balance the load write proxy %s, or an upstream line for each; to send to all, %s",
-		strings.Join(addresses, " "), layer4.AdviceForCaddyL4)
+	if asTraffic && e.TLS != nil {
+		parts = append(parts, e.TLS.key, e.tlsHost)
+	}
+	return keyOf(parts)
 }
 
-func (e *entry) provisionAddress(ctx caddy.Context) error {
-	compiled, err := layer4.CompileTemplate(e.Dial[0])
-	if err != nil {
-		return err
-	}
-	compiled.Require(ctx)
-	if text, fixed := compiled.Fixed(); fixed {
-		if e.target, err = parseTarget(text); err != nil {
-			return err
-		}
-		network, err := narrowNetwork(e.target.network, e.ResolverPreference)
-		e.target = e.target.on(network)
-		e.seed = xxhash.Sum64String(e.target.name)
-		if ip, _ := netip.ParseAddr(e.target.host); err == nil && !reaches(network, ip) {
-			return fmt.Errorf("%s cannot be reached over %s; remove the network or the resolver_preference", ip, network)
-		}
-		return err
-	}
+// A rank orders the entries that could take a client. Lower is better.
+type rank int
 
-	if e.template, err = compileAddress(compiled); err != nil {
-		return err
-	}
-	if len(e.pool.AllowHosts) == 0 && e.template.clientChoosesHost() {
-		return errors.New("a client could name any host; add for example allow_hosts *.example.com, or allow_hosts * for an open relay")
-	}
-	e.seed = xxhash.Sum64String(e.Dial[0])
-	e.template.network, err = narrowNetwork(e.template.network, e.ResolverPreference)
-	return err
-}
+const (
+	failingRank  rank = 1 << 20 // and above: it is tried after all others
+	unusableRank rank = math.MaxInt32
+)
 
-// reaches is false if ip is of the version that network leaves out.
-func reaches(network string, ip netip.Addr) bool {
-	return (network != "tcp4" || !ip.Is6()) && (network != "tcp6" || !ip.Is4())
-}
-
-func narrowNetwork(network, preference string) (string, error) {
-	narrowed, known := map[string]string{"": network, "ipv4_only": "tcp4", "ipv6_only": "tcp6"}[preference]
+// rank says nothing of whether the entry has room.
+func (e *entry) rank() rank {
+	health := e.checkedHealth()
+	r := rank(2 * e.priority)
 	switch {
-	case !known:
-		return network, fmt.Errorf("resolver_preference %s: ioloop tries all of a host's addresses, in the system's order; "+
-			"remove it, write ipv4_only or ipv6_only, or %s", preference, layer4.AdviceForCaddyL4)
-	case network != "tcp" && network != narrowed:
-		return network, fmt.Errorf("resolver_preference %s contradicts the network %s; remove it", preference, network)
+	case e.weight == 0 || health == Down || e.member.draining.Load():
+		return unusableRank
+	case e.passive != nil && e.passive.outage.Load() != nil:
+		return failingRank + r
+	case health == Checking && !e.pool.policy.sticky():
+		return r + 1 // any other of its priority will do as well
 	}
-	return narrowed, nil
+	return r
 }
 
-func (e *entry) provisionLocalAddrs() error {
-	if len(e.LocalAddrs) == 0 {
-		return nil
+// checkedHealth is Up without active checks.
+func (e *entry) checkedHealth() Health {
+	if e.monitor == nil {
+		return Up
 	}
-	if e.target.network == "unix" {
-		return errors.New("a Unix socket has none; remove it")
-	}
-	for _, text := range e.LocalAddrs {
-		text, err := layer4.ExpandGlobals(text)
-		if err != nil {
-			return fmt.Errorf("%w; write a fixed address, or %s", err, layer4.AdviceForCaddyL4)
-		}
-		local, err := netip.ParseAddrPort(text)
-		if err != nil {
-			ip, err := netip.ParseAddr(strings.Trim(text, "[]"))
-			if err != nil {
-				return fmt.Errorf("%q is not an IP address; write for example 10.0.0.2", text)
-			}
-			local = netip.AddrPortFrom(ip, 0)
-		}
-		e.dialer.LocalAddrs = append(e.dialer.LocalAddrs, local)
-	}
-
-	network := e.target.network
-	if e.template != nil {
-		network = e.template.network
-	}
-	remote, _ := netip.ParseAddr(e.target.host)
-	usable := func(local netip.AddrPort) bool {
-		ip := local.Addr().Unmap()
-		return reaches(network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
-	}
-	if !slices.ContainsFunc(e.dialer.LocalAddrs, usable) {
-		return errors.New("none is of the same IP version as the upstream; add one that is")
-	}
-	return nil
+	return e.monitor.verdict.Load().health
 }
 
-func (e *entry) provisionTLS(ctx caddy.Context) error {
-	if e.TLS == nil {
-		return nil
+// available reports whether it is up, and may have new clients.
+func (e *entry) available() bool { return e.rank() < failingRank && e.checkedHealth() == Up }
+
+func (e *entry) full() bool { return e.limit > 0 && e.member.full(e.limit) }
+
+// upAt returns when it last came up, or zero if it has been up from the start.
+func (e *entry) upAt() time.Duration {
+	at := e.member.readyAt.Load()
+	if e.monitor != nil {
+		at = max(at, e.monitor.upAt.Load())
 	}
-	if err := e.TLS.Provision(ctx); err != nil {
-		return err
+	if e.passive != nil {
+		at = max(at, e.passive.upAt.Load())
 	}
-	e.dialer.TLSTimeout = time.Duration(e.TLS.HandshakeTimeout)
-	name, fixed := e.TLS.FixedName(e.target.host)
-	if !fixed || e.template != nil {
-		return nil
+	return time.Duration(at)
+}
+
+// addresses returns those of a host name that may have clients, with the one that last worked first.
+func (e *entry) addresses() (addresses []netip.Addr) {
+	if e.monitor != nil {
+		addresses = e.monitor.verdict.Load().passing
 	}
-	if name == "" && !e.TLS.InsecureSkipVerify {
-		return errors.New("a Unix socket has no name to verify; add tls_server_name")
+	if len(addresses) == 0 {
+		addresses = e.name.last.Load().addresses
 	}
-	e.dialer.TLS = e.TLS.Client(name)
-	return nil
+	return e.member.lastWorkingFirst(addresses)
+}
+
+func (e *entry) resolve(owner eventloop.Owner, network, host string) *eventloop.Future[[]netip.Addr] {
+	if e.name == nil {
+		return e.resolvers.resolve(owner, network, host)
+	}
+	if addresses := e.addresses(); len(addresses) > 0 {
+		return resolved(owner, addresses)
+	}
+	return e.name.resolve(owner)
+}
+
+// eachAddress calls f with what a check or a probe must try: a host name's addresses, or else one that is zero.
+func (e *entry) eachAddress(owner eventloop.Owner, f func([]netip.Addr, error)) {
+	if e.name == nil {
+		f([]netip.Addr{{}}, nil)
+		return
+	}
+	e.name.resolve(owner).AddDoneCallback(func(addresses []netip.Addr, err error) { f(e.member.lastWorkingFirst(addresses), err) })
+}
+
+// nameChanged is called when the host name has a new answer.
+func (e *entry) nameChanged() {
+	if e.monitor != nil {
+		e.monitor.loop.Post(func() { e.monitor.checkAddresses(true) })
+	}
+	if e.passive != nil && e.passive.outage.Load() != nil {
+		e.passive.loop.Post(e.passive.probe)
+	}
 }
 
 // dialerFor returns the dialer for a client's connection to host.
-func (e *entry) dialerFor(c *layer4.Client, host string) (Dialer, error) {
-	d := e.dialer
-	if version := e.pool.proxyVersion; version != 0 {
-		d.Header = func(*eventloop.Stream) []byte { return clientHeader(version, c) }
+func (e *entry) dialerFor(c *layer4.Client, host string) (d Dialer, err error) {
+	d = e.dialer
+	if e.pool.header.version != 0 {
+		header, err := e.pool.header.announce(c)
+		if err != nil {
+			return d, err
+		}
+		d.Header = func(*eventloop.Stream) []byte { return header }
+	}
+	if e.pool.config.Transparent {
+		from := c.RemoteAddr().Addr().Unmap()
+		if !from.IsValid() {
+			return d, errors.New("transparent: a client on a Unix socket has no IP address")
+		}
+		d.Transparent, d.LocalAddrs = true, []netip.AddrPort{netip.AddrPortFrom(from, 0)}
 	}
 	if e.clientShapesTLS(c) {
+		if !e.hasOpenHost() {
+			host = e.tlsHost
+		}
 		name, err := e.TLS.Name(c, host)
 		if err != nil {
 			return d, err
@@ -223,32 +187,26 @@ func (e *entry) clientShapesTLS(c *layer4.Client) bool {
 	return e.TLS != nil && (e.dialer.TLS == nil || agreedProtocol(c) != "")
 }
 
-// agreedProtocol returns what the client agreed with us by ALPN, or "".
-func agreedProtocol(c *layer4.Client) string {
-	if state := c.TLS(); state != nil {
-		return state.NegotiatedProtocol
+// permit returns an error if a client may not be sent to an address.
+func (e *entry) permit(c *layer4.Client, to netip.AddrPort) error {
+	if c.CameInOn(to) {
+		return errLoop
 	}
-	return ""
+	if e.pool.config.Transparent && c.RemoteAddr().Addr().Unmap().Is4() != to.Addr().Is4() {
+		return refusedError{fmt.Errorf("transparent: %s is not of the client's IP version", to.Addr())}
+	}
+	return nil
 }
 
-// A fitness says whether an upstream may be given a new connection. Lower is better.
-type fitness uint8
-
-const (
-	fit      fitness = iota
-	doubtful         // it has remembered failures, and is tried last
-	full
-	unfit // down or draining
-)
-
-func (e *entry) fitness() fitness {
-	switch s := e.member; {
-	case s.draining.Load(), e.monitor != nil && e.monitor.outage.Load() != nil:
-		return unfit
-	case e.limit > 0 && s.open.Load() >= int64(e.limit):
-		return full
-	case s.failedLately(&e.pool.HealthChecks.Passive):
-		return doubtful
+// ownDialer is for a connection that has no client. It goes to one address of the host name, if that is valid.
+func (e *entry) ownDialer(address netip.Addr) Dialer {
+	d := e.dialer
+	d.Probe = true
+	if e.pool.header.version != 0 {
+		d.Header = e.pool.header.announceOwn
 	}
-	return fit
+	if address.IsValid() {
+		d.Resolve = only([]netip.Addr{address})
+	}
+	return d
 }

@@ -1,19 +1,24 @@
 package upstream
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"strings"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/pires/go-proxyproto"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-// maxAuthority keeps a server name that is none out of the header.
-const maxAuthority = 255
+// A header makes a pool's PROXY headers.
+type header struct {
+	version byte // 0 for none
+	tlvs    []tlvTemplate
+}
 
 func parseProxyVersion(text string) (byte, error) {
 	text, err := layer4.ExpandGlobals(text)
@@ -27,31 +32,45 @@ func parseProxyVersion(text string) (byte, error) {
 	return version, nil
 }
 
-// clientHeader returns the PROXY header that announces a client.
-func clientHeader(version byte, c *layer4.Client) []byte {
-	var extras []proxyproto.TLV
-	if version == 2 {
-		if name := c.ServerName(); name != "" && len(name) <= maxAuthority {
-			extras = append(extras, proxyproto.TLV{Type: proxyproto.PP2_TYPE_AUTHORITY, Value: []byte(name)})
-		}
-		if protocol := agreedProtocol(c); protocol != "" {
-			extras = append(extras, proxyproto.TLV{Type: proxyproto.PP2_TYPE_ALPN, Value: []byte(protocol)})
-		}
+func (h *header) compile(ctx caddy.Context, version string, tlvs []TLV) (err error) {
+	if h.version, err = parseProxyVersion(version); err != nil {
+		return fmt.Errorf("proxy_protocol: %w", err)
 	}
-	return formatHeader(version, c.RemoteAddr(), c.LocalAddr(), extras)
+	if len(tlvs) > 0 && h.version != 2 {
+		return errors.New("proxy_protocol_tlv needs a header of version 2; add proxy_protocol v2")
+	}
+	if h.tlvs, err = compileTLVs(ctx, tlvs); err != nil {
+		return fmt.Errorf("proxy_protocol_tlv: %w", err)
+	}
+	return nil
 }
 
-// checkHeader returns the PROXY header for a connection of our own. Version 2 has a command for that.
-// In version 1, some servers refuse UNKNOWN, so the specification asks for the socket's addresses.
-func checkHeader(version byte, s *eventloop.Stream) []byte {
-	if version == 1 {
-		return formatHeader(version, s.LocalAddr(), s.RemoteAddr(), nil)
+// announce returns the header for a client.
+func (h *header) announce(c *layer4.Client) ([]byte, error) {
+	var tlvs []proxyproto.TLV
+	if h.version == 2 {
+		tlvs = clientTLVs(c, h.tlvs)
 	}
-	return formatHeader(version, netip.AddrPort{}, netip.AddrPort{}, nil)
+	formatted, err := formatHeader(h.version, c.RemoteAddr(), c.LocalAddr(), tlvs)
+	if err != nil {
+		return nil, fmt.Errorf("its TLVs do not fit in a PROXY header: %w", err)
+	}
+	return formatted, nil
+}
+
+// announceOwn returns the header for a connection of our own. Version 2 has a command for that.
+// In version 1, some servers refuse UNKNOWN, so the specification asks for the socket's addresses.
+func (h *header) announceOwn(s *eventloop.Stream) []byte {
+	var from, to netip.AddrPort
+	if h.version == 1 {
+		from, to = s.LocalAddr(), s.RemoteAddr()
+	}
+	formatted, _ := formatHeader(h.version, from, to, fixedTLVs(h.tlvs)) // whose size has been checked
+	return formatted
 }
 
 // formatHeader says "no address" for a client that has none.
-func formatHeader(version byte, client, server netip.AddrPort, extras []proxyproto.TLV) []byte {
+func formatHeader(version byte, client, server netip.AddrPort, extras []proxyproto.TLV) ([]byte, error) {
 	header := proxyproto.HeaderProxyFromAddrs(version, nil, nil)
 	if client.IsValid() {
 		// A header has one family, and the client's address is the one that must stay as it is.
@@ -63,8 +82,8 @@ func formatHeader(version byte, client, server netip.AddrPort, extras []proxypro
 		}
 		header = proxyproto.HeaderProxyFromAddrs(version, net.TCPAddrFromAddrPort(client), net.TCPAddrFromAddrPort(server))
 	}
-	// Both fail only for addresses that are not valid, or extras of 64 KiB.
-	_ = header.SetTLVs(extras)
-	formatted, _ := header.Format()
-	return formatted
+	if err := header.SetTLVs(extras); err != nil {
+		return nil, err
+	}
+	return header.Format()
 }

@@ -1,150 +1,141 @@
 package upstream
 
 import (
-	"errors"
-	"net"
-	"os"
+	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-var epoch = time.Now()
+// epoch is long ago, so that a time of zero is too.
+var epoch = time.Now().Add(-365 * 24 * time.Hour)
 
 // now is a time that fits in an atomic, on a clock that nobody sets.
 func now() time.Duration { return time.Since(epoch) }
 
 // A member is what the process knows about an address, whichever configs and routes name it.
 type member struct {
-	name string
-
 	open     atomic.Int64 // connections, those being dialled included
 	draining atomic.Bool
-	upSince  atomic.Int64
-	release  func(eventloop.Cause, error) // made once, for all its connections
+	wanted   atomic.Bool  // a client has found it full
+	readyAt  atomic.Int64 // when it joined others, or stopped draining
 
-	failures     atomic.Pointer[failures]
-	failuresLock sync.Mutex   // for writers
-	failuresKept atomic.Int64 // the largest max_fails
+	name        string
+	created     time.Duration
+	lastWorking atomic.Pointer[netip.Addr] // of a host name's addresses
+	stats       *stats
+	tracked     layer4.PerLoop[trackedClients]
 
-	tracked layer4.PerLoop[trackedConns]
-
-	dialSeconds prometheus.Observer
-	dialErrors  prometheus.Counter
+	entriesLock sync.Mutex // to read entries without the registry's lock, and to change them
+	entries     []*entry
 
 	// Guarded by the registry's lock.
-	users       int
 	monitors    []*monitor
+	passives    []*passive
 	forgetTimer *time.Timer
 }
 
-func newMember(name string) *member {
-	s := &member{name: name, dialSeconds: dialSeconds.WithLabelValues(name), dialErrors: dialErrors.WithLabelValues(name)}
-	s.release = func(eventloop.Cause, error) { s.open.Add(-1) }
-	s.upSince.Store(int64(now()))
-	return s
-}
-
 // reserve counts one more connection, unless there are limit already. Zero is no limit.
-func (s *member) reserve(limit int) bool {
+func (m *member) reserve(limit int) bool {
 	for {
-		n := s.open.Load()
+		n := m.open.Load()
 		if limit > 0 && n >= int64(limit) {
 			return false
 		}
-		if s.open.CompareAndSwap(n, n+1) {
+		if m.open.CompareAndSwap(n, n+1) {
 			return true
 		}
 	}
 }
 
-// An outage is a time in which an upstream is known not to work.
-type outage struct {
-	since time.Duration
-	why   error
-}
-
-// failures are an address's latest failed dials. Routes that share them each judge by their own options.
-type failures struct {
-	times []time.Duration // oldest first
-	// Once a route has found them too many:
-	outage *outage
-	until  time.Duration
-}
-
-// rememberedUntil returns when fewer than max_fails will be left.
-func (f *failures) rememberedUntil(options *PassiveChecks) time.Duration {
-	if len(f.times) < options.MaxFails {
-		return 0
+// full, when it says yes, has the next release call the clients that are waiting.
+func (m *member) full(limit int) bool {
+	if m.open.Load() < int64(limit) {
+		return false
 	}
-	return f.times[len(f.times)-options.MaxFails] + options.failDuration()
+	m.wanted.Store(true)
+	return m.open.Load() >= int64(limit)
 }
 
-func (s *member) failedLately(options *PassiveChecks) bool {
-	f := s.failures.Load()
-	return f != nil && now() < f.rememberedUntil(options)
-}
-
-func (s *member) noteFailure(options *PassiveChecks, err error) {
-	s.failuresLock.Lock()
-	defer s.failuresLock.Unlock()
-	var f failures
-	if before := s.failures.Load(); before != nil {
-		f = *before
+func (m *member) release() {
+	if m.open.Add(-1); m.wanted.Load() && m.wanted.Swap(false) {
+		m.eachEntry(func(e *entry) { e.pool.queue.callNext() })
 	}
-	at := now()
-	f.times = append(f.times, at) // readers of the old value never look past its end
-	f.times = f.times[max(0, len(f.times)-int(s.failuresKept.Load())):]
-	if until := f.rememberedUntil(options); until > at {
-		since := at
-		if f.outage != nil {
-			since = f.outage.since
-		} else {
-			layer4.Log().Warn("upstream "+s.name+" is failing, and will be tried last", s.logField(), zap.Error(err))
+}
+
+func (m *member) eachEntry(f func(*entry)) {
+	m.entriesLock.Lock()
+	defer m.entriesLock.Unlock()
+	for _, e := range m.entries {
+		f(e)
+	}
+}
+
+// announce tells the pools that a change affects, and logs it for each.
+func (m *member) announce(level zapcore.Level, change string, why error, affects func(*entry) bool) {
+	m.eachEntry(func(e *entry) {
+		if affects(e) {
+			e.pool.changed()
+			layer4.Log().Log(level, "upstream "+m.name+" "+change, append(e.pool.logFields(), m.logField(), zap.Error(why))...)
 		}
-		f.outage, f.until = &outage{since, err}, max(f.until, until)
-	}
-	s.failures.Store(&f)
-}
-
-// noteSuccess ends an outage, unless the dial began before its last failure and so proves nothing.
-func (s *member) noteSuccess(began time.Duration) {
-	at := now()
-	s.dialSeconds.Observe((at - began).Seconds())
-	if f := s.failures.Load(); f == nil || f.outage == nil {
-		return
-	}
-	s.failuresLock.Lock()
-	defer s.failuresLock.Unlock()
-	if f := s.failures.Load(); f != nil && f.outage != nil && began > f.times[len(f.times)-1] {
-		s.failures.Store(nil)
-		s.upSince.Store(int64(at))
-		layer4.Log().Info("upstream "+s.name+" takes connections again", s.logField())
-	}
-}
-
-func (s *member) logField() zap.Field { return zap.String("upstream", s.name) }
-
-var shortages = []syscall.Errno{
-	syscall.EMFILE, syscall.ENFILE, syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.ENOBUFS, syscall.ENOMEM, syscall.ENOSPC,
-}
-
-// isOurShortage reports whether a dial failed for want of descriptors, ports or memory, which says nothing of the upstream.
-func isOurShortage(err error) bool {
-	if call, ok := errors.AsType[*os.SyscallError](err); ok && call.Syscall == "bind" {
-		return true
-	}
-	lookup, fromResolver := errors.AsType[*net.DNSError](err) // which keeps only its cause's text
-	return slices.ContainsFunc(shortages, func(errno syscall.Errno) bool {
-		return errors.Is(err, errno) || fromResolver && strings.Contains(lookup.Err, errno.Error())
 	})
+}
+
+func (m *member) logField() zap.Field { return zap.String("upstream", m.name) }
+
+func (m *member) noteWorking(address netip.Addr) {
+	if last := m.lastWorking.Load(); address.IsValid() && (last == nil || *last != address) {
+		m.lastWorking.Store(new(address))
+	}
+}
+
+func (m *member) lastWorkingFirst(addresses []netip.Addr) []netip.Addr {
+	if last := m.lastWorking.Load(); last != nil {
+		if i := slices.Index(addresses, *last); i > 0 {
+			return slices.Concat(addresses[i:], addresses[:i])
+		}
+	}
+	return addresses
+}
+
+// A tester is the part of a verdict that makes connections of its own. Routes and configs
+// that ask for the same share one, so a reload neither adds connections nor upsets their rhythm.
+type tester struct {
+	member *member
+	loop   *eventloop.Loop
+	entry  atomic.Pointer[entry] // the newest config's, whose certificates are the freshest
+	upAt   atomic.Int64          // when an outage last ended
+
+	users int                         // guarded by the registry's lock
+	life  *eventloop.Future[struct{}] // only the loop touches it
+}
+
+func (t *tester) use(e *entry) {
+	if t.users++; t.loop == nil {
+		loops := layer4.Loops()
+		t.member, t.loop = e.member, loops[e.seed%uint64(len(loops))]
+	}
+	t.entry.Store(e)
+}
+
+// drop undoes one use.
+func (t *tester) drop() {
+	if t.users--; t.users == 0 {
+		t.loop.Post(func() { t.owner().Cancel() })
+	}
+}
+
+// owner ends with the last use. Call it on the loop.
+func (t *tester) owner() *eventloop.Future[struct{}] {
+	if t.life == nil {
+		t.life = eventloop.NewFuture[struct{}](t.loop)
+	}
+	return t.life
 }

@@ -1,7 +1,10 @@
 package upstream
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -13,20 +16,18 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-// A monitor repeats one check of one address. Routes and configs that ask for the
-// same share it, so a reload neither adds checks nor upsets their rhythm.
-type monitor struct {
-	monitorKey
-	member   *member
-	upstream atomic.Pointer[entry]  // the newest config's, whose certificates are the freshest
-	outage   atomic.Pointer[outage] // nil while it is up
-	users    int                    // guarded by the registry's lock
+// shortageRetry is the pause before a first check is made again, if we had no descriptor or port for it.
+const shortageRetry = time.Second
 
-	loop *eventloop.Loop
-	// Only that loop touches these.
-	life        *eventloop.Future[struct{}]
-	checking    bool
-	consecutive int // checks in a row that went against the verdict
+// A monitor repeats one check of one member. Each address of a host name is checked by itself.
+type monitor struct {
+	tester
+	monitorKey
+	verdict atomic.Pointer[verdict]
+
+	// Only the tester's loop touches these.
+	current []netip.Addr
+	results map[netip.Addr]*addressHealth
 }
 
 type monitorKey struct {
@@ -35,109 +36,201 @@ type monitorKey struct {
 	rise, fall        int
 }
 
-// watch returns the monitor that u's config asks for. Call it with the registry's lock.
-func (s *member) watch(u *entry) *monitor {
-	options := u.pool.HealthChecks.Active
-	key := monitorKey{u.checkKey, options.Interval, options.Timeout, options.Rise, options.Fall}
-	if i := slices.IndexFunc(s.monitors, func(m *monitor) bool { return m.monitorKey == key }); i >= 0 {
-		m := s.monitors[i]
-		m.users++
-		m.upstream.Store(u)
-		return m
-	}
-
-	loops := layer4.Loops()
-	m := &monitor{monitorKey: key, member: s, users: 1, loop: loops[u.seed%uint64(len(loops))]}
-	m.upstream.Store(u)
-	for _, other := range s.monitors {
-		if other.checkKey == m.checkKey { // only the timing differs, so the answer stands
-			m.outage.Store(other.outage.Load())
-		}
-	}
-	s.monitors = append(s.monitors, m)
-	m.loop.Post(m.start)
-	return m
+// A verdict is what a check says of a member. It does not change.
+type verdict struct {
+	health  Health // Checking, Up or Down
+	since   time.Duration
+	why     error
+	passing []netip.Addr // a zero one, unless the member is a host name
 }
 
-// unwatch undoes one watch. Call it with the registry's lock.
-func (s *member) unwatch(m *monitor) {
-	if m.users--; m.users == 0 {
-		s.monitors = slices.DeleteFunc(s.monitors, func(other *monitor) bool { return other == m })
-		m.loop.Post(func() { m.life.Cancel() })
+type addressHealth struct {
+	health      Health
+	why         error
+	running     bool
+	consecutive int // results in a row that went against health
+}
+
+// monitorFor returns the monitor that e's config asks for. Call it with the registry's lock.
+func (m *member) monitorFor(e *entry) *monitor {
+	key := monitorKey{e.checks.key(e), e.checks.Interval, e.checks.Timeout, e.checks.Rise, e.checks.Fall}
+	if i := slices.IndexFunc(m.monitors, func(other *monitor) bool { return other.monitorKey == key }); i >= 0 {
+		m.monitors[i].use(e)
+		return m.monitors[i]
 	}
+	created := &monitor{monitorKey: key, results: map[netip.Addr]*addressHealth{}}
+	created.use(e)
+	created.verdict.Store(&verdict{health: Checking, since: now()})
+	for _, other := range m.monitors {
+		if other.checkKey == key.checkKey { // only the timing differs, so the answer stands
+			created.verdict.Store(other.verdict.Load())
+		}
+	}
+	m.monitors = append(m.monitors, created)
+	return created
 }
 
 func (m *monitor) start() {
-	m.life = eventloop.NewFuture[struct{}](m.loop)
-	eventloop.CallEvery(m.life, time.Duration(m.interval), m.check)
-	m.check()
-}
-
-func (m *monitor) check() {
-	if !m.checking {
-		m.checking = true
-		startCheck(m.life, m.upstream.Load()).AddDoneCallback(m.checked)
+	inherited := m.verdict.Load()
+	for _, address := range inherited.passing {
+		m.results[address] = &addressHealth{health: Up}
 	}
+	eventloop.CallEvery(m.owner(), time.Duration(m.interval), func() { m.checkAddresses(false) })
+	m.checkAddresses(false)
 }
 
-func (m *monitor) checked(_ struct{}, err error) {
-	m.checking = false
-	s, down := m.member, m.outage.Load()
+func (m *monitor) checkAddresses(onlyNew bool) {
+	e := m.entry.Load()
+	e.eachAddress(m.owner(), func(addresses []netip.Addr, err error) {
+		if m.owner().Done() {
+			return
+		}
+		if err != nil {
+			if !m.excuses(err) {
+				m.publish(verdict{health: Down, why: err})
+			}
+			return
+		}
+		first := m.current == nil
+		m.current = addresses
+		for _, address := range addresses {
+			h := m.results[address]
+			if h == nil {
+				h = &addressHealth{health: Checking}
+				if v := m.verdict.Load(); first && e.name == nil {
+					h.health, h.why = v.health, v.why
+				}
+				m.results[address] = h
+			}
+			if !h.running && (!onlyNew || h.health == Checking) {
+				h.running = true
+				e.checks.start(m.owner(), e, address).AddDoneCallback(func(_ struct{}, err error) { m.checked(h, err) })
+			}
+		}
+		m.judge()
+	})
+}
+
+// excuses reports whether a failure is our own.
+func (m *monitor) excuses(err error) bool {
+	if !isOurShortage(err) {
+		return false
+	}
+	layer4.Log().Warn("upstream "+m.member.name+" could not be checked", m.member.logField(), zap.Error(err))
+	if m.verdict.Load().health == Checking {
+		eventloop.CallLater(m.owner(), shortageRetry, func() { m.checkAddresses(true) })
+	}
+	return true
+}
+
+func (m *monitor) checked(h *addressHealth, err error) {
+	h.running = false
+	if m.owner().Done() || err != nil && m.excuses(err) {
+		return
+	}
+	result, needed := Up, m.rise
+	if err != nil {
+		result, needed, h.why = Down, m.fall, err
+	}
+	if h.consecutive++; h.health == result || h.health == Checking || h.consecutive >= needed {
+		h.health, h.consecutive = result, 0
+	}
+	m.judge()
+}
+
+// judge makes the verdict: up while any address is. One that has left DNS serves until the new ones are decided.
+func (m *monitor) judge() {
+	var v verdict
+	undecided := false
+	for _, address := range m.current {
+		switch h := m.results[address]; h.health {
+		case Up:
+			v.passing = append(v.passing, address)
+		case Down:
+			v.why = cmp.Or(v.why, h.why)
+		default:
+			undecided = true
+		}
+	}
+	if len(v.passing) == 0 && undecided {
+		before := m.verdict.Load()
+		v.passing = slices.DeleteFunc(slices.Clone(before.passing), func(address netip.Addr) bool { return m.results[address].health != Up })
+		if len(v.passing) == 0 && before.health != Up {
+			return
+		}
+	}
+	maps.DeleteFunc(m.results, func(address netip.Addr, _ *addressHealth) bool {
+		return !slices.Contains(m.current, address) && !slices.Contains(v.passing, address)
+	})
+	if v.health = Down; len(v.passing) > 0 {
+		v.health, v.why = Up, nil
+	}
+	m.publish(v)
+}
+
+func (m *monitor) publish(v verdict) {
+	before := m.verdict.Load()
+	if v.since = before.since; v.health != before.health {
+		v.since = now()
+	}
+	if v.health == Up && before.health == Down {
+		m.upAt.Store(int64(v.since))
+	}
+	m.verdict.Store(&v)
+
+	isOurs := func(e *entry) bool { return e.monitor == m }
 	switch {
-	case m.life.Done():
-	case err != nil && isOurShortage(err):
-		layer4.Log().Warn("upstream "+s.name+" could not be checked", s.logField(), zap.Error(err))
-	case err == nil && down == nil:
-		m.consecutive = 0
-	case err != nil && down != nil:
-		m.consecutive = 0
-		m.outage.Store(&outage{down.since, err})
-	case err != nil:
-		if m.consecutive++; m.consecutive >= m.fall {
-			m.markDown(err)
-		}
+	case v.health == before.health:
+	case v.health == Down:
+		m.member.announce(zap.WarnLevel, "is down", v.why, isOurs)
+	case before.health == Down:
+		m.member.announce(zap.InfoLevel, "is up", nil, isOurs)
 	default:
-		if m.consecutive++; m.consecutive >= m.rise {
-			m.markUp()
+		m.member.announce(zap.DebugLevel, "passed its first check", nil, isOurs)
+	}
+	for _, address := range before.passing {
+		if h := m.results[address]; v.health == Down {
+			m.cutAll(netip.Addr{}, v.why)
+			break
+		} else if h != nil && h.health == Down {
+			m.cutAll(address, h.why)
 		}
 	}
 }
 
-func (m *monitor) markDown(why error) {
-	s := m.member
-	m.consecutive = 0
-	m.outage.Store(&outage{now(), why})
-	layer4.Log().Warn("upstream "+s.name+" is down", s.logField(), zap.Error(why))
-	s.tracked.Each(func(conns trackedConns) {
-		for c, checkKey := range conns {
-			if checkKey == m.checkKey {
-				m.cut(c, why)
+// trackedClients are one loop's connections to a member under close_if_unhealthy.
+type trackedClients map[Owner]trackedClient
+
+// A trackedClient has its check's key, and not its monitor, which a reload may replace.
+type trackedClient struct {
+	checkKey string
+	address  netip.Addr
+}
+
+func (m *monitor) trackedOn(loop *eventloop.Loop) trackedClients {
+	return m.member.tracked.Get(loop, func(*eventloop.Loop) trackedClients { return trackedClients{} })
+}
+
+func (m *monitor) track(client Owner, address netip.Addr) {
+	clients := m.trackedOn(client.Loop())
+	clients[client] = trackedClient{m.checkKey, address}
+	client.OnClose(func(eventloop.Cause, error) { delete(clients, client) })
+	if v := m.verdict.Load(); v.health == Down { // since the dial began
+		m.cut(client, v.why)
+	}
+}
+
+// cutAll cuts the connections to one address, or for a zero one to any.
+func (m *monitor) cutAll(address netip.Addr, why error) {
+	m.member.tracked.Each(func(clients trackedClients) {
+		for client, tracked := range clients {
+			if tracked.checkKey == m.checkKey && (!address.IsValid() || tracked.address == address) {
+				m.cut(client, why)
 			}
 		}
 	})
 }
 
-func (m *monitor) markUp() {
-	s := m.member
-	m.consecutive = 0
-	m.outage.Store(nil)
-	s.upSince.Store(int64(now()))
-	layer4.Log().Info("upstream "+s.name+" is up", s.logField())
-}
-
-// trackedConns are one loop's connections to an address under close_if_unhealthy. Each is noted
-// with its check's key, not its monitor, which a reload may replace.
-type trackedConns map[Owner]string
-
-func (m *monitor) track(c Owner) {
-	conns := m.member.tracked.Get(c.Loop(), func(*eventloop.Loop) trackedConns { return trackedConns{} })
-	conns[c] = m.checkKey
-	c.OnClose(func(eventloop.Cause, error) { delete(conns, c) })
-	if down := m.outage.Load(); down != nil { // since the dial began
-		m.cut(c, down.why)
-	}
-}
-
-func (m *monitor) cut(c Owner, why error) {
-	c.Abort(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s is down: %w", m.member.name, why))
+func (m *monitor) cut(client Owner, why error) {
+	client.Abort(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s is down: %w", m.member.name, why))
 }

@@ -1,47 +1,107 @@
 package upstream
 
 import (
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
-
-	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
-// registry holds the state of every fixed address that is in use. No loop ever takes its lock.
-var registry = members{byName: map[string]*member{}, pools: map[*Pool]bool{}}
+// leaveRetry is how often a member or a pool that no config has is looked at, while it is still in use.
+const leaveRetry = time.Second
+
+// registry holds the running config's pools, and every member that is in use. No loop ever takes its lock.
+var registry = members{byName: map[string]*member{}, pools: map[*Pool]poolState{}}
 
 type members struct {
 	sync.Mutex
 	byName map[string]*member
-	pools  map[*Pool]bool // that have joined
+	pools  map[*Pool]poolState
 }
+
+type poolState uint8
+
+const (
+	absent poolState = iota
+	running
+	leaving // its config has gone, and clients still wait for it
+)
 
 // join comes before the previous config's pools leave, so what both use is never without a user.
 func (r *members) join(p *Pool) {
 	r.Lock()
 	defer r.Unlock()
-	r.pools[p] = true
-	for _, u := range p.entries {
-		if u.template != nil {
-			u.member = newMember(dynamicLabel) // only to count this config's connections
-			continue
+	r.pools[p] = running
+	p.indexing.Store(true) // there is no snapshot to index yet
+	entries := slices.Clone(p.listed)
+	for _, s := range p.sources {
+		s.name = watchName(s.key, s, watcher{s.refresh, func() { r.follow(p, s) }})
+		added, _ := s.update()
+		entries = append(entries, added...)
+	}
+	r.add(entries, func(e *entry) bool { return r.byName[e.target.name] != nil })
+	p.takeSnapshot()
+	p.index.Store(p.buildIndex(new(index)))
+	p.indexing.Store(false)
+	if p.index.Load().changes != p.changes.Load() {
+		p.changed()
+	}
+}
+
+// follow brings a pool into step with a source's new answer.
+func (r *members) follow(p *Pool, s *source) {
+	r.Lock()
+	defer r.Unlock()
+	if r.pools[p] == absent {
+		return
+	}
+	wasAnswered := s.answer.complete
+	added, removed := s.update()
+	r.add(added, func(*entry) bool { return wasAnswered })
+	p.takeSnapshot()
+	p.changed()
+	for _, e := range removed {
+		r.remove(e)
+	}
+}
+
+// add attaches entries to the process's state. If any has been serving, those that are new start slowly.
+func (r *members) add(entries []*entry, serving func(*entry) bool) {
+	late := slices.ContainsFunc(entries, serving)
+	for _, e := range entries {
+		m := r.byName[e.target.name]
+		switch {
+		case e.hasOpenHost():
+			m = &member{name: e.target.name, stats: openHostStats()} // only to count this config's connections
+		case m == nil:
+			m = &member{name: e.target.name, created: now(), stats: newStats(e.target.name)}
+			if r.byName[m.name] = m; late {
+				m.readyAt.Store(int64(m.created))
+			}
 		}
-		s := r.byName[u.target.name]
-		if s == nil {
-			s = newMember(u.target.name)
-			r.byName[s.name] = s
-		}
-		s.users++
-		s.failuresKept.Store(max(s.failuresKept.Load(), int64(p.HealthChecks.Passive.MaxFails)))
-		u.member = s
-		if p.HealthChecks.Active != nil {
-			u.monitor = s.watch(u)
-		}
+		e.attach(m)
+	}
+}
+
+func (e *entry) attach(m *member) {
+	e.member = m
+	if e.hostName != "" {
+		e.name = watchName(e.resolvers.key(e.target.network, e.hostName), e, watcher{defaultRefresh, func() {
+			registry.Lock() // which waits for attach to finish
+			defer registry.Unlock()
+			e.nameChanged()
+		}})
+	}
+	if e.template == nil && e.pool.config.HealthChecks.Passive.failDuration() > 0 {
+		e.passive = m.passiveFor(e)
+	}
+	if e.checks != nil {
+		e.monitor = m.monitorFor(e)
+	}
+	m.entriesLock.Lock()
+	m.entries = append(m.entries, e)
+	m.entriesLock.Unlock()
+	if e.monitor != nil && e.monitor.users == 1 {
+		e.monitor.loop.Post(e.monitor.start)
 	}
 }
 
@@ -49,118 +109,58 @@ func (r *members) join(p *Pool) {
 func (r *members) leave(p *Pool) {
 	r.Lock()
 	defer r.Unlock()
-	if !r.pools[p] {
+	if r.pools[p] == absent {
+		return
+	}
+	if p.queue.waiting() > 0 {
+		r.pools[p] = leaving
+		time.AfterFunc(leaveRetry, func() { r.leave(p) })
 		return
 	}
 	delete(r.pools, p)
-	for _, u := range p.entries {
-		if u.template != nil {
-			continue
-		}
-		if u.monitor != nil {
-			u.member.unwatch(u.monitor)
-		}
-		if u.member.users--; u.member.users == 0 {
-			u.member.draining.Store(false)
-			r.forgetWhenUnused(u.member)
-		}
+	for _, s := range p.sources {
+		s.name.unwatch(s)
+	}
+	for _, e := range p.snapshot.Load().entries {
+		r.remove(e)
 	}
 }
 
-// forgetRetry is how often an address that no config names is looked at, while it still has connections.
-const forgetRetry = time.Second
+func (r *members) remove(e *entry) {
+	m := e.member
+	if e.name != nil {
+		e.name.unwatch(e)
+	}
+	if e.passive != nil {
+		e.passive.drop()
+		m.passives = slices.DeleteFunc(m.passives, func(p *passive) bool { return p.users == 0 })
+	}
+	if e.monitor != nil {
+		e.monitor.drop()
+		m.monitors = slices.DeleteFunc(m.monitors, func(other *monitor) bool { return other.users == 0 })
+	}
+	m.entriesLock.Lock()
+	m.entries = slices.DeleteFunc(m.entries, func(other *entry) bool { return other == e })
+	m.entriesLock.Unlock()
+	if len(m.entries) == 0 {
+		m.draining.Store(false)
+		r.forgetWhenUnused(m)
+	}
+}
 
-func (r *members) forgetWhenUnused(s *member) {
+func (r *members) forgetWhenUnused(m *member) {
 	switch {
-	case s.users > 0 || r.byName[s.name] != s:
-	case s.open.Load() == 0:
-		delete(r.byName, s.name)
-		dialSeconds.DeleteLabelValues(s.name)
-		dialErrors.DeleteLabelValues(s.name)
-	case s.forgetTimer != nil:
-		s.forgetTimer.Reset(forgetRetry)
+	case len(m.entries) > 0 || r.byName[m.name] != m:
+	case m.open.Load() == 0:
+		delete(r.byName, m.name)
+		dialSeconds.DeleteLabelValues(m.name)
+	case m.forgetTimer != nil:
+		m.forgetTimer.Reset(leaveRetry)
 	default:
-		s.forgetTimer = time.AfterFunc(forgetRetry, func() {
+		m.forgetTimer = time.AfterFunc(leaveRetry, func() {
 			r.Lock()
 			defer r.Unlock()
-			r.forgetWhenUnused(s)
+			r.forgetWhenUnused(m)
 		})
 	}
-}
-
-// Health is whether an upstream works, as far as is known.
-type Health string
-
-// An upstream has one of these.
-const (
-	Up      Health = "up"
-	Failing Health = "failing" // it has remembered failures, and is tried last
-	Down    Health = "down"    // an active check says so, and it gets nothing from that check's routes
-)
-
-// Status is what is known about an upstream's address.
-type Status struct {
-	Address     string    `json:"address"`
-	State       Health    `json:"state"`
-	Since       time.Time `json:"since"`
-	Reason      string    `json:"reason,omitempty"` // why it is not up
-	Connections int       `json:"connections"`
-	Draining    bool      `json:"draining"`
-}
-
-// Upstreams returns, in order, the fixed addresses that the running config names or that still have connections.
-// It must not be called from a loop.
-func Upstreams() []Status {
-	registry.Lock()
-	defer registry.Unlock()
-	all := make([]Status, 0, len(registry.byName))
-	for _, s := range registry.byName {
-		all = append(all, s.status())
-	}
-	slices.SortFunc(all, func(a, b Status) int { return strings.Compare(a.Address, b.Address) })
-	return all
-}
-
-func (s *member) status() Status {
-	status := Status{Address: s.name, State: Up, Connections: int(s.open.Load()), Draining: s.draining.Load()}
-	since := time.Duration(s.upSince.Load())
-	if f := s.failures.Load(); f != nil && now() < f.until {
-		status.State, status.Reason, since = Failing, f.outage.why.Error(), f.outage.since
-	} else if f != nil {
-		since = max(since, f.until)
-	}
-	for _, m := range s.monitors {
-		if down := m.outage.Load(); down != nil {
-			status.State, status.Reason, since = Down, down.why.Error(), down.since
-		}
-	}
-	status.Since = epoch.Add(since)
-	return status
-}
-
-// SetDraining stops or resumes new connections to an address, for as long as configs go on naming it.
-// It fails only if the running config has no such upstream. It must not be called from a loop.
-func SetDraining(address string, draining bool) (Status, error) {
-	registry.Lock()
-	defer registry.Unlock()
-	if parsed, err := parseTarget(address); err == nil {
-		address = parsed.name
-	}
-	s := registry.byName[address]
-	if s == nil || s.users == 0 {
-		known := slices.Collect(maps.Keys(registry.byName))
-		known = slices.DeleteFunc(known, func(name string) bool { return registry.byName[name].users == 0 })
-		if len(known) == 0 {
-			return Status{}, fmt.Errorf("there is no upstream %q: the config has none with a fixed address", address)
-		}
-		return Status{}, fmt.Errorf("there is no upstream %q; %s", address, directive.Suggest(address, known))
-	}
-	if s.draining.Swap(draining) != draining {
-		change := " is no longer draining"
-		if draining {
-			change = " is draining"
-		}
-		layer4.Log().Info("upstream "+s.name+change, s.logField())
-	}
-	return s.status(), nil
 }

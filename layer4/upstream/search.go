@@ -2,12 +2,9 @@ package upstream
 
 import (
 	"cmp"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -17,9 +14,10 @@ import (
 )
 
 var (
-	errAllFull  = errors.New("every upstream that is up has its max_connections")
-	errAllUnfit = errors.New("every upstream is down or draining")
-	errLoop     = refusedError{errors.New("that is the socket that the connection came in on")}
+	errAllFull   = errors.New("every upstream that is up has its max_connections")
+	errAllUnfit  = errors.New("every upstream is down or draining, or has weight 0")
+	errUnchecked = errors.New("no upstream has passed its first check yet")
+	errLoop      = refusedError{errors.New("that is the socket that the connection came in on")}
 )
 
 // A refusedError says that this client may not go to an upstream, which is no fault of the upstream's.
@@ -41,165 +39,184 @@ type Connector interface {
 	GiveUp(cause eventloop.Cause, err error)
 }
 
-// A Search finds a client an upstream. It may be used again once it has ended.
+// A Search finds a client an upstream. It belongs to the client's loop, and may be used again once it has ended.
 type Search struct {
+	pool      *Pool
 	client    *layer4.Client
 	owner     Owner
 	connector Connector
-	entry     *entry
-	target    *target
-	began     time.Duration // this attempt
-	retry     *retry        // nil until an attempt fails
+	arrived   time.Duration
+
+	attempt
+	round *round // nil until an attempt fails
+	wait  *wait  // nil unless it is in the pool's queue
 }
 
-// A retry is the history of a search that did not succeed at once.
-type retry struct {
-	deadline time.Duration // for starting another round
-
-	// The round, in which each upstream is tried at most once.
-	tried            []*entry
+// A round tries each upstream at most once.
+type round struct {
+	number           uint64 // the queue's
+	tried            map[*entry]bool
+	failingTried     int
+	failedAddresses  map[hostAddress]bool
 	dialErr, refusal error
 }
 
-// Start calls the connector's Connect or GiveUp, now or later.
+// A hostAddress is one of the addresses of an entry's host name.
+type hostAddress struct {
+	entry   *entry
+	address netip.Addr
+}
+
+func (r *round) excludes(of rank) bool { return of >= failingRank && r.failingTried >= maxFailingTries }
+
+type wait struct {
+	waiter
+	*eventloop.Future[struct{}]
+	timeout *eventloop.Timer
+	until   time.Duration
+}
+
+// Start calls the connector's Connect or GiveUp, now or later. It calls neither once the owner has ended.
 func (s *Search) Start(p *Pool, client *layer4.Client, owner Owner, connector Connector) {
-	*s = Search{client: client, owner: owner, connector: connector, began: now()}
-	s.tryNext(p)
-}
-
-func (s *Search) history(p *Pool) *retry {
-	if s.retry == nil {
-		s.retry = &retry{deadline: s.began + time.Duration(p.LoadBalancing.TryDuration)}
+	*s = Search{pool: p, client: client, owner: owner, connector: connector, arrived: now()}
+	if p.queue.inLine.Load() > 0 {
+		s.waitUntil(cmp.Or(s.lastTry(), s.lastWait()), false)
+	} else {
+		s.tryNext()
 	}
-	return s.retry
 }
 
-func (s *Search) tryNext(p *Pool) {
-	e, sawFull := s.choose(p)
-	for ; e != nil; e, sawFull = s.choose(p) {
+// lastTry is the end of lb_try_duration, or zero if that is off.
+func (s *Search) lastTry() time.Duration {
+	if limit := s.pool.config.LoadBalancing.TryDuration; limit > 0 {
+		return s.arrived + time.Duration(limit)
+	}
+	return 0
+}
+
+// lastWait is when the client stops waiting for an undecided upstream.
+func (s *Search) lastWait() time.Duration { return s.arrived + s.pool.config.HealthChecks.patience() }
+
+func (s *Search) choose(at time.Duration) choice {
+	c := chooser{Pool: s.pool, key: s.pool.policy.keyFor(s.client), round: s.round, patient: at < s.lastWait()}
+	return c.choose()
+}
+
+func (s *Search) tryNext() {
+	for {
+		at, changes := now(), s.pool.changes.Load()
+		chosen := s.choose(at)
+		e := chosen.entry
+		if e == nil {
+			s.endRound(chosen, changes)
+			return
+		}
 		if err := s.aimAt(e); err != nil {
-			r := s.history(p)
-			r.tried, r.refusal = append(r.tried, e), fmt.Errorf("upstream %s: %w", e.Dial[0], err)
-		} else if e.member.reserve(e.limit) {
-			s.began = now()
+			s.noteTried(e).refusal = fmt.Errorf("upstream %s: %w", e.target.name, err)
+		} else if e.member.reserve(e.limit) { // or another loop took its last place
+			s.began, s.reserved = at, true
+			s.stopWaiting()
 			s.connector.Connect()
 			return
 		}
 	}
-	s.endRound(p, sawFull)
 }
 
-// choose takes one of the fittest from the upstreams that have not been tried, or returns nil.
-func (s *Search) choose(p *Pool) (chosen *entry, sawFull bool) {
-	best, candidates := doubtful, make([]*entry, 0, len(p.entries))
-	for _, e := range p.entries {
-		switch f := e.fitness(); {
-		case s.retry != nil && slices.Contains(s.retry.tried, e):
-		case f < best:
-			best, candidates = f, append(candidates[:0], e)
-		case f == best:
-			candidates = append(candidates, e)
-		case f == full:
-			sawFull = true
-		}
+func (s *Search) currentRound() *round {
+	if s.round == nil {
+		s.round = &round{number: s.pool.queue.round.Load(), tried: map[*entry]bool{}}
 	}
-	if len(candidates) == 0 {
-		return nil, sawFull
-	}
-	return p.choose(candidates, s.client.RemoteAddr().Addr()), sawFull
+	return s.round
 }
 
-// aimAt fills in e's placeholders.
-func (s *Search) aimAt(e *entry) (err error) {
-	s.entry, s.target = e, &e.target
-	if e.template != nil {
-		if s.target, err = e.template.expand(s.client, e.pool.allowed); err != nil {
-			return err
-		}
+func (s *Search) noteTried(e *entry) *round {
+	r := s.currentRound()
+	if r.tried[e] = true; s.knownFailing {
+		r.failingTried++
 	}
-	if s.target.network == "unix" && s.client.CameInOnPath(s.target.address) {
-		return errLoop
-	}
-	return nil
+	return r
 }
 
-// Dial opens a stream to the chosen upstream, with its PROXY header and its TLS.
-func (s *Search) Dial() *eventloop.Future[*eventloop.Stream] {
-	d, err := s.entry.dialerFor(s.client, s.target.host)
-	if err != nil {
-		refused := eventloop.NewFuture[*eventloop.Stream](s.owner)
-		refused.SetError(refusedError{err})
-		return refused
+// endRound has the client wait, or gives up. The choice was made after the pool's given number of changes.
+func (s *Search) endRound(chosen choice, changes uint64) {
+	var r round
+	if s.round != nil {
+		r = *s.round
 	}
-	if literal, err := netip.ParseAddrPort(s.target.address); err != nil || s.client.CameInOn(literal) {
-		d.Permit = s.refuseLoop
-	}
-	return d.Dial(s.owner, s.target.network, s.target.address)
-}
-
-func (s *Search) refuseLoop(address netip.AddrPort) error {
-	if s.client.CameInOn(address) {
-		return errLoop
-	}
-	return nil
-}
-
-// Connected says that the upstream has taken the client. Call release when they have parted.
-func (s *Search) Connected() (release func(eventloop.Cause, error)) {
-	e := s.entry
-	e.member.noteSuccess(s.began)
-	s.client.SetUpstream(&s.target.name)
-	if e.monitor != nil && e.pool.HealthChecks.Active.CloseIfUnhealthy {
-		e.monitor.track(s.owner)
-	}
-	return e.member.release
-}
-
-// Cancel gives back the upstream's place, for a client that has left.
-func (s *Search) Cancel() { s.entry.member.open.Add(-1) }
-
-// Failed releases the upstream, notes its failure, and goes on to the next.
-func (s *Search) Failed(err error) {
-	s.Cancel()
-	e, r := s.entry, s.history(s.entry.pool)
-	r.tried = append(r.tried, e)
-	if _, refused := errors.AsType[refusedError](err); refused {
-		r.refusal = err
-	} else {
-		r.dialErr = err
-		s.client.SetUpstream(&s.target.name)
-		e.member.dialErrors.Inc()
-		clientsFault := e.clientShapesTLS(s.client) && isAboutWhatWasAsked(err)
-		if e.template == nil && !clientsFault && !isOurShortage(err) {
-			e.member.noteFailure(&e.pool.HealthChecks.Passive, err)
-		}
-	}
-	s.tryNext(e.pool)
-}
-
-// isAboutWhatWasAsked reports whether another server name or ALPN protocol might have got through the handshake.
-func isAboutWhatWasAsked(err error) bool {
-	alert, isOpError := errors.AsType[*net.OpError](err)
-	_, wrongName := errors.AsType[x509.HostnameError](err)
-	return wrongName || isOpError && alert.Op == "remote error"
-}
-
-func (s *Search) endRound(p *Pool, sawFull bool) {
-	r := s.history(p)
-	onlyRefused := r.refusal != nil && r.dialErr == nil && len(r.tried) == len(p.entries)
-	if left := r.deadline - now(); left > 0 && !onlyRefused {
-		*r = retry{deadline: r.deadline}
-		eventloop.CallLater(s.owner, min(left, time.Duration(p.LoadBalancing.TryInterval)), func() { s.tryNext(p) })
+	onlyRefused := r.refusal != nil && r.dialErr == nil && len(r.tried) >= len(s.pool.snapshot.Load().entries)
+	switch {
+	case chosen.undecided:
+		s.waitUntil(s.lastWait(), true)
+	case now() < s.lastTry() && !onlyRefused:
+		s.waitUntil(s.lastTry(), len(r.tried) > 0 && !chosen.full)
+	case onlyRefused:
+		s.giveUp(layer4.CauseRefused, r.refusal)
+		return
+	case r.dialErr == nil && chosen.full:
+		s.giveUp(eventloop.CauseOverLimit, errAllFull)
+		return
+	default:
+		s.giveUp(layer4.CauseUpstreamUnavailable, cmp.Or(r.dialErr, s.pool.whyNone()))
 		return
 	}
-	cause, err := layer4.CauseUpstreamUnavailable, cmp.Or(r.dialErr, errAllUnfit)
-	if onlyRefused {
-		cause, err = layer4.CauseRefused, r.refusal
-	} else if r.dialErr == nil && sawFull {
-		cause, err = eventloop.CauseOverLimit, errAllFull
+	if s.pool.changes.Load() != changes { // perhaps too early to find it waiting
+		s.pool.queue.put(&s.wait.waiter, false)
 	}
+}
+
+// whyNone explains a pool that has nothing to try.
+func (p *Pool) whyNone() error {
+	if err := p.sourceError(); err != nil {
+		return err
+	}
+	if p.index.Load().rank < failingRank && p.config.HealthChecks.Active != nil && p.index.Load().available == 0 {
+		return errUnchecked
+	}
+	return errAllUnfit
+}
+
+func (s *Search) giveUp(cause eventloop.Cause, err error) {
+	s.stopWaiting()
 	if entry := layer4.Log().Check(zap.WarnLevel, "a connection got no upstream: "+cause.String()); entry != nil {
-		entry.Write(s.client.LogField(), zap.Error(err))
+		entry.Write(s.client.LogField(), zap.String("route", s.pool.Route), zap.Error(err))
 	}
 	s.connector.GiveUp(cause, err)
+}
+
+// waitUntil has the client choose again when it is called, and in any case at the given time.
+func (s *Search) waitUntil(until time.Duration, aside bool) {
+	w, q := s.wait, &s.pool.queue
+	if w == nil {
+		w = &wait{Future: eventloop.NewFuture[struct{}](s.owner)}
+		w.waiter = waiter{arrived: s.arrived, loop: s.owner.Loop(), call: func() {
+			if !w.Done() {
+				s.resume(s.round != nil && s.round.number != q.round.Load())
+			}
+		}}
+		w.AddDoneCallback(func(struct{}, error) { q.remove(&w.waiter) })
+		s.wait = w
+	}
+	if w.until != until {
+		w.timeout.Cancel()
+		w.until, w.timeout = until, eventloop.CallLater(w, until-now(), func() {
+			w.until = 0
+			s.resume(true)
+		})
+	}
+	q.put(&w.waiter, aside)
+}
+
+func (s *Search) resume(newRound bool) {
+	if newRound && s.lastTry() != 0 {
+		s.round = nil
+	}
+	s.tryNext()
+}
+
+func (s *Search) stopWaiting() {
+	if w := s.wait; w != nil {
+		s.wait = nil
+		s.pool.queue.remove(&w.waiter)
+		w.SetResult(struct{}{})
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddytls"
 
+	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -47,11 +48,13 @@ type TLS struct {
 	HandshakeTimeout caddy.Duration `json:"handshake_timeout,omitempty"`
 
 	name layer4.Template
+	key  string // the options, in a form that can be compared
 	base *tls.Config
 }
 
 // Provision checks the options and reads their files.
 func (c *TLS) Provision(ctx caddy.Context) (err error) {
+	c.key = keyOf(c) // before loading the trust pool, which clears CARaw
 	c.base = &tls.Config{
 		InsecureSkipVerify: c.InsecureSkipVerify, //nolint:gosec // the operator's choice
 		ClientSessionCache: tls.NewLRUClientSessionCache(cachedSessions),
@@ -108,7 +111,7 @@ func (c *TLS) loadClientCertificate(ctx caddy.Context) error {
 	case err != nil, name == "" && !hasFile:
 		return err
 	case !hasFile:
-		return c.automate(ctx, name)
+		return c.automate(ctx, servername.Clean(name))
 	case name != "":
 		return errors.New("give either a name to automate, or a certificate file and its key file")
 	}
@@ -164,6 +167,14 @@ func (c *TLS) FixedName(host string) (name string, ok bool) {
 	return cmp.Or(name, host), ok
 }
 
+// fixedClient is Client for FixedName, or nil if there is none.
+func (c *TLS) fixedClient(host string) *tls.Config {
+	if name, fixed := c.FixedName(host); fixed {
+		return c.Client(name)
+	}
+	return nil
+}
+
 // Name returns the name to ask host for on behalf of a connection.
 func (c *TLS) Name(conn *layer4.Client, host string) (string, error) {
 	if name, fixed := c.FixedName(host); fixed {
@@ -186,4 +197,12 @@ func (c *TLS) Client(name string, protocols ...string) *tls.Config {
 	config := c.base.Clone()
 	config.ServerName, config.NextProtos = name, protocols
 	return config
+}
+
+// agreedProtocol returns what the client agreed with us by ALPN, or "".
+func agreedProtocol(c *layer4.Client) string {
+	if state := c.TLS(); state != nil {
+		return state.NegotiatedProtocol
+	}
+	return ""
 }

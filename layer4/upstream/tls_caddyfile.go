@@ -30,7 +30,7 @@ func TLSOptions(into **TLS, own directive.Options) directive.Options {
 		"tls_trust_pool":           directive.Once(c.readTrustPool),
 		"tls_insecure_skip_verify": directive.Flag(&c.InsecureSkipVerify),
 		"tls_client_auth":          directive.Once(c.readClientAuth),
-		"tls_curves":               directive.Strings(&c.Curves),
+		"tls_curves":               directive.List(&c.Curves),
 		"tls_timeout":              directive.Duration(&c.HandshakeTimeout),
 		"tls_renegotiation":        readRenegotiation,
 		"tls_except_ports": func(l directive.Line) error {

@@ -23,7 +23,7 @@ func TestProxyConfigErrorsSayWhatToWrite(t *testing.T) {
 		"a URL":              {server("proxy http://db:80"), "Caddyfile:4", "write"},
 		"a port range":       {server("proxy db:1-5"), "Caddyfile:4", "an upstream for each"},
 		"Unix datagrams":     {server("proxy unixgram//run/a.sock"), "Unix datagram", "under layer4"},
-		"two addresses":      {option("upstream a:1 b:1"), "Caddyfile:5", "proxy a:1 b:1", "under layer4"},
+		"two addresses":      {option("upstream a:1 b:1"), "Caddyfile:5", "proxy a:1 b:1", "tee { proxy b:1 }"},
 		"dial with two":      {upstream("", "dial a:1 b:1"), "proxy a:1 b:1"},
 		"dial twice":         {upstream("", "dial a:1\ndial b:1"), "proxy a:1 b:1"},
 		"misspelt option":    {option("lb_polcy first"), "Caddyfile:5", "did you mean lb_policy?"},

@@ -77,7 +77,7 @@ func TestProxyNeedsHealthFallAndHealthRiseChecksInARow(t *testing.T) {
 	checks := &healthPort{Upstream: harness.Listen(t, nil)}
 	server := harness.Serve(t, proxyWith(upstreamWith(u[0].Addr), checks.options(), "health_fall 3", "health_rise 2"))
 
-	checks.answer("no", "no", "ok", "no", "no")
+	checks.answer("ok", "no", "no", "ok", "no", "no")
 	client := server.Dial()
 	client.Expect("a")
 	checks.answer("no")
@@ -101,6 +101,7 @@ func TestCloseIfUnhealthyCutsConnectionsEvenOfAnEarlierConfig(t *testing.T) {
 		upstream, checks := harness.Listen(t, nil), &healthPort{Upstream: harness.Listen(t, nil)}
 		content := proxyWith(upstreamWith(upstream.Addr), checks.options(), "close_if_unhealthy")
 		rig := proxyRig{Server: transport.Serve(t, content), upstream: upstream}
+		checks.answer("ok")
 		client, server := rig.connect()
 		rig.Reload(rig.Config(content))
 
@@ -115,6 +116,7 @@ func TestCloseIfUnhealthyCutsAConnectionThatWasStillBeingMade(t *testing.T) {
 	ca := harness.NewCA(t)
 	upstream, checks := harness.ListenOn(t, harness.FreeAddr(t), ca.Server(), nil), &healthPort{Upstream: harness.Listen(t, nil)}
 	client := harness.Serve(t, proxyWith(upstreamWith(upstream.Addr, "tls_trust_pool file "+ca.File, "tls_timeout 10m"), checks.options(), "close_if_unhealthy")).Dial()
+	checks.answer("ok")
 	beforeHandshake := upstream.Accept()
 
 	checks.answer("no")

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/pires/go-proxyproto"
+	"github.com/pires/go-proxyproto/tlvparse"
 
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
@@ -25,6 +26,11 @@ func afterPROXYHeader(config *tls.Config, handle func(conn net.Conn, announced s
 		announced := fmt.Sprintf("v%d %v %v", header.Version, header.SourceAddr, header.DestinationAddr)
 		extras, _ := header.TLVs()
 		for _, extra := range extras {
+			if ssl, err := tlvparse.SSL(extra); err == nil {
+				version, _ := ssl.SSLVersion()
+				name, _ := ssl.ClientCN()
+				extra.Value = []byte(version + "/" + name)
+			}
 			announced += fmt.Sprintf(" %d=%s", extra.Type, extra.Value)
 		}
 		if conn = (readAheadConn{conn, input}); config != nil {
@@ -58,7 +64,7 @@ func TestProxyAnnouncesASilentClientAndPassesItsFINBehindTheHeader(t *testing.T)
 			if transport == harness.Unix {
 				want = version + " <nil> <nil>"
 			} else if transport == harness.TLS && version == "v2" {
-				want += " 2=localhost"
+				want += " 2=localhost 32=TLSv1.3/"
 			}
 			client.Expect(want + "\n")
 			harness.Must(t, harness.Transfer(client, 100_000, 1))
@@ -93,9 +99,9 @@ func TestProxyPassesOnTheServerNameAndTheAgreedProtocol(t *testing.T) {
 		upstreamWith(upstream.Addr, "tls_trust_pool file "+ca.File, "tls_server_name {l4.tls.server_name}.internal")))
 
 	client := ca.Client("DB.test")
-	harness.DialTLS(t, server.Addr, client).Expect(`["2=db.test"] db.test.internal ""` + "\n")
+	harness.DialTLS(t, server.Addr, client).Expect(`["2=db.test" "32=TLSv1.3/"] db.test.internal ""` + "\n")
 	client.NextProtos = []string{"http/1.1", "h2"}
-	harness.DialTLS(t, server.Addr, client).Expect(`["2=db.test" "1=h2"] db.test.internal "h2"` + "\n")
+	harness.DialTLS(t, server.Addr, client).Expect(`["2=db.test" "1=h2" "32=TLSv1.3/"] db.test.internal "h2"` + "\n")
 }
 
 // describeTLS is an upstream's handler that says how it was reached.

@@ -15,8 +15,13 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
-// provisionTLS sets how the service's clients connect. No redirect leaves the URL's origin, so one config does.
-func (s *Service) provisionTLS(ctx caddy.Context, options *upstream.TLS, address *url.URL) error {
+// provisionDial sets how the service's clients connect. No redirect leaves the URL's origin, so one config does.
+func (s *Service) provisionDial(ctx caddy.Context, options *upstream.TLS, address *url.URL) error {
+	var dialer upstream.Dialer
+	dialer.Timeout = s.request.Timeout
+	s.options.Dial = func(owner eventloop.Owner, origin httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
+		return dialer.Dial(owner, "tcp", origin.Address)
+	}
 	if address.Scheme != "https" {
 		if options != nil {
 			return errors.New("the tls options need a URL that starts with https://; write that, or remove them")
@@ -36,10 +41,6 @@ func (s *Service) provisionTLS(ctx caddy.Context, options *upstream.TLS, address
 		return errors.New("tls_server_name cannot depend on the client, because clients share connections to the service; write a fixed name")
 	}
 
-	dialer := upstream.Dialer{TLS: options.Client(name, "http/1.1"), TLSTimeout: time.Duration(options.HandshakeTimeout)}
-	dialer.Timeout = s.request.Timeout
-	s.options.Dial = func(owner eventloop.Owner, origin httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
-		return dialer.Dial(owner, "tcp", origin.Address)
-	}
+	dialer.TLS, dialer.TLSTimeout = options.Client(name, "http/1.1"), time.Duration(options.HandshakeTimeout)
 	return nil
 }

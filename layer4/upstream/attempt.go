@@ -1,0 +1,201 @@
+package upstream
+
+import (
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+// earlyTime is how soon after connecting a close is a failure. A later one may be the upstream's idle timeout.
+const earlyTime = time.Second
+
+// An attempt is a search's use of one upstream.
+type attempt struct {
+	entry        *entry
+	target       *target
+	remote       netip.Addr // once it has connected
+	began        time.Duration
+	connectedAt  time.Duration
+	reserved     bool // it holds one of the member's connections
+	knownFailing bool
+}
+
+// aimAt fills in e's placeholders.
+func (s *Search) aimAt(e *entry) (err error) {
+	s.attempt = attempt{entry: e, target: &e.target, knownFailing: e.passive != nil && e.passive.outage.Load() != nil}
+	if e.template != nil {
+		if s.target, err = e.template.expand(s.client, s.pool.allowed); err != nil {
+			return err
+		}
+	}
+	if s.target.network == "unix" && s.client.CameInOnPath(s.target.address) {
+		return errLoop
+	}
+	return nil
+}
+
+// Dial opens a stream to the chosen upstream, with its PROXY header and its TLS.
+func (s *Search) Dial() *eventloop.Future[*eventloop.Stream] {
+	e, client := s.entry, s.client
+	d, err := e.dialerFor(client, s.target.host)
+	if err != nil {
+		refused := eventloop.NewFuture[*eventloop.Stream](s.owner)
+		refused.SetError(refusedError{err})
+		return refused
+	}
+	if e.template != nil || e.name != nil || e.target.literal.IsValid() && e.permit(client, e.target.literal) != nil {
+		d.Permit = func(to netip.AddrPort) error { return e.permit(client, to) }
+	}
+	if s.round != nil && len(s.round.failedAddresses) > 0 && e.name != nil {
+		if left := s.untriedAddresses(); len(left) > 0 {
+			d.Resolve = only(left)
+		}
+	}
+	return d.Dial(s.owner, s.target.network, s.target.address)
+}
+
+func (s *Search) untriedAddresses() []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(s.entry.addresses()), func(address netip.Addr) bool {
+		return s.round.failedAddresses[hostAddress{s.entry, address}]
+	})
+}
+
+// A Lease is one of an upstream's connections. It keeps nothing of the config alive.
+type Lease struct{ member *member }
+
+// Release gives it back, and counts how it ended and the bytes that came from the upstream and went to it.
+func (l Lease) Release(cause eventloop.Cause, in, out int64) {
+	stats := l.member.stats
+	stats.closes[cause].Add(1)
+	stats.bytesIn.Add(in)
+	stats.bytesOut.Add(out)
+	l.member.release()
+}
+
+// Connected says that the upstream, at the given address, has taken the connection. What becomes of
+// that before the upstream's first byte is for Served, Dropped or Suspect to say.
+func (s *Search) Connected(remote netip.Addr) Lease {
+	e := s.entry
+	s.remote, s.connectedAt, s.reserved = remote, now(), false
+	e.member.stats.dialSeconds.Observe((s.connectedAt - s.began).Seconds())
+	s.client.SetUpstream(s.upstreamName())
+	if e.name != nil {
+		e.member.noteWorking(remote)
+	}
+	if e.monitor != nil && e.checks.CloseIfUnhealthy {
+		e.monitor.track(s.owner, remote)
+	}
+	return Lease{e.member}
+}
+
+// upstreamName points into nothing that would keep the pool alive.
+func (s *Search) upstreamName() *string {
+	if s.entry.template != nil {
+		return &s.target.name
+	}
+	return &s.entry.member.name
+}
+
+// Served says that the upstream has sent the client its first byte.
+func (s *Search) Served() {
+	if p := s.entry.passive; p != nil {
+		p.noteSuccess(s.began)
+	}
+}
+
+// Suspect says that the upstream ended the connection before its first byte, and that the client may have caused it.
+func (s *Search) Suspect() {
+	if p := s.entry.passive; p != nil && now()-s.connectedAt < earlyTime {
+		p.suspect()
+	}
+}
+
+// Dropped is Suspect for a client that has neither sent nor closed. It reports whether
+// the client can go to another upstream, or wait for one, in which case call Retry.
+func (s *Search) Dropped(err error) (retry bool) {
+	if now()-s.connectedAt >= earlyTime {
+		return false
+	}
+	s.noteFailure(err)
+	at := now()
+	chosen := s.choose(at)
+	return chosen.entry != nil || chosen.undecided || at < s.lastTry()
+}
+
+// Retry goes on with the search after Dropped.
+func (s *Search) Retry() { s.tryNext() }
+
+// Failed says that the upstream could not be used, and goes on to the next.
+func (s *Search) Failed(err error) {
+	s.noteFailure(err)
+	s.tryNext()
+}
+
+// Cancel ends an attempt whose client has left before Connected.
+func (s *Search) Cancel() {
+	if s.reserved {
+		s.reserved = false
+		s.entry.member.release()
+	}
+}
+
+func (s *Search) noteFailure(err error) {
+	e, r := s.entry, s.currentRound()
+	defer s.Cancel()
+	if _, refused := errors.AsType[refusedError](err); refused {
+		s.noteTried(e).refusal = err
+		return
+	}
+	if handshake, ok := errors.AsType[*handshakeError](err); ok {
+		s.remote = handshake.remote
+	}
+	r.dialErr = err
+	s.client.SetUpstream(s.upstreamName())
+	e.member.stats.dialErrors.Add(1)
+	if e.monitor != nil && s.connectedAt != 0 {
+		delete(e.monitor.trackedOn(s.owner.Loop()), s.owner)
+	}
+	if e.name != nil {
+		if e.name.refreshIfOlder(soonestRefresh); s.hasOtherAddress() {
+			return
+		}
+	}
+
+	s.noteTried(e)
+	switch {
+	case e.passive == nil || isOurShortage(err):
+	case s.clientMayHaveCaused(err):
+		e.passive.suspect()
+	default:
+		e.passive.noteFailure(err)
+	}
+}
+
+// hasOtherAddress rules out the address that connected and then failed, and reports whether its host name has more.
+func (s *Search) hasOtherAddress() bool {
+	if !s.remote.IsValid() { // the dial has tried them all
+		return false
+	}
+	if s.round.failedAddresses == nil {
+		s.round.failedAddresses = map[hostAddress]bool{}
+	}
+	s.round.failedAddresses[hostAddress{s.entry, s.remote}] = true
+	return len(s.untriedAddresses()) > 0
+}
+
+// clientMayHaveCaused reports whether the upstream had been told something of the client's: its address, name or protocol.
+func (s *Search) clientMayHaveCaused(err error) bool {
+	alert, isOpError := errors.AsType[*net.OpError](err)
+	if isOpError && alert.Op == "dial" {
+		return s.pool.config.Transparent
+	}
+	if _, wrongName := errors.AsType[x509.HostnameError](err); wrongName {
+		return s.entry.dialer.TLS == nil
+	}
+	return s.pool.config.Transparent || s.pool.header.version != 0 || s.entry.clientShapesTLS(s.client)
+}

@@ -1,0 +1,149 @@
+package upstream
+
+import (
+	"container/heap"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+// A queue has the clients of all loops that wait for one pool. Its lock is taken only while there are some.
+//
+// Those that wait for room, or for an upstream to come up, stand in a line. Only the first is called, and
+// newcomers join the end. Those whose own dials failed, or whose own upstream is undecided, are set aside,
+// where they hold nobody up, and go back to their place in the line at the next change or interval.
+type queue struct {
+	interval     time.Duration
+	inLine, size atomic.Int32
+	round        atomic.Uint64 // when it moves on, a client may try the same upstreams again
+
+	lock  sync.Mutex
+	line  line
+	aside map[*waiter]bool
+	timer *time.Timer // nil while nobody waits
+}
+
+// A waiter is a client's place in a queue.
+type waiter struct {
+	arrived time.Duration
+	loop    *eventloop.Loop
+	call    func() // on that loop
+
+	// Guarded by the queue's lock.
+	position int // in the line, from 1
+	called   bool
+}
+
+func (q *queue) waiting() int { return int(q.size.Load()) }
+
+// put adds or moves a waiter.
+func (q *queue) put(w *waiter, aside bool) {
+	q.lock.Lock()
+	defer q.lock.Unlock()
+	if w.position > 0 && !aside {
+		return
+	}
+	q.take(w)
+	if !aside {
+		heap.Push(&q.line, w)
+	} else if q.aside == nil {
+		q.aside = map[*waiter]bool{w: true}
+	} else {
+		q.aside[w] = true
+	}
+	if q.timer == nil {
+		q.timer = time.AfterFunc(q.interval, q.tick)
+	}
+	q.callFirst()
+}
+
+func (q *queue) remove(w *waiter) {
+	q.lock.Lock()
+	defer q.lock.Unlock()
+	q.take(w)
+	q.callFirst()
+}
+
+func (q *queue) take(w *waiter) {
+	if delete(q.aside, w); w.position > 0 {
+		heap.Remove(&q.line, w.position-1)
+	}
+}
+
+// callFirst follows every change, with the lock.
+func (q *queue) callFirst() {
+	q.inLine.Store(int32(len(q.line)))
+	q.size.Store(int32(len(q.line) + len(q.aside)))
+	if len(q.line) > 0 && !q.line[0].called {
+		w := q.line[0]
+		w.called = true
+		w.loop.Post(func() {
+			q.lock.Lock()
+			w.called = false
+			isFirst := w.position == 1
+			q.lock.Unlock()
+			if isFirst {
+				w.call()
+			}
+		})
+	}
+}
+
+// callNext says that there may be room.
+func (q *queue) callNext() {
+	if q.inLine.Load() > 0 {
+		q.lock.Lock()
+		defer q.lock.Unlock()
+		q.callFirst()
+	}
+}
+
+// callAll has every waiter choose again, in order.
+func (q *queue) callAll(newRound bool) {
+	q.lock.Lock()
+	defer q.lock.Unlock()
+	if newRound {
+		q.round.Add(1)
+	}
+	for w := range q.aside {
+		heap.Push(&q.line, w)
+	}
+	q.aside = nil
+	q.callFirst()
+}
+
+func (q *queue) tick() {
+	q.callAll(true)
+	q.lock.Lock()
+	defer q.lock.Unlock()
+	if q.waiting() == 0 {
+		q.timer, q.line = nil, nil
+	} else {
+		q.timer.Reset(q.interval)
+	}
+}
+
+// A line is a heap, with the earliest arrival first.
+type line []*waiter
+
+func (l line) Len() int           { return len(l) }
+func (l line) Less(i, j int) bool { return l[i].arrived < l[j].arrived }
+
+func (l line) Swap(i, j int) {
+	l[i], l[j] = l[j], l[i]
+	l[i].position, l[j].position = i+1, j+1
+}
+
+func (l *line) Push(w any) {
+	*l = append(*l, w.(*waiter))
+	w.(*waiter).position = len(*l)
+}
+
+func (l *line) Pop() any {
+	last := len(*l) - 1
+	w := (*l)[last]
+	(*l)[last], *l, w.position = nil, (*l)[:last], 0
+	return w
+}

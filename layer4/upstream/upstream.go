@@ -1,0 +1,201 @@
+package upstream
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+const (
+	maxWeight = 10_000
+	// backupPriority comes after any that an SRV record can have.
+	backupPriority = 1 << 16
+)
+
+// An Upstream is a server that connections may be sent to.
+type Upstream struct {
+	// Dial holds its one address: host:port, which may have placeholders, or unix//path.
+	Dial []string `json:"dial,omitempty"`
+
+	Options
+}
+
+// Options are those of one upstream, or of each that a [Dynamic] finds.
+type Options struct {
+	// Weight is its share of the connections, up to 10,000. With 0 it gets no new ones. Default: 1.
+	Weight *int `json:"weight,omitempty"`
+
+	// Backup gives it clients only while no other upstream can take them.
+	Backup bool `json:"backup,omitempty"`
+
+	// MaxConnections is how many open connections its address may have before it is passed over. Default: no limit.
+	MaxConnections int `json:"max_connections,omitempty"`
+
+	// LocalAddrs are IP addresses, with or without a port, to connect from. Those of the upstream's family take turns.
+	LocalAddrs []string `json:"local_address,omitempty"`
+
+	// ResolverPreference, "ipv4_only" or "ipv6_only", is the same as the network tcp4 or tcp6 in the address.
+	ResolverPreference string `json:"resolver_preference,omitempty"`
+
+	// HealthURI takes the place of the active checks' URI.
+	HealthURI string `json:"health_uri,omitempty"`
+
+	// TLS, if set, encrypts the connection.
+	TLS *TLS `json:"tls,omitempty"`
+
+	// PostgresTLS sends PostgreSQL's SSLRequest before the handshake, and turns TLS on.
+	PostgresTLS bool `json:"postgres_tls,omitempty"`
+}
+
+// compile returns an entry that lacks only its address.
+func (o *Options) compile(ctx caddy.Context, p *Pool) (e entry, err error) {
+	e = entry{Options: o, pool: p, weight: 1, checks: p.config.HealthChecks.Active, resolvers: p.resolvers}
+	e.limit = cmp.Or(o.MaxConnections, p.config.HealthChecks.Passive.UnhealthyConnectionCount)
+	e.dialer.Timeout, e.dialer.Postgres = time.Duration(cmp.Or(p.config.DialTimeout, defaultDialTimeout)), o.PostgresTLS
+	if o.Weight != nil {
+		e.weight = *o.Weight
+	}
+	if o.Backup {
+		e.priority = backupPriority
+	}
+	switch {
+	case e.weight < 0 || e.weight > maxWeight:
+		return e, fmt.Errorf("weight is %d; write a number from 1 to %d, or 0 for no new clients", e.weight, maxWeight)
+	case p.config.Transparent && len(o.LocalAddrs) > 0:
+		return e, errors.New("local_addr and transparent both say where to connect from; keep one")
+	}
+	if e.dialer.LocalAddrs, err = parseLocalAddrs(o.LocalAddrs); err != nil {
+		return e, fmt.Errorf("local_addr: %w", err)
+	}
+	if o.HealthURI != "" {
+		if e.checks, err = e.checks.withURI(o.HealthURI); err != nil {
+			return e, err
+		}
+	}
+	if o.PostgresTLS && o.TLS == nil {
+		o.TLS = new(TLS)
+	}
+	if o.TLS != nil {
+		e.dialer.TLSTimeout = time.Duration(o.TLS.HandshakeTimeout)
+		err = o.TLS.Provision(ctx)
+	}
+	return e, cmp.Or(err, notNegative("max_connections", o.MaxConnections))
+}
+
+func (u *Upstream) compile(ctx caddy.Context, p *Pool) (*entry, error) {
+	if err := checkOneAddress(u.Dial); err != nil {
+		return nil, err
+	}
+	e, err := u.Options.compile(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	address, err := layer4.CompileTemplate(u.Dial[0])
+	if err != nil {
+		return nil, err
+	}
+	address.Require(ctx)
+	if text, fixed := address.Fixed(); fixed {
+		err = e.setFixedAddress(text)
+	} else {
+		err = e.setTemplate(u.Dial[0], address)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &e, e.validate()
+}
+
+func checkOneAddress(addresses []string) error {
+	switch len(addresses) {
+	case 0:
+		return errors.New("has no address; write for example upstream 127.0.0.1:8080")
+	case 1:
+		return nil
+	}
+	return fmt.Errorf("has several addresses, to all of which caddy-l4 would send the same bytes; "+
+		"to balance the load write proxy %s, or an upstream line for each; to send to all, write tee { proxy %s } before proxy %s",
+		strings.Join(addresses, " "), addresses[1], addresses[0])
+}
+
+func (e *entry) setFixedAddress(text string) error {
+	to, err := parseTarget(text)
+	if err != nil {
+		return err
+	}
+	network, err := narrowNetwork(to.network, e.ResolverPreference)
+	if ip, _ := netip.ParseAddr(to.host); err == nil && !reaches(network, ip) {
+		return fmt.Errorf("%s cannot be reached over %s; remove the network or the resolver_preference", ip, network)
+	}
+	e.setTarget(to.on(network), to.host)
+	return err
+}
+
+func (e *entry) setTemplate(text string, address layer4.Template) (err error) {
+	if e.template, err = compileAddress(address); err != nil {
+		return err
+	}
+	if len(e.pool.config.AllowHosts) == 0 && e.template.clientChoosesHost() {
+		return errors.New("a client could name any host; add for example allow_hosts *.example.com, or allow_hosts * for an open relay")
+	}
+	e.template.network, err = narrowNetwork(e.template.network, e.ResolverPreference)
+	to := target{network: e.template.network, name: text}
+	if e.template.hasFixedHost() {
+		to = e.template.fixedTarget()
+	}
+	e.setTarget(to, to.host)
+	if e.hasOpenHost() || e.checks != nil && e.checks.Port == 0 {
+		e.checks = nil
+	}
+	return err
+}
+
+// validate returns an error if the options do not suit the address.
+func (e *entry) validate() error {
+	remote, _ := netip.ParseAddr(e.target.host)
+	usable := func(local netip.AddrPort) bool {
+		ip := local.Addr().Unmap()
+		return reaches(e.target.network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
+	}
+	switch unix := e.target.network == "unix"; {
+	case unix && len(e.LocalAddrs) > 0:
+		return errors.New("local_addr: a Unix socket has none; remove it")
+	case unix && e.pool.config.Transparent:
+		return errors.New("a Unix socket cannot be dialled from a client's IP address; remove transparent")
+	case unix && e.dialer.TLS != nil && e.dialer.TLS.ServerName == "" && !e.TLS.InsecureSkipVerify:
+		return errors.New("a Unix socket has no name to verify; add tls_server_name")
+	case len(e.LocalAddrs) > 0 && !slices.ContainsFunc(e.dialer.LocalAddrs, usable):
+		return errors.New("local_addr: none is of the same IP version as the upstream; add one that is")
+	case e.checks != nil:
+		return e.checks.suits(e)
+	case e.HealthURI != "":
+		return errors.New("an address with a placeholder has no health; remove its health_uri")
+	}
+	return nil
+}
+
+func parseLocalAddrs(texts []string) (addresses []netip.AddrPort, err error) {
+	for _, text := range texts {
+		if text, err = layer4.ExpandGlobals(text); err != nil {
+			return nil, fmt.Errorf("%w; write a fixed address, or %s", err, layer4.AdviceForCaddyL4)
+		}
+		local, err := netip.ParseAddrPort(text)
+		if err != nil {
+			ip, err := netip.ParseAddr(strings.Trim(text, "[]"))
+			if err != nil {
+				return nil, fmt.Errorf("%q is not an IP address; write for example 10.0.0.2", text)
+			}
+			local = netip.AddrPortFrom(ip, 0)
+		}
+		addresses = append(addresses, local)
+	}
+	return addresses, nil
+}
