@@ -104,6 +104,9 @@ func (a *acceptor) acceptSome() error {
 		if err := a.acceptOne(); err != nil && !errors.Is(err, syscall.ECONNABORTED) {
 			return err
 		}
+		if !ln.hasClient() {
+			return syscall.EAGAIN
+		}
 	}
 	loops := *ln.loops.Load()
 	recruit := func(l *Loop) bool { return l != a.loop && l.Post((&acceptor{listener: ln, loop: l}).help) }
@@ -132,6 +135,13 @@ func (a *acceptor) acceptOne() error {
 	descriptors.spares.Add(1)
 	client.deal(a.loop, a.loop)
 	return nil
+}
+
+// hasClient costs much less than an accept that finds none, which makes a socket and destroys it.
+func (ln *Listener) hasClient() bool {
+	ln.mutex.RLock()
+	defer ln.mutex.RUnlock()
+	return sys.IsReadable(ln.fd)
 }
 
 func (ln *Listener) purpose() purpose {

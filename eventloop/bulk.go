@@ -39,17 +39,43 @@ func (l *Loop) runBulk(taken time.Duration) {
 	}
 }
 
-// A bulkMark says until when a stream is a bulk one, in units of bulkPause. It is short because
-// idle streams are many. When it comes round again, after half an hour, one read may wait its turn.
+// A bulkMark is zero for a quiet stream. For a bulk one it says when it was last served, in
+// units of bulkPause, plus one. It is short because idle streams are many, and may wrap around.
 type bulkMark uint16
 
-func (l *Loop) bulkClock() bulkMark { return bulkMark(l.clock / bulkPause) }
+func (l *Loop) bulkMark() bulkMark { return bulkMark(l.clock/bulkPause) + 1 }
 
 // noteRead is told the size of each read or splice that moved anything.
-func (m *bulkMark) noteRead(l *Loop, size int) {
-	if *m = 0; size >= bulkSize {
-		*m = l.bulkClock() + 1
+func (s *Stream) noteRead(size int) {
+	if s.bulk = 0; size >= bulkSize {
+		s.bulk = s.loop.bulkMark()
 	}
 }
 
-func (m bulkMark) isBulk(l *Loop) bool { return m != 0 && m-l.bulkClock() <= 1 }
+// endBulkAfterPause makes a stream quiet again if its peer has paused. One that we have held back has not.
+func (s *Stream) endBulkAfterPause() {
+	if s.bulk != 0 && !s.readable && s.loop.bulkMark()-s.bulk > 1 {
+		s.bulk = 0
+	}
+}
+
+// noteServed keeps the wait in the bulk queue from counting as the peer's pause.
+func (s *Stream) noteServed() {
+	if s.bulk != 0 {
+		s.bulk = s.loop.bulkMark()
+	}
+}
+
+// resumeOutput is for a socket that has room again. Sending much is bulk work too.
+func (s *Stream) resumeOutput() {
+	if s.full = false; s.Buffered() < bulkSize {
+		s.flush()
+	} else {
+		s.loop.queueBulk((*sendingStream)(s))
+	}
+}
+
+type sendingStream Stream
+
+func (s *sendingStream) run()                { (*Stream)(s).flush() }
+func (s *sendingStream) blame() (Owner, any) { return (*Stream)(s).blame() }

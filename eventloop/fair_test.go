@@ -198,3 +198,16 @@ func TestALoopsTableGrowsOnlyWithItsOwnDescriptors(t *testing.T) {
 		t.Errorf("the table has %d entries", size)
 	}
 }
+
+func TestAStreamThatIsHeldBackStaysInTheBulkClass(t *testing.T) {
+	client, upstream := relayed(t, overTCP, overTCP, true)
+	client.keepSending()
+	upstream.until("the upstream takes no more", func(s *eventloop.Stream) bool { return s.Congested() })
+	expectRest(t, client.loop)
+	time.Sleep(100 * time.Millisecond) // a pause, had it been the sender's
+	client.do(func(s *eventloop.Stream) {
+		if !s.IsBulk() {
+			t.Error("its next large read would go ahead of quiet streams")
+		}
+	})
+}

@@ -2,7 +2,7 @@ package eventloop
 
 // What tests outside the package may see and set of the turn, listeners and the budget.
 
-func (s *Stream) IsBulk() bool { return s.bulk.isBulk(s.loop) }
+func (s *Stream) IsBulk() bool { s.endBulkAfterPause(); return s.bulk != 0 }
 func (l *Loop) TableSize() int { return int(l.watched.last) }
 
 func (l *Loop) PassKeepAliveDelay() {

@@ -51,6 +51,7 @@ func (s *Stream) watchFor(level watchLevel) {
 
 func (s *Stream) notice(flags sys.Flags) {
 	if flags&^sys.Writable != 0 {
+		s.endBulkAfterPause()
 		s.readable = true
 	}
 	if flags&(sys.PeerClosed|sys.HungUp) != 0 {
@@ -69,8 +70,7 @@ func (s *Stream) notice(flags sys.Flags) {
 		s.extra().peerGone = true
 	}
 	if flags&(sys.Writable|sys.HungUp) != 0 && s.full {
-		s.full = false
-		s.flush()
+		s.resumeOutput()
 	}
 }
 

@@ -127,7 +127,7 @@ func (s *Stream) blame() (Owner, any) { return s, s.receiver }
 
 // run follows an event. A bulk stream waits for its turn.
 func (s *Stream) run() {
-	if s.bulk.isBulk(s.loop) {
+	if s.bulk != 0 {
 		s.wake()
 	} else {
 		s.serve()
@@ -150,7 +150,8 @@ func (s *Stream) wake() {
 	if s.queued {
 		return
 	}
-	if s.queued = true; s.bulk.isBulk(s.loop) {
+	s.queued = true
+	if s.endBulkAfterPause(); s.bulk != 0 {
 		s.loop.queueBulk((*wokenStream)(s))
 	} else {
 		s.loop.ready.push((*wokenStream)(s))
@@ -163,6 +164,7 @@ func (w *wokenStream) blame() (Owner, any) { return (*Stream)(w).blame() }
 
 func (w *wokenStream) run() {
 	w.queued = false
+	(*Stream)(w).noteServed()
 	(*Stream)(w).serve()
 }
 
@@ -201,7 +203,7 @@ func (s *Stream) BytesOut() int64 { return s.bytesOut }
 
 func (s *Stream) noteReceived(n int) {
 	s.bytesIn += int64(n)
-	s.bulk.noteRead(s.loop, n)
+	s.noteRead(n)
 	s.moved()
 }
 

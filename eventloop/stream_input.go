@@ -187,6 +187,9 @@ func (s *Stream) read() []byte {
 	into, before := s.loop.readBuffer[:s.readLimit()], s.bytesIn
 	n, err := s.transport.receive(into)
 	s.filled = s.bytesIn-before >= int64(min(len(into), firstReadSize)) || n == len(into)
+	if s.filled {
+		s.bulk = s.loop.bulkMark() // even if it was allowed little
+	}
 	switch {
 	case isEOF(err), err != nil && s.relayedWholeTLS():
 		s.input = inputEnded

@@ -27,6 +27,13 @@ func Accept(listener int) (int, netip.AddrPort, error) {
 	return fd, peer.decode(), err
 }
 
+// IsReadable reports whether fd has input, or may have.
+func IsReadable(fd int) bool {
+	request, now := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}, unix.Timespec{}
+	n, err := result(unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&request)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0))
+	return n > 0 || err != nil
+}
+
 // ConnectTCP starts to connect, from local if that is valid, and even if it is another machine's if transparent
 // is set. The socket is writable when the outcome is known.
 //

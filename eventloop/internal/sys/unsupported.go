@@ -47,3 +47,4 @@ func Acknowledge(int)                                     {}
 func KeepAlive(int)                                       {}
 func DescriptorLimit() int64                              { return 0 }
 func OpenDescriptors() int64                              { return 0 }
+func IsReadable(int) bool                                 { return false }
