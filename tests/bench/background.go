@@ -26,6 +26,7 @@ type background struct {
 	Clients int
 	TLS     bool
 	Fetch   bool // ioloop fetches the downloads over HTTP; its peers relay the same bytes
+	Flood   bool // the clients send UDP as fast as they can, instead of downloading
 	Burst   bool // the clients all connect at once and ask for a few bytes, instead of downloading
 }
 
@@ -101,6 +102,8 @@ func runBackground(r *rig) (err error) {
 	run := runDownloads
 	if r.Beside.Burst {
 		run = runBurst
+	} else if r.Beside.Flood {
+		run = runFlood
 	}
 	pace, err := run(r)
 	if err == nil {

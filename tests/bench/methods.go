@@ -133,7 +133,11 @@ func measureAllocations(r *rig, c *crowd, d time.Duration) (float64, error) {
 	if err := c.join(r.Clients, r.Size); err != nil {
 		return 0, err
 	}
-	allocations, exchanges := meter(r.allocations), c.exchanges()
+	return r.allocationsPerUnit(c.exchanges(), d)
+}
+
+func (r *rig) allocationsPerUnit(exchanges load, d time.Duration) (float64, error) {
+	allocations := meter(r.allocations)
 	if err := exchanges.warmUp(d); err != nil {
 		return 0, err
 	}

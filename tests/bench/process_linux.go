@@ -88,6 +88,13 @@ func (g processGroup) residentBytes() (float64, error) {
 	})
 }
 
+func (g processGroup) descriptors() (float64, error) {
+	return g.sum(func(pid int) (float64, error) {
+		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+		return float64(len(open)), err
+	})
+}
+
 func (g processGroup) sum(read func(pid int) (float64, error)) (float64, error) {
 	entries, err := os.ReadDir("/proc")
 	if err != nil {

@@ -20,3 +20,7 @@ func (processGroup) cpuMicroseconds() (float64, error)      { return 0, errNotLi
 func (processGroup) residentBytes() (float64, error)        { return 0, errNotLinux }
 func discard(*net.TCPConn) (int, error)                     { return 0, errNotLinux }
 func ethernetSegments(_, _ string, _ syscall.RawConn) error { return errNotLinux }
+func (processGroup) descriptors() (float64, error)          { return 0, errNotLinux }
+func receiveJoined(*net.UDPConn) error                      { return errNotLinux }
+func joinedSize([]byte) int                                 { return 0 }
+func segmentControl(int) []byte                             { return nil }

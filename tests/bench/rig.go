@@ -24,6 +24,7 @@ type rig struct {
 	Host, Port, Listen, Admin        string // where the subject listens
 	Upstream, Web, WebURL            string // the echoing upstream and the HTTP one
 	BusyListen, Source               string // where the background's clients connect, and its upstream
+	UDPUpstream                      string
 
 	program   *program
 	processes processGroup
@@ -31,6 +32,7 @@ type rig struct {
 	exited    chan struct{}
 	clientTLS *tls.Config
 	echoing   atomic.Int64 // connections open at the upstream
+	sessions  []*udpClient
 	cleanups  []func()
 }
 
@@ -43,7 +45,7 @@ func startRig(s subject, sc scenario) (*rig, error) {
 	if r.IPv6 {
 		r.Host = "::1"
 	}
-	for _, step := range []func() error{r.makeFiles, r.startUpstreams, r.reserveSource, r.choosePorts, r.writeConfig, r.startSubject} {
+	for _, step := range []func() error{r.makeFiles, r.startUpstreams, r.startUDPUpstream, r.reserveSource, r.choosePorts, r.writeConfig, r.startSubject} {
 		if err := step(); err != nil {
 			return r, err
 		}

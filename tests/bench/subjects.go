@@ -30,6 +30,7 @@ var subjects = map[string]subject{
 	"ioloop-logged":  {ioloop, func(s *scenario) { s.Logged = true }},
 	"ioloop-lookup":  {ioloop, func(s *scenario) { s.Lookup = true }},
 	"ioloop-cached":  {ioloop, func(s *scenario) { s.Lookup, s.Cached = true, true }},
+	"ioloop-quic":    {ioloop, func(s *scenario) { s.UDP.ByName = true }},
 	"ioloop-900":     {ioloop, func(s *scenario) { s.Clients = 900 }},
 	"eventloop":      {program: builtIn("eventloop")},
 	"caddy":          {program: ioloop}, // for a site, the same binary runs with no ioloop configured

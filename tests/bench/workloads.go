@@ -32,6 +32,7 @@ type scenario struct {
 	Dead                                 int  // so many upstreams that refuse take the place of the one that answers
 	Ethernet                             bool // clients have segments of Ethernet's size
 	Beside                               background
+	UDP                                  udpScenario
 
 	// What a variant of a subject turns on.
 	Tuned, Wrapper, Logged, Lookup, Cached bool
@@ -91,6 +92,7 @@ type group struct {
 var groups = []group{
 	{"proxy", "Proxy", proxyWorkloads},
 	{"load", "Under load", loadWorkloads},
+	{"udp", "UDP", udpWorkloads},
 	{"protocols", "Protocols", protocolWorkloads},
 	{"paths", "Other paths through the proxy", pathWorkloads},
 	{"features", "What each feature costs", featureWorkloads},
