@@ -131,7 +131,16 @@ func (f *Flow) noteTraffic(size int) {
 
 type readyFlow Flow
 
-func (r *readyFlow) notice(sys.Flags)    {}
+func (r *readyFlow) notice(flags sys.Flags) {
+	if flags&sys.Failed == 0 {
+		return
+	}
+	if err := sys.TakeError(int(r.reader.fd)); err != nil {
+		(*Flow)(r).noteError(err)
+	}
+	sys.DiscardErrors(int(r.reader.fd))
+}
+
 func (r *readyFlow) blame() (Owner, any) { return (*Flow)(r), r.receiver }
 func (r *readyFlow) run()                { r.reader.ready(r.home.loop, (*flowRead)(r)) }
 
@@ -165,7 +174,7 @@ func (f *Flow) noteError(err error) {
 			return
 		}
 	}
-	if errors.Is(err, syscall.ECONNREFUSED) && f.bytesIn == 0 {
+	if f.bytesIn == 0 {
 		f.replies.outstanding = 0 // nobody is there to reply
 	}
 	CallSoon(f, func() { f.unreachable(err) })

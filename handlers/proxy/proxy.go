@@ -2,6 +2,12 @@
 package proxy
 
 import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
@@ -12,11 +18,15 @@ import (
 
 func init() { caddy.RegisterModule(new(Handler)) }
 
-// Handler relays a connection to one of its upstreams.
+// Handler relays a connection or a UDP session to one of its upstreams.
 type Handler struct {
 	upstream.Config
 
-	pool *upstream.Pool
+	// Responses ends a UDP session once each of its datagrams has had so many replies. Zero expects none. Default: off.
+	Responses *int `json:"responses,omitempty"`
+
+	pool, datagrams *upstream.Pool // nil if no client of that kind comes here
+	sessions        *sessionOptions
 }
 
 // CaddyModule implements caddy.Module.
@@ -24,20 +34,39 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "ioloop.handlers.proxy", New: func() caddy.Module { return new(Handler) }}
 }
 
-// UnmarshalCaddyfile reads what [upstream.Config.ReadCaddyfile] shows.
+// UnmarshalCaddyfile reads what [upstream.Config.ReadCaddyfile] shows, and in its block:
+//
+//	responses <n>|off
 func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return h.ReadCaddyfile(directive.Read(d), nil)
+	return h.ReadCaddyfile(directive.Read(d), directive.Options{
+		"responses": directive.Value(&h.Responses, "a whole number or off", "1", func(text string) (*int, bool) {
+			if strings.EqualFold(text, "off") {
+				return nil, true
+			}
+			n, err := strconv.Atoi(text)
+			return &n, err == nil && n >= 0
+		}),
+	})
 }
 
 // Provision implements caddy.Provisioner.
 func (h *Handler) Provision(ctx caddy.Context) (err error) {
-	h.pool, err = upstream.NewPool(ctx, h.Config)
+	switch {
+	case h.Responses == nil:
+	case layer4.NetworksOf(ctx)&layer4.Datagrams == 0:
+		return errors.New("responses is for UDP, and no session comes here; remove it, or add a udp/ address")
+	case *h.Responses < 0 || *h.Responses > math.MaxUint16:
+		return fmt.Errorf("responses is %d; write a number from 0 to 65535", *h.Responses)
+	}
+	h.sessions = &sessionOptions{responses: h.Responses, headerFirst: h.ProxyProtocolFirst}
+	h.pool, h.datagrams, err = upstream.NewPools(ctx, h.Config)
 	return err
 }
 
 // Cleanup implements caddy.CleanerUpper. Open connections go on.
 func (h *Handler) Cleanup() error {
 	h.pool.Close()
+	h.datagrams.Close()
 	return nil
 }
 
@@ -45,6 +74,7 @@ func (h *Handler) Cleanup() error {
 func (*Handler) Terminal() bool { return true }
 
 var (
+	_ layer4.SessionHandler = (*Handler)(nil)
 	_ layer4.Handler        = (*Handler)(nil)
 	_ layer4.Terminal       = (*Handler)(nil)
 	_ caddy.Provisioner     = (*Handler)(nil)

@@ -33,7 +33,7 @@ func tcpTarget(network, host string, port uint64) target {
 
 func (t target) on(network string) target {
 	t.network, t.name = network, t.address
-	if network != "tcp" {
+	if network != "tcp" && network != "udp" { // which are one member
 		t.name = network + "/" + t.address
 	}
 	return t
@@ -72,7 +72,7 @@ func compileAddress(parts layer4.Template) (*addressTemplate, error) {
 	if network, rest, found := strings.Cut(parts[0].Text, "/"); found {
 		address, err := layer4.ParseAddress(network + "/host:1")
 		if err != nil || address.IsUnixNetwork() {
-			return nil, fmt.Errorf("an address with a placeholder must be tcp, tcp4 or tcp6, not %s; write a fixed one, or %s", network, layer4.AdviceForCaddyL4)
+			return nil, fmt.Errorf("an address with a placeholder must be TCP or UDP, not %s; write a fixed one, or %s", network, layer4.AdviceForCaddyL4)
 		}
 		t.network, parts[0].Text = address.Network, rest
 	}
@@ -178,16 +178,17 @@ func (t *addressTemplate) expand(c *layer4.Client, allowed HostPatterns) (*targe
 
 // reaches is false if ip is of the version that network leaves out.
 func reaches(network string, ip netip.Addr) bool {
-	return (network != "tcp4" || !ip.Is6()) && (network != "tcp6" || !ip.Is4())
+	return (ipVersion(network) != "4" || !ip.Is6()) && (ipVersion(network) != "6" || !ip.Is4())
 }
 
 func narrowNetwork(network, preference string) (string, error) {
-	narrowed, known := map[string]string{"": network, "ipv4_only": "tcp4", "ipv6_only": "tcp6"}[preference]
+	both := strings.TrimRight(network, "46")
+	narrowed, known := map[string]string{"": network, "ipv4_only": both + "4", "ipv6_only": both + "6"}[preference]
 	switch {
 	case !known:
 		return network, fmt.Errorf("resolver_preference %s: ioloop tries all of a host's addresses, until one answers; "+
 			"remove it, write ipv4_only or ipv6_only, or %s", preference, layer4.AdviceForCaddyL4)
-	case network != "tcp" && network != narrowed:
+	case network != both && network != narrowed, network == "unix" && preference != "":
 		return network, fmt.Errorf("resolver_preference %s contradicts the network %s; remove it", preference, network)
 	}
 	return narrowed, nil

@@ -151,7 +151,7 @@ func TestAllowHostsTakesPrivateRangesAndSeesThroughMappedAddresses(t *testing.T)
 
 func TestAHeaderHasOneFamilyAndKeepsTheClientsAddress(t *testing.T) {
 	format := func(version byte, ends [2]netip.AddrPort) []byte {
-		formatted, err := formatHeader(version, ends[0], ends[1], nil)
+		formatted, err := formatHeader(version, ends[0], ends[1], false, nil)
 		if err != nil {
 			t.Fatal(err)
 		}

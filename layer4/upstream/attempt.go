@@ -27,7 +27,7 @@ type attempt struct {
 
 // aimAt fills in e's placeholders.
 func (s *Search) aimAt(e *entry) (err error) {
-	s.attempt = attempt{entry: e, target: &e.target, knownFailing: e.passive != nil && e.passive.outage.Load() != nil}
+	s.attempt = attempt{entry: e, target: &e.target, knownFailing: e.failing()}
 	if e.template != nil {
 		if s.target, err = e.template.expand(s.client, s.pool.allowed); err != nil {
 			return err
@@ -192,7 +192,7 @@ func (s *Search) hasOtherAddress() bool {
 func (s *Search) clientMayHaveCaused(err error) bool {
 	alert, isOpError := errors.AsType[*net.OpError](err)
 	if isOpError && alert.Op == "dial" {
-		return s.pool.config.Transparent
+		return s.pool.config.Transparent && !s.pool.datagrams // which has no probe to settle a doubt
 	}
 	if _, wrongName := errors.AsType[x509.HostnameError](err); wrongName {
 		return s.entry.dialer.TLS == nil

@@ -30,7 +30,7 @@ import (
 //		resolvers <address>...
 //		transparent
 //		dial_timeout <duration>
-//		proxy_protocol v1|v2
+//		proxy_protocol v1|v2 [first]
 //		proxy_protocol_tlv <type> <value>
 //		allow_hosts <pattern>...
 //		lb_policy <name> [<n>|<placeholder>]
@@ -76,7 +76,7 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 		"proxy_protocol_tlv":         c.readTLV,
 		"slow_start":                 directive.OrOff(directive.Duration(&balancing.SlowStart)),
 		"dial_timeout":               directive.Duration(&c.DialTimeout),
-		"proxy_protocol":             directive.Value(&c.ProxyProtocol, "v1 or v2", "v2", readProxyVersion),
+		"proxy_protocol":             directive.Once(c.readProxyProtocol),
 		"allow_hosts":                directive.List(&c.AllowHosts),
 		"lb_policy":                  directive.Once(balancing.Selection.read),
 		"lb_try_duration":            directive.OrOff(directive.Duration(&balancing.TryDuration)),
@@ -124,6 +124,13 @@ func (o *Options) with(own directive.Options) directive.Options {
 func readWeight(text string) (*int, bool) {
 	weight, err := strconv.Atoi(text)
 	return &weight, err == nil && weight >= 0
+}
+
+func (c *Config) readProxyProtocol(l directive.Line) error {
+	if len(l.Args) == 2 && strings.EqualFold(l.Args[1], "first") {
+		l.Args, c.ProxyProtocolFirst = l.Args[:1], true
+	}
+	return directive.Value(&c.ProxyProtocol, "v1 or v2", "v2", readProxyVersion)(l)
 }
 
 func (c *Config) readTLV(l directive.Line) error {

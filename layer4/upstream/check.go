@@ -58,6 +58,9 @@ var anyByte = []step{{expect: regexp.MustCompile(`(?s).`)}}
 
 // startProbe connects as a client would, and passes if it gets a byte or is not closed at once.
 func startProbe(owner eventloop.Owner, e *entry, address netip.Addr) *eventloop.Future[struct{}] {
+	if e.pool.datagrams {
+		return e.checks.start(owner, e, address)
+	}
 	c := newCheck(owner, anyByte)
 	e.ownDialer(address).Dial(c.sockets, e.target.network, e.target.address).AddDoneCallback(func(s *eventloop.Stream, err error) {
 		c.converse(s, err)
@@ -74,6 +77,10 @@ func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr
 		}
 		c.SetError(fmt.Errorf("no answer within %v: %w", timeout, os.ErrDeadlineExceeded))
 	})
+	if a.overUDP {
+		datagramCheck{c}.start(e, address)
+		return c.Future
+	}
 
 	dialer := e.ownDialer(address)
 	dialer.Timeout = timeout
@@ -84,7 +91,7 @@ func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr
 		dialer.TLS, dialer.TLSTimeout = a.TLS.fixedClient(e.tlsHost), time.Duration(a.TLS.HandshakeTimeout)
 	}
 	dial := func(owner eventloop.Owner, _ httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
-		return dialer.Dial(owner, e.target.network, a.address(e))
+		return dialer.Dial(owner, streamNetwork(e.target.network), a.address(e))
 	}
 	if a.URI == "" {
 		dial(c.sockets, httpclient.Origin{}).AddDoneCallback(c.converse)

@@ -66,9 +66,10 @@ type ActiveChecks struct {
 	// CloseIfUnhealthy resets an upstream's open connections when it goes down.
 	CloseIfUnhealthy bool `json:"close_if_unhealthy,omitempty"`
 
-	steps  []step // the first is Send and Expect, even if both are empty
-	path   string
-	header []httpclient.Field
+	overUDP bool
+	steps   []step // the first is Send and Expect, even if both are empty
+	path    string
+	header  []httpclient.Field
 }
 
 // A Step of a check has one of its two fields.
@@ -202,7 +203,10 @@ func (a *ActiveChecks) suits(e *entry) error {
 // key is the same for checks of one address that ask the same thing in the same way, however often.
 // Two routes may ask different things of one server: whether it is the primary, and whether it is a replica.
 func (a *ActiveChecks) key(e *entry) string {
-	parts := []any{a.Port, a.Expect, a.Steps, a.path, a.header, a.Status, e.dialKey(a.Port == 0)}
+	parts := []any{a.Port, a.Expect, a.Steps, a.path, a.header, a.Status, e.dialKey(a.Port == 0 && !a.overUDP)}
+	if a.overUDP {
+		parts = append(parts, "udp", e.pool.header.version)
+	}
 	for _, s := range a.steps {
 		parts = append(parts, []byte(s.send))
 	}

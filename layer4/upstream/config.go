@@ -36,6 +36,9 @@ type Config struct {
 	// ProxyProtocol, "v1" or "v2", tells the upstream the client's address in a PROXY header.
 	ProxyProtocol string `json:"proxy_protocol,omitempty"`
 
+	// ProxyProtocolFirst puts the header in front of a UDP session's first datagram alone, and not of each.
+	ProxyProtocolFirst bool `json:"proxy_protocol_first,omitempty"`
+
 	// ProxyProtocolTLVs are added to a header of version 2.
 	ProxyProtocolTLVs []TLV `json:"proxy_protocol_tlvs,omitempty"`
 

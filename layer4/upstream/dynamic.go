@@ -173,7 +173,7 @@ func (d *Dynamic) compile(ctx caddy.Context, p *Pool) (s *source, err error) {
 		}
 	}
 	network := map[Versions]string{{IPv4: true}: "tcp4", {IPv6: true}: "tcp6"}[d.Versions]
-	if network, err = narrowNetwork(cmp.Or(network, "tcp"), d.ResolverPreference); err != nil {
+	if network, err = narrowNetwork(p.network(network), d.ResolverPreference); err != nil {
 		return nil, err
 	}
 

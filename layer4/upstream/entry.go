@@ -53,7 +53,7 @@ func (e *entry) hasOpenHost() bool { return e.template != nil && !e.template.has
 func (e *entry) dialKey(asTraffic bool) string {
 	parts := []any{e.LocalAddrs, e.hostName, e.resolvers}
 	if asTraffic {
-		parts = append(parts, e.pool.header.version, e.PostgresTLS)
+		parts = append(parts, e.pool.header.version, e.PostgresTLS, e.pool.datagrams)
 	}
 	if asTraffic && e.TLS != nil {
 		parts = append(parts, e.TLS.key, e.tlsHost)
@@ -76,7 +76,7 @@ func (e *entry) rank() rank {
 	switch {
 	case e.weight == 0 || health == Down || e.member.draining.Load():
 		return unusableRank
-	case e.passive != nil && e.passive.outage.Load() != nil:
+	case e.failing() && !e.passive.trial.Load():
 		return failingRank + r
 	case health == Checking && !e.pool.policy.sticky():
 		return r + 1 // any other of its priority will do as well
@@ -93,7 +93,11 @@ func (e *entry) checkedHealth() Health {
 }
 
 // available reports whether it is up, and may have new clients.
-func (e *entry) available() bool { return e.rank() < failingRank && e.checkedHealth() == Up }
+func (e *entry) available() bool {
+	return e.rank() < failingRank && !e.failing() && e.checkedHealth() == Up
+}
+
+func (e *entry) failing() bool { return e.passive != nil && e.passive.outage.Load() != nil }
 
 func (e *entry) full() bool { return e.limit > 0 && e.member.full(e.limit) }
 
@@ -144,7 +148,7 @@ func (e *entry) nameChanged() {
 	if e.monitor != nil {
 		e.monitor.loop.Post(func() { e.monitor.checkAddresses(true) })
 	}
-	if e.passive != nil && e.passive.outage.Load() != nil {
+	if e.failing() {
 		e.passive.loop.Post(e.passive.probe)
 	}
 }

@@ -51,7 +51,7 @@ func (h *header) announce(c *layer4.Client) ([]byte, error) {
 	if h.version == 2 {
 		tlvs = clientTLVs(c, h.tlvs)
 	}
-	formatted, err := formatHeader(h.version, c.RemoteAddr(), c.LocalAddr(), tlvs)
+	formatted, err := formatHeader(h.version, c.RemoteAddr(), c.LocalAddr(), c.IsDatagram(), tlvs)
 	if err != nil {
 		return nil, fmt.Errorf("its TLVs do not fit in a PROXY header: %w", err)
 	}
@@ -65,12 +65,12 @@ func (h *header) announceOwn(s *eventloop.Stream) []byte {
 	if h.version == 1 {
 		from, to = s.LocalAddr(), s.RemoteAddr()
 	}
-	formatted, _ := formatHeader(h.version, from, to, fixedTLVs(h.tlvs)) // whose size has been checked
+	formatted, _ := formatHeader(h.version, from, to, false, fixedTLVs(h.tlvs)) // whose size has been checked
 	return formatted
 }
 
 // formatHeader says "no address" for a client that has none.
-func formatHeader(version byte, client, server netip.AddrPort, extras []proxyproto.TLV) ([]byte, error) {
+func formatHeader(version byte, client, server netip.AddrPort, udp bool, extras []proxyproto.TLV) ([]byte, error) {
 	header := proxyproto.HeaderProxyFromAddrs(version, nil, nil)
 	if client.IsValid() {
 		// A header has one family, and the client's address is the one that must stay as it is.
@@ -80,7 +80,11 @@ func formatHeader(version byte, client, server netip.AddrPort, extras []proxypro
 		case from.Is6() && !to.Is6():
 			server = netip.AddrPortFrom(netip.IPv6Unspecified(), server.Port())
 		}
-		header = proxyproto.HeaderProxyFromAddrs(version, net.TCPAddrFromAddrPort(client), net.TCPAddrFromAddrPort(server))
+		if udp {
+			header = proxyproto.HeaderProxyFromAddrs(version, net.UDPAddrFromAddrPort(client), net.UDPAddrFromAddrPort(server))
+		} else {
+			header = proxyproto.HeaderProxyFromAddrs(version, net.TCPAddrFromAddrPort(client), net.TCPAddrFromAddrPort(server))
+		}
 	}
 	if err := header.SetTLVs(extras); err != nil {
 		return nil, err

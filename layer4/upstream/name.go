@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,7 +35,7 @@ type nameKey struct {
 }
 
 func (r resolvers) key(network, host string) nameKey {
-	return nameKey{host: host, version: network[len(strings.TrimRight(network, "46")):], servers: r}
+	return nameKey{host: host, version: ipVersion(network), servers: r}
 }
 
 // A name is looked up in the background. Its last answer serves until there is another.

@@ -26,6 +26,7 @@ type passive struct {
 	tester
 	passiveKey
 	outage     atomic.Pointer[outage] // nil unless it is failing
+	trial      atomic.Bool            // the next UDP session may try it, though it is failing
 	quietUntil atomic.Int64           // before which a suspicion starts no probe
 
 	lock     sync.Mutex      // for a change of outage
@@ -97,6 +98,7 @@ func (p *passive) noteSuccess(began time.Duration) {
 	if failing := p.outage.Load(); failing != nil && began > failing.lastFailure {
 		p.upAt.Store(int64(now()))
 		p.outage.Store(nil)
+		p.trial.Store(false)
 		p.member.announce(zap.InfoLevel, "takes connections again", nil, p.isOf)
 	}
 }
@@ -124,8 +126,12 @@ func (p *passive) probe() {
 	if p.probing {
 		return
 	}
-	p.probing = true
 	e := p.entry.Load()
+	if e.pool.datagrams && (e.checks == nil || !e.checks.overUDP) {
+		p.offerTrial()
+		return
+	}
+	p.probing = true
 	e.eachAddress(p.owner(), func(addresses []netip.Addr, err error) {
 		if err != nil {
 			p.probed(now(), err)

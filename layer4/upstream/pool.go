@@ -19,6 +19,7 @@ import (
 type Pool struct {
 	config Config
 	Place
+	datagrams bool // its clients are UDP sessions
 
 	listed    []*entry // those that the config names
 	sources   []*source
@@ -54,14 +55,19 @@ type snapshot struct {
 }
 
 // NewPool is for a handler's Provision. It leaves the process's state alone, since the config may yet fail.
-func NewPool(ctx caddy.Context, config Config) (*Pool, error) {
+func NewPool(ctx caddy.Context, config Config) (*Pool, error) { return newPool(ctx, config, false) }
+
+func newPool(ctx caddy.Context, config Config, datagrams bool) (*Pool, error) {
 	if len(config.Upstreams)+len(config.Dynamic) == 0 || slices.Contains(config.Upstreams, nil) || slices.Contains(config.Dynamic, nil) {
 		return nil, errors.New("needs an upstream; write for example proxy 127.0.0.1:8080")
 	}
-	p := &Pool{config: config}
+	p := &Pool{config: config, datagrams: datagrams}
 	p.Server, p.Route = layer4.PlaceOf(ctx)
 	p.queue.interval = config.LoadBalancing.tryInterval()
 	if err := p.provisionOptions(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.provisionNetworks(layer4.NetworksOf(ctx)); err != nil {
 		return nil, err
 	}
 	for _, u := range config.Upstreams {

@@ -46,6 +46,7 @@ type Search struct {
 	owner     Owner
 	connector Connector
 	arrived   time.Duration
+	preferred *netip.AddrPort // of a session
 
 	attempt
 	round *round // nil until an attempt fails
@@ -79,7 +80,11 @@ type wait struct {
 // Start calls the connector's Connect or GiveUp, now or later. It calls neither once the owner has ended.
 func (s *Search) Start(p *Pool, client *layer4.Client, owner Owner, connector Connector) {
 	*s = Search{pool: p, client: client, owner: owner, connector: connector, arrived: now()}
-	if p.queue.inLine.Load() > 0 {
+	s.begin()
+}
+
+func (s *Search) begin() {
+	if s.pool.queue.inLine.Load() > 0 {
 		s.waitUntil(cmp.Or(s.lastTry(), s.lastWait()), false)
 	} else {
 		s.tryNext()
@@ -98,6 +103,9 @@ func (s *Search) lastTry() time.Duration {
 func (s *Search) lastWait() time.Duration { return s.arrived + s.pool.config.HealthChecks.patience() }
 
 func (s *Search) choose(at time.Duration) choice {
+	if e := s.preferredEntry(); e != nil {
+		return choice{entry: e}
+	}
 	c := chooser{Pool: s.pool, key: s.pool.policy.keyFor(s.client), round: s.round, patient: at < s.lastWait()}
 	return c.choose()
 }
@@ -115,6 +123,7 @@ func (s *Search) tryNext() {
 			s.noteTried(e).refusal = fmt.Errorf("upstream %s: %w", e.target.name, err)
 		} else if e.member.reserve(e.limit) { // or another loop took its last place
 			s.began, s.reserved = at, true
+			e.takeTrial()
 			s.stopWaiting()
 			s.connector.Connect()
 			return

@@ -76,7 +76,7 @@ func compileTLVs(ctx caddy.Context, tlvs []TLV) (compiled []tlvTemplate, err err
 		compiled = append(compiled, tlvTemplate{kind, value})
 	}
 	longest := netip.AddrPortFrom(netip.IPv6Loopback(), 1)
-	if _, err := formatHeader(2, longest, longest, fixedTLVs(compiled)); err != nil {
+	if _, err := formatHeader(2, longest, longest, false, fixedTLVs(compiled)); err != nil {
 		return nil, fmt.Errorf("the values do not fit in a header of 64 KiB; shorten them (%w)", err)
 	}
 	return compiled, nil

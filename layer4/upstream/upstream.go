@@ -99,6 +99,9 @@ func (u *Upstream) compile(ctx caddy.Context, p *Pool) (*entry, error) {
 		return nil, err
 	}
 	address, err := layer4.CompileTemplate(u.Dial[0])
+	if err == nil && len(address) > 0 {
+		err = p.checkNetwork(address[0].Text)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +134,7 @@ func (e *entry) setFixedAddress(text string) error {
 	if err != nil {
 		return err
 	}
-	network, err := narrowNetwork(to.network, e.ResolverPreference)
+	network, err := narrowNetwork(e.pool.network(to.network), e.ResolverPreference)
 	if ip, _ := netip.ParseAddr(to.host); err == nil && !reaches(network, ip) {
 		return fmt.Errorf("%s cannot be reached over %s; remove the network or the resolver_preference", ip, network)
 	}
@@ -146,7 +149,7 @@ func (e *entry) setTemplate(text string, address layer4.Template) (err error) {
 	if len(e.pool.config.AllowHosts) == 0 && e.template.clientChoosesHost() {
 		return errors.New("a client could name any host; add for example allow_hosts *.example.com, or allow_hosts * for an open relay")
 	}
-	e.template.network, err = narrowNetwork(e.template.network, e.ResolverPreference)
+	e.template.network, err = narrowNetwork(e.pool.network(e.template.network), e.ResolverPreference)
 	to := target{network: e.template.network, name: text}
 	if e.template.hasFixedHost() {
 		to = e.template.fixedTarget()
@@ -166,6 +169,8 @@ func (e *entry) validate() error {
 		return reaches(e.target.network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
 	}
 	switch unix := e.target.network == "unix"; {
+	case e.pool.datagrams && e.TLS != nil:
+		return errors.New("TLS needs a stream, and UDP sessions come here; remove it, or give the udp/ address a server of its own")
 	case unix && len(e.LocalAddrs) > 0:
 		return errors.New("local_addr: a Unix socket has none; remove it")
 	case unix && e.pool.config.Transparent:

@@ -130,11 +130,11 @@ func TestFail2banRecipeBansAndUnbans(t *testing.T) {
 	t.Parallel()
 	const heading, listPath = "Ban with fail2ban", "/etc/caddy/banned.txt"
 	address, list, dir := harness.FreeAddr(t), harness.WriteFile(t, "banned.txt", ""), filepath.Dir(strings.TrimPrefix(harness.UnixAddr(t), "unix/"))
-	harness.Start(t, recipe(t, heading, "caddyfile", ":5432 {", address+" {", listPath, list, "proxy 10.0.0.2:5432", sendTo(t, "served")))
+	harness.Start(t, harness.Recipe(t, heading, "caddyfile", ":5432 {", address+" {", listPath, list, "proxy 10.0.0.2:5432", sendTo(t, "served")))
 
 	harness.Must(t, os.Mkdir(filepath.Join(dir, "action.d"), 0o700))
 	for name, content := range map[string]string{
-		"action.d/ioloop.conf": recipe(t, heading, "ini", listPath, list),
+		"action.d/ioloop.conf": harness.Recipe(t, heading, "ini", listPath, list),
 		"fail2ban.conf":        fmt.Sprintf("[Definition]\nsocket = %s/socket\npidfile = %[1]s/pid\nlogtarget = %[1]s/log\nloglevel = INFO\nsyslogsocket = auto\ndbfile = None\n", dir),
 		"jail.conf":            "[db]\nenabled = true\nfilter =\nbackend = polling\naction = ioloop\n",
 	} {

@@ -39,6 +39,18 @@ func TestReverseEchoKeepsItsModesOnDatagrams(t *testing.T) {
 	client.Expect("b'hi'ih")
 }
 
+func TestEachPortOfARangeIsServed(t *testing.T) {
+	t.Parallel()
+	first := harness.FreePorts(t, 3)
+	harness.Start(t, harness.Appf("udp/127.0.0.1:%d-%d {\nproxy 127.0.0.2:{l4.conn.local_port}\n}", first, first+2))
+	for port := first; port < first+3; port++ {
+		harness.EchoUDP(t, fmt.Sprint("127.0.0.2:", port), fmt.Sprint(port))
+		client := harness.DialUDP(t, fmt.Sprint("127.0.0.1:", port))
+		client.Send("!")
+		client.Expect(fmt.Sprint(port, "!"))
+	}
+}
+
 func TestRoutesSeeTheFirstDatagramAndAnUnmatchedOneCostsNothing(t *testing.T) {
 	t.Parallel()
 	caddy, address := harness.ServeUDP(t, `
@@ -108,6 +120,36 @@ func TestASlowLookupHoldsOnlyItsOwnDatagramsAndTheyGoOnInOrder(t *testing.T) {
 	waiting.Expect("one", "", large, "two", "three")
 }
 
+func TestASessionIsAConnectionInTheLogTheMetricsAndTheCommands(t *testing.T) {
+	t.Parallel()
+	upstream := harness.EchoUDP(t, "", ">")
+	caddy, address := harness.ServeUDP(t, "log\nproxy %s", upstream.Addr)
+	client := harness.DialUDP(t, address)
+	client.Send("hello")
+	client.Expect(">hello")
+	caddy.WaitMetric(1, "connections_open")
+	caddy.WaitMetric(1, "sessions_open")
+	caddy.WaitMetric(11, "bytes_total")
+	harness.ExpectLines(t, caddy.Operate("status"), "1 connection open", address+` +1 +1 +5 B +6 B`, upstream.Addr+` +up .* 1`)
+	harness.ExpectLines(t, caddy.Operate("connections"), client.Addr+` +`+address+`.*`+upstream.Addr+`.* udp$`)
+
+	var list struct{ Connections []struct{ ID, Network any } }
+	caddy.GetJSON("/ioloop/connections?network=udp", &list)
+	if len(list.Connections) != 1 || list.Connections[0].Network != "udp" {
+		t.Fatalf("the API lists %v", list)
+	}
+	caddy.Operate("close", fmt.Sprint(list.Connections[0].ID))
+	entry := caddy.WaitLog("handled connection")
+	if entry.Text("network") != "udp" || entry.Text("cause") != "killed" || entry.Number("bytes_in") != 5 || entry.Number("bytes_out") != 6 {
+		t.Errorf("the access log has %v", entry)
+	}
+
+	client.Send("again")
+	client.Expect(">again")
+	caddy.Stop()
+	caddy.WaitLog("handled connection", "shutdown")
+}
+
 func TestAnIdleSessionEndsAndABusyOneDoesNot(t *testing.T) {
 	t.Parallel()
 	caddy, address := harness.ServeUDP(t, "idle_timeout 1500ms\necho")
@@ -127,10 +169,19 @@ func TestWhatCannotServeUDPIsAConfigError(t *testing.T) {
 	for _, c := range []struct{ addresses, content, want string }{
 		{"udp/:9000", "fetch http://127.0.0.1:1/{l4.line}", "fetch: it cannot take UDP sessions"},
 		{":9000 udp/:9000", "subroute {\nproxy_protocol {\nallow 127.0.0.1\n}\necho\n}", "proxy_protocol: it cannot take UDP sessions"},
+		{"udp/:9000", "@a regexp a\nroute @a {\necho\n}\non_silence {\nclose\n}", "on_silence would never run"},
 		{"udp/:9000", "reverse_echo {\nmax_bytes 5\n}", "max_bytes"},
 		{"udp/:9000", "idle_timeout off\necho", "idle_timeout"},
 		{"udp/:9000 udp/:9000", "echo", "also used"},
 		{"unixgram//tmp/x", "echo", "Unix datagram"},
+		{"udp/:9000", "proxy tcp/127.0.0.1:1", "cannot take UDP"},
+		{"udp/:9000", "proxy unix//tmp/x", "cannot take UDP"},
+		{":9000", "proxy udp/127.0.0.1:1", "cannot take TCP"},
+		{":9000", "proxy 127.0.0.1:1 {\nresponses 1\n}", "responses"},
+		{"udp/:9000", "proxy 127.0.0.1:1 {\nproxy_protocol v1\n}", "v2"},
+		{":9000", "proxy 127.0.0.1:1 {\nproxy_protocol v2 first\n}", "first"},
+		{"udp/:9000", "proxy {\nupstream 127.0.0.1:1 {\ntls\n}\n}", "TLS"},
+		{"udp/:9000", "proxy 127.0.0.1:1 {\nhealth_interval 1s\n}", "health_send"},
 	} {
 		harness.ExpectError(t, harness.Validate(t, harness.Appf("%s {\n%s\n}", c.addresses, c.content)), c.want)
 	}

@@ -21,6 +21,12 @@ func ConnectUDP(remote, local netip.AddrPort, transparent bool) (int, error) {
 	if err != nil {
 		return 0, os.NewSyscallError("socket", err)
 	}
+	// Without this the kernel keeps quiet about a host that is down, and tells only of a closed port.
+	if to.Family == unix.AF_INET {
+		setOption(fd, unix.IPPROTO_IP, unix.IP_RECVERR, 1)
+	} else {
+		setOption(fd, unix.IPPROTO_IPV6, unix.IPV6_RECVERR, 1)
+	}
 	if local.IsValid() {
 		err = bindUDP(fd, local, transparent)
 	}
@@ -47,6 +53,17 @@ func bindUDP(fd int, local netip.AddrPort, transparent bool) error {
 	from, size := encode(local)
 	_, err := result(unix.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&from)), size))
 	return os.NewSyscallError("bind", err)
+}
+
+// DiscardErrors empties the error queue of a socket from ConnectUDP, which would otherwise fill its receive buffer.
+func DiscardErrors(fd int) {
+	var messages [16]mmsghdr
+	for {
+		n, err := result(unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&messages)), uintptr(len(messages)), unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT, 0, 0))
+		if err != nil || n < len(messages) {
+			return
+		}
+	}
 }
 
 // PrepareUDP readies a bound socket for a ReceiveBatch, and says how sends on it are addressed.

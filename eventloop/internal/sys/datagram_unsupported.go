@@ -22,3 +22,4 @@ func (*SendBatch) Add(*Path, Addressing, int)               {}
 func (*SendBatch) Append([]byte)                            {}
 func (*SendBatch) Send(int, int) (int, error)               { return 0, errUnsupported }
 func EphemeralPorts() (int64, error)                        { return 0, errUnsupported }
+func DiscardErrors(int)                                     {}

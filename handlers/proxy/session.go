@@ -1,0 +1,129 @@
+package proxy
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+	"sync"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+)
+
+// sessionOptions are what sessions keep of a Handler. They are apart so that a session does not keep its config alive.
+type sessionOptions struct {
+	responses   *int
+	headerFirst bool
+}
+
+// HandleSession implements layer4.SessionHandler.
+func (h *Handler) HandleSession(s *layer4.Session) {
+	d, ok := spareSessionDials.Get().(*sessionDial)
+	if !ok {
+		d = new(sessionDial)
+		d.onLocated, d.onTimeout = d.located, d.stopKeeping
+	}
+	if d.client, d.options = s, h.sessions; h.Responses != nil {
+		s.EndAfterReplies(*h.Responses)
+	}
+	d.search.StartSession(h.datagrams, s, s.PreferredUpstream(h.sessions), d)
+}
+
+// A sessionDial finds a session an upstream, and lasts until that upstream's first reply. Nothing else
+// says that a UDP upstream is there, so it keeps what has been sent meanwhile, for the next if this one refuses.
+type sessionDial struct {
+	client  *layer4.Session
+	options *sessionOptions
+	search  upstream.Search
+
+	untried []netip.AddrPort // of the chosen upstream
+	buffer  [2]netip.AddrPort
+	link    *flowLink // nil between two upstreams
+
+	sent    eventloop.DatagramQueue
+	keeping *eventloop.Timer // while sent takes more
+
+	onLocated func([]netip.AddrPort, error)
+	onTimeout func()
+}
+
+// spareSessionDials saves a third of all that a session allocates, which a process with many idle ones seldom collects.
+var spareSessionDials sync.Pool
+
+// Connect implements upstream.Connector.
+func (d *sessionDial) Connect() { d.search.Locate(d.buffer[:0], d.onLocated) }
+
+// GiveUp implements upstream.Connector.
+func (d *sessionDial) GiveUp(cause eventloop.Cause, err error) {
+	d.client.Drop(eventloop.DropUndelivered, d.sent.Clear())
+	d.client.CloseWith(cause, err)
+}
+
+func (d *sessionDial) located(addresses []netip.AddrPort, err error) {
+	if d.untried = addresses; d.client.Closed() {
+		d.search.Cancel()
+	} else {
+		d.tryNextAddress(err)
+	}
+}
+
+// tryNextAddress goes on to the next upstream, with the latest error, once this one has no address left.
+func (d *sessionDial) tryNextAddress(err error) {
+	for len(d.untried) > 0 {
+		to := d.untried[0]
+		if d.untried = d.untried[1:]; d.client.Join(d.options, to) {
+			d.search.Cancel()
+			return
+		}
+		server, header, failure := d.search.ConnectFlow(to)
+		if err = failure; err == nil {
+			d.connected(server, header)
+			return
+		}
+	}
+	if l := d.link; l != nil {
+		d.link = nil
+		d.client.SetReceiver(nil)
+		l.release(eventloop.CauseNetworkError)
+	}
+	d.search.Refused(cmp.Or(err, error(net.InvalidAddrError("the upstream has no address"))))
+}
+
+func (d *sessionDial) connected(server *eventloop.Flow, header []byte) {
+	if d.link == nil {
+		d.link = &flowLink{client: d.client, dial: d, check: d.search.Check()}
+		d.link.lease = d.search.Connected(server.RemoteAddr().Addr())
+		d.client.SetReceiver((*fromClient)(d.link))
+	}
+	if responses := d.options.responses; responses != nil {
+		server.ExpectReplies(uint16(*responses))
+	}
+	d.link.use(server, header, d.options.headerFirst)
+	for datagram := range d.sent.All {
+		d.link.send(datagram)
+	}
+	d.keeping.Cancel()
+	d.keeping = eventloop.CallLater(server, d.search.DialTimeout(), d.onTimeout)
+}
+
+// stopKeeping takes it that an upstream that has been silent for so long, and has not refused, has the datagrams.
+func (d *sessionDial) stopKeeping() {
+	d.keeping = nil
+	d.sent.Clear()
+	d.search.Served()
+}
+
+func (d *sessionDial) refused(server *eventloop.Flow, err error) {
+	d.link.server = nil
+	server.CloseWith(eventloop.CauseNetworkError, err)
+	d.tryNextAddress(&net.OpError{Op: "dial", Net: "udp", Addr: net.UDPAddrFromAddrPort(server.RemoteAddr()), Err: err})
+}
+
+func (d *sessionDial) answered(from netip.Addr) {
+	d.search.Answered(from)
+	d.keeping.Cancel()
+	d.sent.Clear()
+	*d = sessionDial{onLocated: d.onLocated, onTimeout: d.onTimeout}
+	spareSessionDials.Put(d)
+}

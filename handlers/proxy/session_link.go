@@ -1,0 +1,123 @@
+package proxy
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+)
+
+// deadAfter is how long an upstream that has answered a session must refuse it, or be silent while
+// its checks fail, before the session ends. The client's next datagram then finds another upstream.
+const deadAfter = 2 * time.Second
+
+var programStart = time.Now()
+
+// A flowLink is a session's flow to an upstream, and that flow's receiver.
+type flowLink struct {
+	client *layer4.Session
+	server *eventloop.Flow
+	lease  upstream.Lease
+	check  upstream.Check
+	dial   *sessionDial // nil once the upstream has answered
+	header *flowHeader  // while datagrams need one
+
+	// These are since the program started, and zero after each reply.
+	refusedSince, silentSince time.Duration
+}
+
+type flowHeader struct {
+	bytes []byte
+	once  bool
+}
+
+func (l *flowLink) use(server *eventloop.Flow, header []byte, once bool) {
+	if l.server, l.header = server, nil; header != nil {
+		l.header = &flowHeader{header, once}
+	}
+	server.SetReceiver(l)
+	server.OnClose(l.closed)
+}
+
+func (l *flowLink) release(cause eventloop.Cause) {
+	var in, out int64
+	if l.server != nil {
+		in, out = l.server.BytesIn(), l.server.BytesOut()
+	}
+	l.lease.Release(cause, in, out)
+	l.server = nil
+}
+
+// closed is also called for a flow that was refused, by when the link has another or none.
+func (l *flowLink) closed(eventloop.Cause, error) {
+	if l.server == nil || !l.server.Closed() {
+		return
+	}
+	cause, _ := l.server.Cause()
+	if ended, _ := l.client.Cause(); l.dial != nil && ended == eventloop.CauseDone { // it expected no reply, and got no refusal
+		l.dial.search.Served()
+	}
+	l.release(cause)
+}
+
+var spareDatagrams = sync.Pool{New: func() any { return new([]byte) }}
+
+func (l *flowLink) send(datagram []byte) {
+	if l.header == nil {
+		l.server.Send(datagram)
+		return
+	}
+	joined := spareDatagrams.Get().(*[]byte)
+	*joined = append(append((*joined)[:0], l.header.bytes...), datagram...)
+	l.server.Send(*joined)
+	if spareDatagrams.Put(joined); l.header.once {
+		l.header = nil
+	}
+}
+
+// fromClient is the link as the session's receiver.
+type fromClient flowLink
+
+func (c *fromClient) OnDatagram(_ *layer4.Session, datagram []byte) {
+	l := (*flowLink)(c)
+	if l.send(datagram); l.dial != nil && l.dial.keeping != nil {
+		l.dial.sent.Push(datagram)
+	}
+	if l.check != (upstream.Check{}) && lasted(&l.silentSince) {
+		if why := l.lease.DownBy(l.check); why != nil {
+			l.client.CloseWith(layer4.CauseUpstreamUnavailable, why)
+		}
+	}
+}
+
+// OnDatagram implements eventloop.DatagramReceiver.
+func (l *flowLink) OnDatagram(server *eventloop.Flow, datagram []byte) {
+	if l.dial != nil {
+		l.dial.answered(server.RemoteAddr().Addr())
+		l.dial = nil
+	}
+	l.refusedSince, l.silentSince = 0, 0
+	l.client.Send(datagram)
+}
+
+// OnUnreachable implements eventloop.UnreachableReceiver.
+func (l *flowLink) OnUnreachable(server *eventloop.Flow, err error) {
+	if l.dial != nil {
+		l.dial.refused(server, err)
+	} else if lasted(&l.refusedSince) {
+		l.client.CloseWith(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s: %w", server.RemoteAddr(), err))
+	}
+}
+
+// lasted reports whether deadAfter has passed since a time, which then starts again. It starts one that is zero.
+func lasted(since *time.Duration) bool {
+	now, began := time.Since(programStart), *since
+	if began != 0 && now-began < deadAfter {
+		return false
+	}
+	*since = now
+	return began != 0
+}

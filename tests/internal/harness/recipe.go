@@ -1,0 +1,26 @@
+//go:build linux
+
+package harness
+
+import (
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// Recipe returns the first block in that language under a heading of docs/recipes.md, with pairs of texts replaced.
+func Recipe(t testing.TB, heading, language string, replacements ...string) string {
+	t.Helper()
+	page := ReadFile(t, filepath.Join(Root(), "docs", "recipes.md"))
+	block := regexp.MustCompile("(?s)## " + heading + "\n.*?```" + language + "\n(.*?)```").FindStringSubmatch(page)
+	if block == nil {
+		t.Fatalf("%q has no %s block", heading, language)
+	}
+	for i := 0; i < len(replacements); i += 2 {
+		if !strings.Contains(block[1], replacements[i]) {
+			t.Fatalf("%q no longer has %s", heading, replacements[i])
+		}
+	}
+	return strings.NewReplacer(replacements...).Replace(block[1])
+}

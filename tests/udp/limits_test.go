@@ -1,0 +1,115 @@
+//go:build linux
+
+package udp_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
+)
+
+func TestRoomIsMadeFromAnsweredSessionsThenUnansweredAndNeverFromActiveOnes(t *testing.T) {
+	t.Parallel()
+	// Each port of a range is on one loop, and these are on different ones.
+	first, upstream := harness.FreePorts(t, 4), harness.ListenUDP(t, "")
+	caddy := harness.Start(t, harness.Appf("loops 4\nudp/127.0.0.1:%d-%d {\nlog\nmax_connections 3\nproxy %s\n}", first, first+3, upstream.Addr))
+	open := func(port int, answered bool) *harness.UDP {
+		client := harness.DialUDP(t, fmt.Sprint("127.0.0.1:", first+port))
+		client.Send("query")
+		if from := upstream.Expect("query"); answered {
+			upstream.SendTo(from, "answer")
+			client.Expect("answer")
+		}
+		return client
+	}
+	expectEvicted := func(client *harness.UDP) {
+		caddy.WaitLog("handled connection", "evicted", `"remote_port":`+harness.Port(client.Addr))
+	}
+
+	unanswered, older := open(0, false), open(1, true)
+	newer := open(1, true)
+	stay := []*harness.UDP{open(2, false)}
+	expectEvicted(older)
+	stay = append(stay, open(3, false))
+	expectEvicted(newer)
+	stay = append(stay, open(0, false))
+	expectEvicted(unanswered)
+
+	waitUntilTheyCanBeEstablished()
+	for _, client := range stay {
+		client.Send("again")
+		upstream.Expect("again")
+	}
+	harness.DialUDP(t, fmt.Sprint("127.0.0.1:", first)).Send("no room")
+	caddy.WaitMetric(1, dropped, `reason="over_limit"`)
+	caddy.WaitMetric(3, "connections_open")
+	caddy.WaitMetric(3, "closes_total", `cause="evicted"`)
+}
+
+func TestOneShotSessionsLeaveRoomForTCPAndForALongLivedSession(t *testing.T) {
+	t.Parallel()
+	for _, limit := range []string{"descriptors", "max_connections"} {
+		t.Run(limit, func(t *testing.T) {
+			t.Parallel()
+			upstream, option := tellSource(t, "a"), "max_connections 20"
+			harness.ListenOn(t, upstream.Addr, nil, harness.Echo)
+			if limit == "descriptors" {
+				option = ""
+			}
+			address := harness.FreeAddr(t)
+			caddy := harness.Start(t, harness.Appf("%s udp/%[1]s {\n%s\nproxy %s\n}", address, option, upstream.Addr))
+			caddy.LimitDescriptors(200)
+			longLived := harness.DialUDP(t, address)
+			establish(longLived)
+			source := longLived.Ask("where")
+
+			for range 1000 {
+				client := harness.DialUDP(t, address)
+				client.Send("A", "AAAA")
+				client.Receive()
+				client.Receive()
+				client.Close()
+			}
+			for range 15 {
+				harness.Must(t, harness.Exchange(harness.Dial(t, address), "tcp", "tcp"))
+			}
+			expectEqual(t, "the long-lived session's source", longLived.Ask("where"), source)
+			expectEqual(t, "the number of drops", caddy.Metric(dropped), 0)
+		})
+	}
+}
+
+func TestAClientOverItsOwnLimitEvictsNobody(t *testing.T) {
+	t.Parallel()
+	caddy, address := harness.ServeUDP(t, "max_connections 2\nmax_connections_per_ip 1\necho")
+	other := harness.ListenUDP(t, "127.0.0.2:0")
+	other.SendTo(addrPort(address), "hello")
+	other.Expect("hello")
+	harness.DialUDP(t, address).Ask("first")
+	harness.DialUDP(t, address).Send("second")
+	caddy.WaitMetric(1, dropped, `reason="over_limit"`)
+	expectEqual(t, "the number of evictions", caddy.Metric("closes_total", `cause="evicted"`), 0)
+}
+
+func TestSessionsLeaveEphemeralPortsToOthers(t *testing.T) {
+	t.Parallel()
+	harness.InOwnNetwork(t, func() {
+		setEphemeralPorts(t, "40000 40099")
+		silent := harness.ListenUDP(t, "127.0.0.1:5300")
+		harness.EchoUDP(t, "127.0.0.1:5301", "")
+		caddy := harness.Start(t, harness.Appf("udp/127.0.0.1:53 {\nproxy %s\n}\nudp/127.0.0.1:54 {\nproxy 127.0.0.1:5301\n}", silent.Addr))
+		for port := 1000; port < 1300; port++ {
+			client := harness.ListenUDP(t, fmt.Sprint("127.0.0.1:", port))
+			client.SendTo(addrPort("127.0.0.1:54"), "answered")
+			client.Expect("answered")
+		}
+		for port := 2000; port < 2300; port++ {
+			harness.ListenUDP(t, fmt.Sprint("127.0.0.1:", port)).SendTo(addrPort("127.0.0.1:53"), "never answered")
+		}
+		caddy.WaitMetric(600, "connections_total")
+		for range 5 {
+			harness.DialUDP(t, silent.Addr) // as a resolver would
+		}
+	})
+}
