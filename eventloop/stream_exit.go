@@ -39,7 +39,10 @@ func (s *Stream) leaveIfWhole(cause Cause) {
 	s.setCause(cause, nil)
 	s.sendFIN()
 	const mostReads = 32 // what a receive buffer can hold; a peer that goes on sending is reset in any case
-	for reads := 0; reads < mostReads && s.dropInput(); reads++ {
+	for range mostReads {
+		if !s.dropInput() {
+			break
+		}
 	}
 	s.release()
 }

@@ -44,7 +44,8 @@ func (s *Stream) transports(yield func(transport) bool) {
 }
 
 func (s *Stream) bottom() (last transport) {
-	for last = range s.transports {
+	for t := range s.transports {
+		last = t
 	}
 	return last
 }

@@ -21,7 +21,7 @@ func unixProxy(t *testing.T) proxyRig {
 }
 
 // sendUntilStalled has an upstream send pieces until the proxy holds some that the client has no room for.
-func sendUntilStalled(t *testing.T, rig proxyRig, server *harness.Conn, size int) string {
+func sendUntilStalled(rig proxyRig, server *harness.Conn, size int) string {
 	delivered := func() int { return int(rig.Metric("bytes_total", `direction="out"`)) }
 	var sent strings.Builder
 	for before := delivered(); delivered()-before == sent.Len(); {
@@ -36,7 +36,7 @@ func TestSplicedBytesDoNotOvertakeCopiedOnes(t *testing.T) {
 	t.Parallel()
 	rig := unixProxy(t)
 	client, server := rig.connect()
-	sent, large := sendUntilStalled(t, rig, server, smallPiece), strings.Repeat("L", largePiece)
+	sent, large := sendUntilStalled(rig, server, smallPiece), strings.Repeat("L", largePiece)
 	server.Send(large)
 	server.Send("last")
 	client.Expect(sent + large + "last")
@@ -47,7 +47,7 @@ func TestWhatAStalledClientLeavesInAPipeReachesNobodyElse(t *testing.T) {
 	rig := unixProxy(t)
 	stalled, itsServer := rig.connect()
 	client, server := rig.connect()
-	sendUntilStalled(t, rig, itsServer, largePiece)
+	sendUntilStalled(rig, itsServer, largePiece)
 	stalled.Close()
 	itsServer.ExpectClosed()
 
@@ -63,7 +63,7 @@ func TestAReplyThatEndsWhileTheClientIsStalledArrivesWhole(t *testing.T) {
 	client, server := rig.connect()
 	client.HalfClose()
 	server.ExpectEOF()
-	sent := sendUntilStalled(t, rig, server, smallPiece)
+	sent := sendUntilStalled(rig, server, smallPiece)
 
 	server.Close()
 	rig.ExpectIdle()
