@@ -103,7 +103,7 @@ func (c *Client) Fetch(owner eventloop.Owner, request Request) *eventloop.Future
 	} else if c.active < c.options.MaxActive {
 		x.start()
 	} else {
-		x.queued = c.queue.PushBack(x)
+		x.queued, x.queuedAt = c.queue.PushBack(x), c.now()
 	}
 	return result
 }

@@ -33,10 +33,11 @@ type job struct {
 	message  message
 	deadline time.Duration
 
-	queued *list.Element
-	active bool // counted towards MaxActive
-	conn   *conn
-	paused bool
+	queued               *list.Element
+	queuedAt, dequeuedAt time.Duration
+	active               bool // counted towards MaxActive
+	conn                 *conn
+	paused               bool
 
 	response *Response
 	size     int64 // of the body so far
@@ -89,8 +90,15 @@ func (x *exchange) release(struct{}, error) {
 func (x *exchange) leaveQueue() {
 	if x.queued != nil {
 		x.client.queue.Remove(x.queued)
-		x.queued = nil
+		x.queued, x.dequeuedAt = nil, x.client.now()
 	}
+}
+
+func (x *exchange) timeQueued() time.Duration {
+	if x.queued != nil {
+		return x.client.now() - x.queuedAt
+	}
+	return x.dequeuedAt - x.queuedAt
 }
 
 func (x *exchange) setActive(active bool) {
@@ -120,7 +128,7 @@ func (x *exchange) checkDeadline() {
 	}
 	left := x.deadline - x.client.now()
 	if left <= 0 && x.request.OnTimeout != nil {
-		left = min(x.request.OnTimeout(), noTimeout)
+		left = min(x.request.OnTimeout(x.timeQueued()), noTimeout)
 	}
 	if left > 0 {
 		x.expireIn(left)

@@ -48,7 +48,8 @@ type Request struct {
 	Gzip bool
 
 	// OnTimeout, if set, is called when the time is up, and returns how much longer to wait, if at all.
-	OnTimeout func() time.Duration
+	// It is told how long the request has spent in the queue.
+	OnTimeout func(queued time.Duration) time.Duration
 
 	// OnStatus, if set, is told the response's status, which the result lacks if the body then fails.
 	OnStatus func(status int)

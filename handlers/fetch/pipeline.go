@@ -43,14 +43,18 @@ func (r *reply) reserve(size int64) bool {
 	return true
 }
 
-// extraTime keeps the time that the service spent on the client's other requests out of this one's timeout.
-func (r *reply) extraTime() time.Duration {
+// extraTime keeps the delays that pipelining causes out of a request's timeout: the service's work
+// on the client's other requests, and the wait behind other clients' early ones.
+func (r *reply) extraTime(queued time.Duration) time.Duration {
 	s := r.session
 	timeout := s.handler.timeout()
 	if r != s.oldest && (s.oldest.state == gathering || !s.handler.repeatable) {
 		return timeout
 	}
-	return timeout - time.Since(s.lastFinished)
+	if others := time.Duration(s.handler.Pipeline - 1); queued/timeout >= others {
+		queued = others * timeout
+	}
+	return max(timeout-time.Since(s.lastFinished), timeout+queued-time.Since(r.began))
 }
 
 // shouldRepeat reports whether the request's outcome might be better in its turn.

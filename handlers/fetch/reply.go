@@ -45,7 +45,7 @@ type reply struct {
 // callbacks are a reply's method values, allocated once.
 type callbacks struct {
 	onBody    func(*httpclient.Response, []byte) *signal
-	onTimeout func() time.Duration
+	onTimeout func(time.Duration) time.Duration
 	onDone    func(*httpclient.Response, error)
 }
 

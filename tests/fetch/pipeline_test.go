@@ -184,3 +184,20 @@ func TestFetchClientThatStopsReadingCostsLittle(t *testing.T) {
 		t.Fail()
 	}
 }
+
+func TestFetchTimeoutLeavesOutTheWaitBehindAnotherClientsPipeline(t *testing.T) {
+	t.Parallel()
+	const timeout = 3 * time.Second
+	service, address := startWebService(t, nil), harness.FreeAddr(t)
+	harness.Start(t, harness.Appf("loops 1\n%s {\n%s}", address, service.fetchLines("pipeline 1024", "timeout "+timeout.String())))
+	greedy, client := harness.Dial(t, address), harness.Dial(t, address)
+	greedy.Send(strings.Repeat("a\n", 1024))
+	request := service.next()
+	client.Send("b\n")
+	for request.URL.Path != "/b" { // which starts when the first of the others has timed out
+		request = service.next()
+	}
+	client.ExpectSilence(timeout / 3)
+	request.answer(200, "b")
+	client.Expect(fetchFrame(200, "b"))
+}
