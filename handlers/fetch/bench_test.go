@@ -10,7 +10,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
-	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
 )
 
 // A responder calls its function for each message that ends in the given text.
@@ -54,10 +54,10 @@ func BenchmarkSmallReplies(b *testing.B) {
 
 	h := new(Handler)
 	h.URL = "http://" + listen(func(s *eventloop.Stream) { s.SetReceiver(service) }) + "/{l4.line}"
-	if err := h.Provision(caddy.Context{}); err != nil {
+	if err := h.Provision(caddy.Context{Context: b.Context()}); err != nil {
 		b.Fatal(err)
 	}
-	address := listen(func(s *eventloop.Stream) { h.Handle(&layer4.Conn{Stream: s}) })
+	address := listen(func(s *eventloop.Stream) { h.Handle(layer4test.NewConn(s, s.RemoteAddr())) })
 	b.ReportAllocs()
 	b.ResetTimer()
 	looptest.Do(b, loop, func() {

@@ -51,8 +51,8 @@ func (r *reply) extraTime(queued time.Duration) time.Duration {
 	if r != s.oldest && (s.oldest.state == gathering || !s.handler.repeatable) {
 		return timeout
 	}
-	if others := time.Duration(s.handler.Pipeline - 1); queued/timeout >= others {
-		queued = others * timeout
+	if others := s.handler.Pipeline - 1; int(queued/timeout) >= others {
+		queued = time.Duration(others) * timeout
 	}
 	return max(timeout-time.Since(s.lastFinished), timeout+queued-time.Since(r.began))
 }

@@ -23,8 +23,12 @@ func TestFullDiskTakesSpaceFromTheLongestStalledClientOnly(t *testing.T) {
 		fits    bool
 		evicted string
 	}{
-		{"a", 0, true, ""}, {"b", time.Hour, true, ""}, {"c", 2 * time.Hour, true, ""},
-		{"d", 0, true, "c"}, {"e", 0, true, "cb"}, {"f", 0, false, "cb"},
+		{"a", 0, true, ""},
+		{"b", time.Hour, true, ""},
+		{"c", 2 * time.Hour, true, ""},
+		{"d", 0, true, "c"},
+		{"e", 0, true, "cb"},
+		{"f", 0, false, "cb"},
 	} {
 		if err := add(step.name, step.idle); (err == nil) != step.fits || evicted != step.evicted {
 			t.Fatalf("adding %s gave %v, with %q evicted", step.name, err, evicted)
