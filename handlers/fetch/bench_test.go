@@ -57,7 +57,7 @@ func BenchmarkSmallReplies(b *testing.B) {
 	if err := h.Provision(caddy.Context{Context: b.Context()}); err != nil {
 		b.Fatal(err)
 	}
-	address := listen(func(s *eventloop.Stream) { h.Handle(layer4test.NewConn(s, s.RemoteAddr())) })
+	address := listen(func(s *eventloop.Stream) { h.Handle(layer4test.NewConn(s, "127.0.0.1:1")) })
 	b.ReportAllocs()
 	b.ResetTimer()
 	looptest.Do(b, loop, func() {

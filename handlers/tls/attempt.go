@@ -5,10 +5,8 @@ import (
 	"crypto/tls"
 	"net"
 	"net/netip"
+	"reflect"
 	"sync/atomic"
-
-	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/modules/caddytls"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
@@ -20,7 +18,6 @@ type attempt struct {
 	forwarded     *forwardedConn // the addresses that another proxy gave
 
 	serverName atomic.Pointer[string] // for the log, if the handshake fails
-	lookup     context.Context        // for Caddy's search for a certificate
 }
 
 type attemptKey struct{}
@@ -64,27 +61,16 @@ func detach(get getCertificate) getCertificate {
 			cancel()
 		})
 		defer stop()
-		attemptOf(hello).lookup = lookup
-		return get(hello)
+		return get(withContext(lookup, hello))
 	}
 }
 
-func init() { caddy.RegisterModule(lookupContext{}) }
-
-// lookupContext is the only way to give Caddy another context than the handshake's.
-type lookupContext struct{}
-
-// CaddyModule implements caddy.Module.
-func (lookupContext) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "tls.context.ioloop", New: func() caddy.Module { return new(lookupContext) }}
-}
-
-// HandshakeContext implements caddytls.HandshakeContext.
-func (lookupContext) HandshakeContext(hello *tls.ClientHelloInfo) (context.Context, error) {
-	if a, ok := hello.Context().Value(attemptKey{}).(*attempt); ok && a.lookup != nil {
-		return a.lookup, nil
+// withContext returns a copy of hello with another context. crypto/tls has no way to set one, and Caddy's
+// tls.context modules cause a data race in Caddy. If the field is gone, orders end with their handshakes again.
+func withContext(ctx context.Context, hello *tls.ClientHelloInfo) *tls.ClientHelloInfo {
+	changed := *hello
+	if field := reflect.ValueOf(&changed).Elem().FieldByName("ctx"); field.IsValid() && field.Type() == reflect.TypeFor[context.Context]() {
+		*(*context.Context)(field.Addr().UnsafePointer()) = ctx
 	}
-	return hello.Context(), nil
+	return &changed
 }
-
-var _ caddytls.HandshakeContext = lookupContext{}

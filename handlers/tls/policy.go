@@ -80,9 +80,6 @@ func (h *Handler) newPolicy(ctx caddy.Context, spec *caddytls.ConnectionPolicy) 
 	}
 	spec.DefaultSNI = cmp.Or(cleanSNI(spec.DefaultSNI), h.certificates.defaultName)
 	spec.FallbackSNI = cmp.Or(cleanSNI(spec.FallbackSNI), h.certificates.fallbackName)
-	if spec.HandshakeContextRaw == nil {
-		spec.HandshakeContextRaw = json.RawMessage(`{"module":"ioloop"}`)
-	}
 	return p, nil
 }
 
