@@ -13,10 +13,12 @@ import (
 // A soakFault is something done on purpose, which may explain the failure of certain streams.
 type soakFault string
 
+const faultWebDown soakFault = "web outage"
+
+// These excuse nothing. They are noted only for the report of a failure.
 const (
-	faultReload   soakFault = "Caddy replaced its own socket or site"
+	faultReload   soakFault = "reload"
 	faultShortage soakFault = "descriptor shortage"
-	faultWebDown  soakFault = "web outage"
 )
 
 // faultDeath lasts while the upstream closes its connections. That it then stays down excuses nothing.
@@ -86,7 +88,7 @@ var soakSteps = []struct {
 func (r *soakRig) reloadAnyConfig(random *rand.Rand) {
 	policy := pickOne(random, []string{"random", "random_choose", "least_conn", "round_robin", "weighted_round_robin", "first", "ip_hash"})
 	checks := pickOne(random, []string{"", "health_interval 100ms\nhealth_timeout 5m", "health_interval 1s\nhealth_timeout 5m"})
-	config := r.config(1+random.IntN(soakLoops), r.routes("lb_policy "+policy+"\n"+checks))
+	config := r.config(pickOne(random, []int{1, 2, 3, soakLoops, soakLoops}), r.routes("lb_policy "+policy+"\n"+checks))
 	r.faults.during(faultReload, func() { r.Reload(config) })
 }
 

@@ -19,18 +19,22 @@ import (
 )
 
 const (
-	soakLoops       = 3
+	soakLoops       = 16
 	soakDescriptors = 4096
+	soakSilence     = 20 * time.Millisecond
+	// The PROXY header of this client leads to the quiet routes at every door.
+	soakQuietClient = "192.0.2.77"
 )
 
 // A soakRig is one caddy that offers every service at every door, and the servers behind it.
 type soakRig struct {
 	*harness.Caddy
-	t      *testing.T
-	ca     *harness.CA
-	cert   harness.Cert
-	doors  []soakDoor // two of our own, then two shared with a site
-	faults faultLedger
+	t         *testing.T
+	ca        *harness.CA
+	cert      harness.Cert
+	doors     []soakDoor // two of our own, then two shared with a site
+	quietDoor soakDoor   // for clients that send nothing at all
+	faults    faultLedger
 
 	upstreams              map[string]*soakUpstream
 	web                    *http.Server
@@ -56,12 +60,14 @@ func startSoakRig(t *testing.T) *soakRig {
 	for _, shared := range []bool{false, true} {
 		r.doors = append(r.doors, soakDoor{harness.FreeAddr(t), shared, false}, soakDoor{harness.UnixAddr(t), shared, true})
 	}
+	r.quietDoor.addr = harness.FreeAddr(t)
 	// A, B and C come and go. S and T stay, so each proxy always has somewhere to turn.
 	r.startUpstream("A", harness.FreeAddr(t), nil)
 	r.startUpstream("B", harness.UnixAddr(t), nil)
 	r.startUpstream("C", harness.FreeAddr(t), r.ca.Server())
 	r.startUpstream("S", harness.FreeAddr(t), nil)
 	r.startUpstream("T", harness.FreeAddr(t), r.ca.Server())
+	r.upstreams["G"] = &soakUpstream{Upstream: harness.Listen(t, func(conn net.Conn) { greetAndEcho(conn, "G", conn) })}
 	r.startWeb()
 	t.Cleanup(func() { r.web.Close() })
 	r.Caddy = harness.Start(t, r.config(soakLoops, r.routes("")))
@@ -87,6 +93,9 @@ func (r *soakRig) config(loops int, routes string) string {
 			%[3]s %[4]s {
 				%[2]s
 			}
+			%[7]s {
+				%[8]s
+			}
 		}
 		servers {
 			listener_wrappers {
@@ -99,7 +108,14 @@ func (r *soakRig) config(loops int, routes string) string {
 	http://:%[6]s {
 		bind 127.0.0.1 %[5]s
 	}
-	`, loops, routes, r.doors[0].addr, r.doors[1].addr, r.doors[3].addr, harness.Port(r.doors[2].addr))
+	`, loops, routes, r.doors[0].addr, r.doors[1].addr, r.doors[3].addr, harness.Port(r.doors[2].addr),
+		r.quietDoor.addr, r.quietRoutes())
+}
+
+// quietRoutes lead to an upstream that speaks first, whether the client or on_silence wins the race.
+func (r *soakRig) quietRoutes() string {
+	proxy := "proxy " + r.upstreams["G"].Addr + " {\ndial_timeout 5m\n}"
+	return fmt.Sprintf("matching_timeout 5m\n@ssh ssh\nroute @ssh {\n%s\n}\non_silence %v {\n%[1]s\n}", proxy, soakSilence)
 }
 
 // routes first unwrap whatever the client has chosen to come in, and then go by the name of a service.
@@ -113,6 +129,12 @@ func (r *soakRig) routes(balancing string) string {
 		route @forwarded {
 			proxy_protocol {
 				timeout 5m
+			}
+		}
+		@quiet remote_ip <quiet client>
+		route @quiet {
+			subroute {
+				<quiet routes>
 			}
 		}
 		@postgres postgres
@@ -133,6 +155,7 @@ func (r *soakRig) routes(balancing string) string {
 	}
 	blanks := []string{
 		"<cert>", r.cert.CertFile, "<key>", r.cert.KeyFile, "<web>", "http://" + r.webAddr,
+		"<quiet client>", soakQuietClient, "<quiet routes>", r.quietRoutes(),
 		"<secure web>", "https://" + r.secureWebAddr,
 		"<balancing>", balancing + "\ndial_timeout 5m",
 		"<upstream tls>", "tls_trust_pool file " + r.ca.File + "\ntls_timeout 5m",
@@ -152,12 +175,17 @@ func (r *soakRig) startUpstream(name, address string, config *tls.Config) {
 		if err != nil {
 			return // a health check
 		}
-		io.Copy(struct{ io.Writer }{conn}, io.MultiReader(strings.NewReader(name), struct{ io.Reader }{in}))
+		greetAndEcho(conn, name, in)
 		if hello == "cut\n" {
 			harness.Reset(conn)
 		}
 	})
 	r.upstreams[name] = &soakUpstream{upstream, config, true}
+}
+
+// greetAndEcho hides both ends' types, so that io.Copy does not splice.
+func greetAndEcho(conn net.Conn, greeting string, in io.Reader) {
+	io.Copy(struct{ io.Writer }{conn}, io.MultiReader(strings.NewReader(greeting), struct{ io.Reader }{in}))
 }
 
 // startWeb starts the service behind fetch and lookup.

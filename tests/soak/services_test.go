@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+
+	"github.com/caddy-ioloop/ioloop/internal/firstbytes"
 )
 
 // A soakService is a route, and what a client of it sends and must get.
@@ -30,10 +32,7 @@ const (
 	endsCut
 )
 
-var (
-	dialFaults = []soakFault{faultShortage}
-	webFaults  = []soakFault{faultShortage, faultWebDown}
-)
+var webFaults = []soakFault{faultWebDown}
 
 var soakServices = []*soakService{
 	{name: "echo", handlers: "echo", welcome: "echo\n", script: echoScript(22)},
@@ -63,29 +62,45 @@ var soakServices = []*soakService{
 	},
 	{
 		name: "balanced", handlers: "proxy <A> <B> <S> {\n<balancing>\n}",
-		welcome: "?", script: echoScript(23), opening: []soakFault{faultShortage, faultDeath("A"), faultDeath("B")},
+		welcome: "?", script: echoScript(23), opening: []soakFault{faultDeath("A"), faultDeath("B")},
 	},
 	{
 		name: "announced", handlers: "proxy <A> <S> {\nproxy_protocol v1\n<balancing>\n}",
-		welcome: "?", script: echoScript(22), opening: []soakFault{faultShortage, faultDeath("A")},
+		welcome: "?", script: echoScript(22), opening: []soakFault{faultDeath("A")},
 	},
 	{
 		name: "encrypted", handlers: "proxy {\nupstream <C> {\n<upstream tls>\n}\nupstream <T> {\n<upstream tls>\n}\n<balancing>\n}",
-		welcome: "?", script: echoScript(21), opening: []soakFault{faultShortage, faultDeath("C")},
+		welcome: "?", script: echoScript(21), opening: []soakFault{faultDeath("C")},
 	},
-	{name: "cut", handlers: "proxy <S> {\nproxy_protocol v2\n<balancing>\n}", welcome: "S", script: echoScript(21), end: endsCut, opening: dialFaults},
-	soakSite,
+	{name: "cut", handlers: "proxy <S> {\nproxy_protocol v2\n<balancing>\n}", welcome: "S", script: echoScript(21), end: endsCut},
+	soakSite, soakSilent, soakHesitant,
 }
 
-// soakSite has no route, so the listener wrapper hands it to Caddy, whose old HTTP server drops new requests at a reload.
-var soakSite = &soakService{name: "site", welcome: "HTTP/1.0 200 OK\r\n", script: noScript, opening: []soakFault{faultReload}}
+// These have no route by their name.
+var (
+	// soakSite is handed to Caddy by the listener wrapper.
+	soakSite = &soakService{name: "site", welcome: "HTTP/1.0 200 OK\r\n", script: noScript}
+	// soakSilent waits for a greeting, and soakHesitant speaks at about the time when on_silence fires.
+	soakSilent   = &soakService{name: "silent", welcome: "G", script: echoScript(18)}
+	soakHesitant = &soakService{name: "hesitant", welcome: "G" + firstbytes.SSH, script: echoScript(18)}
+)
 
 func (s *soakService) hello() string {
-	if s == soakSite {
+	switch s {
+	case soakSite:
 		return "GET / HTTP/1.0\r\n\r\n"
+	case soakSilent:
+		return ""
+	case soakHesitant:
+		return firstbytes.SSH
 	}
 	return s.name + "\n"
 }
+
+// bulkyServices are those that can fill a stalled reader's buffers quickly.
+var bulkyServices = slices.DeleteFunc(slices.Clone(soakServices), func(s *soakService) bool {
+	return !slices.Contains([]string{"echo", "lines", "framed", "unframed", "balanced", "encrypted"}, s.name)
+})
 
 func noScript(*rand.Rand) (request, reply []byte) { return nil, nil }
 

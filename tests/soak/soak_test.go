@@ -19,6 +19,7 @@ import (
 
 const (
 	soakClients       = 64
+	soakStallers      = 4 // more clients, which stop reading in every stream
 	soakLeastStreams  = 1000
 	soakProgressEvery = time.Minute
 	// soakHeapSlack is for tables that stay as large as the crowd made them. It does not grow with the duration.
@@ -50,6 +51,9 @@ func TestSoakLosesNoByteNoConnectionAndNoResource(t *testing.T) {
 		if s.counts["whole"][service.name] == 0 {
 			t.Errorf("no stream of %s came through whole", service.name)
 		}
+	}
+	if len(s.counts["whole after a stall"]) == 0 {
+		t.Error("no stalled stream came through whole")
 	}
 	s.rig.rest()
 	s.expectUsage(before)
@@ -97,8 +101,12 @@ func (s *soak) progress() string {
 
 // warmUp returns what caddy uses at rest, once it has set up whatever waits for its first use.
 func (s *soak) warmUp() soakUsage {
+	s.rig.rest() // From its first reload on, a shared port has a second socket.
 	cold := s.rig.usage()
 	s.visitEveryService()
+	for range 2 * soakLoops { // Each loop makes its TLS buffer at its first handshake.
+		harness.Must(s.t, harness.Visit(s.rig.doors[0].addr, s.rig.ca.Client("localhost"), "echo\n", "echo\n"))
+	}
 	s.rig.rest()
 	harness.Eventually(s.t, "the first streams' descriptors to be closed", func() bool { return s.rig.Descriptors() <= cold.descriptors })
 	return s.rig.usage()
@@ -116,10 +124,10 @@ func (s *soak) visitEveryService() {
 func (s *soak) startClients() (stop func()) {
 	var stopped atomic.Bool
 	var clients sync.WaitGroup
-	for range soakClients {
+	for i := range soakClients + soakStallers {
 		clients.Go(func() {
 			for !stopped.Load() && !s.t.Failed() {
-				s.runStream(s.begun.Add(1))
+				s.runStream(s.begun.Add(1), i < soakStallers)
 			}
 		})
 	}
@@ -129,9 +137,14 @@ func (s *soak) startClients() (stop func()) {
 	}
 }
 
-func (s *soak) runStream(number int64) {
+func (s *soak) runStream(number int64, stalls bool) {
 	random := rand.New(rand.NewPCG(s.seed, uint64(number)))
-	stream := s.rig.newStream(random, pickOne(random, soakServices))
+	var stream *soakStream
+	if stalls {
+		stream = s.rig.newStalledStream(random)
+	} else {
+		stream = s.rig.newStream(random, pickOne(random, soakServices))
+	}
 	began := time.Now()
 	err := stream.run()
 	s.checkedBytes.Add(int64(stream.checked))
@@ -140,6 +153,8 @@ func (s *soak) runStream(number int64) {
 	switch fault := s.rig.faults.since(began, stream.excuses(err)); {
 	case err == nil && stream.ending.abandons():
 		s.count("left early", string(stream.ending))
+	case err == nil && stalls:
+		s.count("whole after a stall", stream.service.name)
 	case err == nil:
 		s.count("whole", stream.service.name)
 	case fault != "":

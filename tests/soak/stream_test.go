@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/internal/firstbytes"
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
 
@@ -30,6 +31,7 @@ func (e soakEnding) abandons() bool { return e == closeMidway || e == resetMidwa
 
 // No fault excuses these, nor a wait that outlasts the client's patience.
 var (
+	errTurnedAway    = errors.New("a new client was refused or reset")
 	errWrongBytes    = errors.New("wrong bytes")
 	errCutLooksWhole = errors.New("a cut stream ended cleanly")
 )
@@ -49,9 +51,10 @@ type soakStream struct {
 	tls      *tls.Config
 	ending   soakEnding
 
-	request, reply   []byte
-	sending, reading soakPace
-	leaveAt          int
+	request, reply    []byte
+	sending, reading  soakPace
+	leaveAt           int
+	hesitation, stall time.Duration // before the hello, and before reading the reply
 
 	conn     net.Conn
 	opened   bool
@@ -65,9 +68,16 @@ func (r *soakRig) newStream(random *rand.Rand, service *soakService) *soakStream
 		ending:  pickOne(random, []soakEnding{halfCloseAtOnce, halfCloseAtOnce, halfCloseLast, halfCloseLast, closeMidway, resetMidway}),
 		sending: newSoakPace(random), reading: newSoakPace(random),
 	}
-	if service == soakSite {
+	switch {
+	case service == soakSite:
 		s.door = pickOne(random, r.doors[2:])
-	} else if random.IntN(3) == 0 {
+		s.sending.pauses = 0 // A reload waits only a second for a site's request, and then Caddy closes the connection.
+	case service == soakSilent, service == soakHesitant:
+		s.header, s.hesitation = harness.ProxyHeaderFrom(soakQuietClient), time.Duration(random.Int64N(int64(2*soakSilence)))
+		if random.IntN(2) == 0 {
+			s.door, s.header = r.quietDoor, ""
+		}
+	case random.IntN(3) == 0:
 		s.tls, s.postgres = r.ca.Client("localhost"), random.IntN(4) == 0
 		s.tls.MaxVersion = pickOne(random, []uint16{tls.VersionTLS12, tls.VersionTLS13})
 	}
@@ -76,22 +86,34 @@ func (r *soakRig) newStream(random *rand.Rand, service *soakService) *soakStream
 	return s
 }
 
+// newStalledStream asks for more than the kernel's buffers hold, and then reads nothing for some seconds.
+func (r *soakRig) newStalledStream(random *rand.Rand) *soakStream {
+	s := r.newStream(random, pickOne(random, bulkyServices))
+	s.request, s.reply = nil, nil
+	s.ending = pickOne(random, []soakEnding{halfCloseAtOnce, halfCloseAtOnce, halfCloseLast, s.ending})
+	for len(s.reply) < 8<<20 {
+		request, reply := s.service.script(random)
+		s.request, s.reply = append(s.request, request...), append(s.reply, reply...)
+	}
+	s.stall = 2*time.Second + time.Duration(random.Int64N(int64(3*time.Second)))
+	return s
+}
+
 func (s *soakStream) String() string {
-	return fmt.Sprintf("%q at %+v (PROXY header of %d bytes, TLS %v, postgres %v, %s), opened %v, upstream %q, %d of %d bytes of reply",
-		s.service.name, s.door, len(s.header), s.tls != nil, s.postgres, s.ending, s.opened, s.upstream, s.checked, len(s.reply))
+	return fmt.Sprintf("%q at %+v (PROXY header of %d bytes, TLS %v, postgres %v, stall %v, %s), opened %v, upstream %q, %d of %d bytes of reply",
+		s.service.name, s.door, len(s.header), s.tls != nil, s.postgres, s.stall, s.ending, s.opened, s.upstream, s.checked, len(s.reply))
 }
 
 // excuses returns the faults that could have caused an error, given how far the stream had come.
 func (s *soakStream) excuses(err error) []soakFault {
-	if errors.Is(err, errWrongBytes) || errors.Is(err, errCutLooksWhole) || errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil
+	for _, inexcusable := range []error{errTurnedAway, errWrongBytes, errCutLooksWhole, os.ErrDeadlineExceeded} {
+		if errors.Is(err, inexcusable) {
+			return nil
+		}
 	}
 	faults := slices.Clone(s.service.always)
 	if s.opened {
 		return append(faults, faultDeath(s.upstream))
-	}
-	if s.door.shared && !s.door.unix { // Caddy opens that socket anew, and its accept queue is lost
-		faults = append(faults, faultReload)
 	}
 	return append(faults, s.service.opening...)
 }
@@ -99,7 +121,7 @@ func (s *soakStream) excuses(err error) []soakFault {
 func (s *soakStream) run() (err error) {
 	socket, err := harness.Connect(s.door.addr, nil)
 	if err != nil {
-		return err
+		return errors.Join(errTurnedAway, err)
 	}
 	defer socket.Close()
 	s.conn = &harness.Conn{Conn: socket} // for its patience, which also overrides the 5s that TLS gives a close_notify
@@ -109,6 +131,7 @@ func (s *soakStream) run() (err error) {
 
 	sent := make(chan error, 1)
 	go func() { sent <- s.send() }()
+	time.Sleep(s.stall)
 	if s.ending.abandons() {
 		err = s.expect(s.reply[:s.leaveAt])
 		if s.ending == resetMidway {
@@ -125,10 +148,11 @@ func (s *soakStream) run() (err error) {
 	return <-sent
 }
 
-func (s *soakStream) open() error {
+// unwrap does all that comes before the hello, and so involves no service that a fault could have taken away.
+func (s *soakStream) unwrap() error {
 	preamble := s.header
 	if s.postgres {
-		preamble += "\x00\x00\x00\x08\x04\xd2\x16\x2f"
+		preamble += firstbytes.PostgresSSL
 	}
 	if err := s.write([]byte(preamble)); err != nil {
 		return err
@@ -138,9 +162,19 @@ func (s *soakStream) open() error {
 			return err
 		}
 	}
-	if s.tls != nil {
-		s.conn = tls.Client(s.conn, s.tls)
+	if s.tls == nil {
+		return nil
 	}
+	secure := tls.Client(s.conn, s.tls)
+	s.conn = secure
+	return secure.Handshake()
+}
+
+func (s *soakStream) open() error {
+	if err := s.unwrap(); err != nil {
+		return errors.Join(errTurnedAway, err)
+	}
+	time.Sleep(s.hesitation)
 	if err := s.write([]byte(s.service.hello())); err != nil {
 		return err
 	}
