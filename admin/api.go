@@ -6,9 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf16"
 
 	"github.com/caddyserver/caddy/v2"
@@ -27,7 +30,7 @@ const (
 	readyPath       = "/ioloop/upstreams/ready"
 	lookupsPath     = "/ioloop/lookups"
 
-	maxRequestBody = 64 << 10
+	maxRequestBody = 32 << 20 // a million ranges
 )
 
 func init() { caddy.RegisterModule(api{}) }
@@ -45,7 +48,12 @@ func (api) Provision(ctx caddy.Context) error { return layer4.ExposeMetrics(ctx)
 
 // Routes implements caddy.AdminRouter.
 func (api) Routes() []caddy.AdminRoute {
-	return []caddy.AdminRoute{
+	return byPattern([]apiRoute{
+		route(http.MethodGet, topPath, getTop),
+		route(http.MethodGet, bansPath, listBans),
+		route(http.MethodPost, bansPath, addBans),
+		route(http.MethodDelete, bansPath, removeBans),
+		route(http.MethodDelete, connectionsPath, closeConnections),
 		route(http.MethodGet, statusPath, getStatus),
 		route(http.MethodGet, connectionsPath, listConnections),
 		route(http.MethodDelete, connectionsPath+"/{id}", closeConnection),
@@ -53,30 +61,59 @@ func (api) Routes() []caddy.AdminRoute {
 		route(http.MethodPost, drainPath, setDraining(true)),
 		route(http.MethodPost, readyPath, setDraining(false)),
 		route(http.MethodDelete, lookupsPath, purgeLookups),
-	}
+	})
 }
 
 // An endpoint returns what to answer with, as JSON.
 type endpoint func(*http.Request) (any, error)
 
-func route(method, pattern string, serve endpoint) caddy.AdminRoute {
-	return caddy.AdminRoute{Pattern: pattern, Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
-		if r.Method != method {
-			w.Header().Set("Allow", method)
-			return refusal(http.StatusMethodNotAllowed, fmt.Errorf("%s takes %s, not %s", pattern, method, r.Method))
+type apiRoute struct {
+	method, pattern string
+	serve           endpoint
+}
+
+func route(method, pattern string, serve endpoint) apiRoute { return apiRoute{method, pattern, serve} }
+
+func byPattern(routes []apiRoute) (grouped []caddy.AdminRoute) {
+	patterns := map[string]methods{}
+	for _, r := range routes {
+		if patterns[r.pattern] == nil {
+			patterns[r.pattern] = methods{}
+			grouped = append(grouped, caddy.AdminRoute{Pattern: r.pattern, Handler: patterns[r.pattern]})
 		}
-		answer, err := serve(r)
-		if err != nil {
-			return err
-		}
-		encoded, err := json.Marshal(answer)
-		if err != nil {
-			return err
-		}
-		w.Header().Set("Content-Type", "application/json")
-		_, err = w.Write(append(asciiJSON(encoded), '\n'))
+		patterns[r.pattern][r.method] = r.serve
+	}
+	return grouped
+}
+
+// methods are the endpoints of one path.
+type methods map[string]endpoint
+
+func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
+	serve := m[r.Method]
+	if serve == nil {
+		allowed := strings.Join(slices.Sorted(maps.Keys(m)), ", ")
+		w.Header().Set("Allow", allowed)
+		return refusal(http.StatusMethodNotAllowed, fmt.Errorf("this path takes %s, not %s", allowed, r.Method))
+	}
+	answer, err := serve(r)
+	if err != nil {
 		return err
-	})}
+	}
+	encoded, err := json.Marshal(answer)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, err = w.Write(append(asciiJSON(encoded), '\n'))
+	return err
+}
+
+// readBody reports whether the request's body is JSON that fits into.
+func readBody(r *http.Request, into any) bool {
+	body := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxRequestBody))
+	body.DisallowUnknownFields()
+	return body.Decode(into) == nil
 }
 
 func refusal(status int, err error) error { return caddy.APIError{HTTPStatus: status, Err: err} }
@@ -102,7 +139,7 @@ func closeConnection(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, refusal(http.StatusBadRequest, notAnID(r.PathValue("id")))
 	}
-	if !process.Kill(id) {
+	if process.Kill(func(c process.ConnInfo) bool { return c.ID == id }) == 0 {
 		return nil, refusal(http.StatusNotFound, fmt.Errorf("connection %d is not open; caddy ioloop connections lists those that are", id))
 	}
 	return closed{id}, nil
@@ -119,9 +156,7 @@ type upstreamName struct {
 func setDraining(draining bool) endpoint {
 	return func(r *http.Request) (any, error) {
 		var named upstreamName
-		body := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxRequestBody))
-		body.DisallowUnknownFields()
-		if body.Decode(&named) != nil || named.Address == "" {
+		if !readBody(r, &named) || named.Address == "" {
 			return nil, refusal(http.StatusBadRequest, errors.New(`the body must name one upstream; send for example {"address": "10.0.0.1:5432"}`))
 		}
 		status, err := upstream.SetDraining(named.Address, draining)

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -18,6 +19,7 @@ func init() {
 		CobraFunc: func(cmd *cobra.Command) {
 			cmd.Args = cobra.NoArgs // so that a mistyped command is an error
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+			cmd.AddCommand(topCommand(), banCommand(), unbanCommand(), bansCommand())
 			cmd.AddCommand(
 				statusCommand(), connectionsCommand(), closeCommand(), purgeCommand(), dialCommand(),
 				drainCommand(), readyCommand(),
@@ -34,20 +36,32 @@ func oneArg(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func connectionsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "connections", Short: "Lists open connections, oldest first", Args: cobra.NoArgs}
-	limit := cmd.Flags().Uint("limit", defaultLimit, "How many to list; 0 for all")
+// filterFlags gives cmd a flag for each filter, and returns the function that makes a query of them.
+func filterFlags(cmd *cobra.Command) func() url.Values {
 	values := map[string]*string{}
 	for name, filter := range filters {
 		values[name] = cmd.Flags().String(strings.ReplaceAll(name, "_", "-"), "", filter.help)
 	}
-	return apiCommand(cmd, func(c *client, _ []string) error {
-		query := url.Values{"limit": {fmt.Sprint(*limit)}}
+	return func() url.Values {
+		query := url.Values{}
 		for name, value := range values {
-			if *value != "" {
+			if cmd.Flags().Changed(strings.ReplaceAll(name, "_", "-")) { // an empty value must not widen a close
 				query.Set(name, *value)
 			}
 		}
+		return query
+	}
+}
+
+func connectionsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "connections", Short: "Lists open connections, oldest first", Args: cobra.NoArgs}
+	limit := cmd.Flags().Uint("limit", defaultLimit, "How many to list; 0 for all")
+	order := cmd.Flags().String("sort", "age", "The order: age or bytes")
+	filtersGiven := filterFlags(cmd)
+	return apiCommand(cmd, func(c *client, _ []string) error {
+		query := filtersGiven()
+		query.Set("limit", fmt.Sprint(*limit))
+		query.Set("sort", *order)
 		return show(c, http.MethodGet, connectionsPath+"?"+query.Encode(), nil, openScreen().connections)
 	})
 }
@@ -73,8 +87,17 @@ func (s screen) connections(list connectionList) string {
 }
 
 func closeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "close <id>", Short: "Resets one connection", Args: oneArg}
+	cmd := &cobra.Command{Use: "close [<id>]", Short: "Resets one connection, or all that the flags choose"}
+	filtersGiven := filterFlags(cmd)
 	return apiCommand(cmd, func(c *client, args []string) error {
+		switch query := filtersGiven(); {
+		case len(args) == 0 && len(query) > 0:
+			return show(c, http.MethodDelete, connectionsPath+"?"+query.Encode(), nil, func(answer closedMany) string {
+				return fmt.Sprintf("Closed %s.\n", plural(answer.Closed, "connection"))
+			})
+		case len(args) != 1 || len(query) > 0:
+			return errors.New("this takes either one id or some filters; write close 17, or for example close --client 192.0.2.0/24")
+		}
 		if _, err := strconv.ParseUint(args[0], 10, 64); err != nil {
 			return notAnID(args[0])
 		}

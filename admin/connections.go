@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -74,13 +76,21 @@ var filters = map[string]struct {
 }
 
 func listConnections(r *http.Request) (any, error) {
-	conditions, limit, err := parseQuery(r.URL.RawQuery)
-	if err != nil {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	limit, limitErr := takeLimit(query, defaultLimit)
+	order, orderErr := take(query, "sort")
+	keep, filterErr := parseFilters(query, "limit", "sort")
+	if err := cmp.Or(err, limitErr, orderErr, filterErr); err != nil {
 		return nil, refusal(http.StatusBadRequest, err)
 	}
-	found := process.Connections(func(c process.ConnInfo) bool {
-		return !slices.ContainsFunc(conditions, func(holds condition) bool { return !holds(c) })
-	})
+	found := process.Connections(keep)
+	switch strings.ToLower(order) {
+	case "", "age":
+	case "bytes":
+		slices.SortStableFunc(found, func(a, b process.ConnInfo) int { return cmp.Compare(b.BytesIn+b.BytesOut, a.BytesIn+a.BytesOut) })
+	default:
+		return nil, refusal(http.StatusBadRequest, fmt.Errorf("sort: %q is not an order; write age or bytes", order))
+	}
 	list := connectionList{Matched: len(found), Connections: []connection{}}
 	if limit > 0 {
 		found = found[:min(limit, len(found))]
@@ -98,30 +108,58 @@ func listConnections(r *http.Request) (any, error) {
 	return list, nil
 }
 
-func parseQuery(raw string) (conditions []condition, limit int, err error) {
-	query, err := url.ParseQuery(raw)
-	if err != nil {
-		return nil, 0, err
+type closedMany struct {
+	Closed int `json:"closed"`
+}
+
+func closeConnections(r *http.Request) (any, error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	choose, filterErr := parseFilters(query)
+	if err = cmp.Or(err, filterErr); err == nil && len(query) == 0 {
+		err = errors.New("this would close every connection; add a filter, for example ?client=192.0.2.0/24")
 	}
-	limit = defaultLimit
+	if err != nil {
+		return nil, refusal(http.StatusBadRequest, err)
+	}
+	return closedMany{process.Kill(choose)}, nil
+}
+
+// take removes a parameter from a query, and returns its value or "".
+func take(query url.Values, name string) (string, error) {
+	if len(query[name]) > 1 {
+		return "", fmt.Errorf("%s is given twice; keep one", name)
+	}
+	defer query.Del(name)
+	return query.Get(name), nil
+}
+
+func takeLimit(query url.Values, byDefault int) (int, error) {
+	text, err := take(query, "limit")
+	limit, notNumber := strconv.Atoi(cmp.Or(text, strconv.Itoa(byDefault)))
+	if notNumber != nil || limit < 0 {
+		return 0, fmt.Errorf("limit: %q is not a whole number; write for example 1000, or 0 for all", text)
+	}
+	return limit, err
+}
+
+// parseFilters returns the condition that all of a query's filters hold. The others are the caller's own parameters.
+func parseFilters(query url.Values, others ...string) (condition, error) {
+	var conditions []condition
 	for name, values := range query {
 		filter, isFilter := filters[name]
 		switch {
-		case len(values) > 1:
-			return nil, 0, fmt.Errorf("%s is given twice; keep one", name)
-		case name == "limit":
-			if limit, err = strconv.Atoi(values[0]); err != nil || limit < 0 {
-				return nil, 0, fmt.Errorf("limit: %q is not a whole number; write for example 1000, or 0 for all", values[0])
-			}
 		case !isFilter:
-			return nil, 0, fmt.Errorf("%q is not a filter; %s", name, directive.Suggest(name, append(slices.Collect(maps.Keys(filters)), "limit")))
-		default:
-			holds, err := filter.compile(values[0])
-			if err != nil {
-				return nil, 0, fmt.Errorf("%s: %w", name, err)
-			}
-			conditions = append(conditions, holds)
+			return nil, fmt.Errorf("%q is not a filter; %s", name, directive.Suggest(name, slices.AppendSeq(others, maps.Keys(filters))))
+		case len(values) > 1:
+			return nil, fmt.Errorf("%s is given twice; keep one", name)
 		}
+		holds, err := filter.compile(values[0])
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		conditions = append(conditions, holds)
 	}
-	return conditions, limit, nil
+	return func(c process.ConnInfo) bool {
+		return !slices.ContainsFunc(conditions, func(holds condition) bool { return !holds(c) })
+	}, nil
 }

@@ -3,6 +3,7 @@ package admin
 import (
 	"encoding/json"
 	"net/netip"
+	"net/url"
 	"regexp"
 	"testing"
 
@@ -14,11 +15,13 @@ func FuzzQuery(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, query string) {
-		conditions, limit, err := parseQuery(query)
-		if limit < 0 || err != nil && conditions != nil {
-			t.Fatalf("got the limit %d, %d conditions and the error %v", limit, len(conditions), err)
+		values, _ := url.ParseQuery(query)
+		limit, _ := takeLimit(values, defaultLimit)
+		holds, err := parseFilters(values)
+		if limit < 0 || (err == nil) == (holds == nil) {
+			t.Fatalf("got the limit %d and the error %v", limit, err)
 		}
-		for _, holds := range conditions {
+		if err == nil {
 			holds(process.ConnInfo{Client: netip.MustParseAddrPort("10.0.0.1:1")})
 		}
 	})

@@ -133,7 +133,12 @@ func (a *acceptor) acceptOne() error {
 		return err
 	}
 	descriptors.spares.Add(1)
-	client.deal(a.loop, a.loop)
+	if screen := ln.screen.Load(); screen != nil && !(*screen)(a.loop, client.remote.Addr()) {
+		sys.ResetOnClose(client.fd)
+		client.drop()
+	} else {
+		client.deal(a.loop, a.loop)
+	}
 	return nil
 }
 

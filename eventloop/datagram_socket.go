@@ -25,6 +25,7 @@ type DatagramSocket struct {
 	addressing sys.Addressing
 	own        sys.Path
 	accept     func(*Flow)
+	screen     func(netip.Addr) bool
 	drops      *Drops
 
 	flows       map[uint64]*Flow // by the hash of their path, and then by Flow.next, oldest first
@@ -86,6 +87,9 @@ func (s *DatagramSocket) Addr() netip.AddrPort { return s.own.Local() }
 func (s *DatagramSocket) SetLimits(maxFlows int, idleTimeout time.Duration) {
 	s.maxFlows, s.idleTimeout = maxFlows, idleTimeout
 }
+
+// SetScreen has the loop ask screen about each peer that has no flow. If it refuses, the datagram is dropped and costs no memory.
+func (s *DatagramSocket) SetScreen(screen func(peer netip.Addr) bool) { s.screen = screen }
 
 // Drops returns the counts for the socket, its flows, and the flows that they own.
 func (s *DatagramSocket) Drops() *Drops { return s.drops }
@@ -157,7 +161,7 @@ func (s *DatagramSocket) openFlow(path *sys.Path, datagram []byte, listed bool) 
 	case s.scope.ended:
 		s.drop(DropUndelivered, 1)
 		return
-	case s.maxFlows > 0 && s.open >= s.maxFlows:
+	case s.maxFlows > 0 && s.open >= s.maxFlows, s.screen != nil && !s.screen(path.Remote().Addr()):
 		s.drop(DropOverLimit, 1)
 		return
 	}

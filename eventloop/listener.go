@@ -19,6 +19,7 @@ type Listener struct {
 	link   link
 	socket net.Listener
 	accept func(*Stream)
+	screen atomic.Pointer[func(*Loop, netip.Addr) bool]
 
 	loops      atomic.Pointer[[]*Loop]
 	dealt      atomic.Uint32
@@ -101,6 +102,9 @@ func (ln *Listener) Addr() netip.AddrPort {
 // UseReserve is for a port that also serves the rest of the program. When other
 // listeners stop for lack of descriptors, it goes on into half of that program's reserve.
 func (ln *Listener) UseReserve() { ln.useReserve.Store(true) }
+
+// SetScreen has the accepting loop ask screen about each new peer. One that it refuses is reset, and costs no memory.
+func (ln *Listener) SetScreen(screen func(l *Loop, peer netip.Addr) bool) { ln.screen.Store(&screen) }
 
 // Spread sets the loops that new streams are dealt to. The accept callback runs on
 // each stream's loop. While there are none, clients wait in the kernel's queue.

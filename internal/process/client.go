@@ -2,7 +2,6 @@ package process
 
 import (
 	"errors"
-	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
@@ -21,6 +20,7 @@ var (
 type client interface {
 	kept() *record
 	known() *layer4.Client
+	Socket() layer4.Socket
 
 	BytesIn() int64
 	BytesOut() int64
@@ -38,6 +38,9 @@ type record struct {
 	slot   int32         // in worker.conns
 
 	admission admission
+	rated     bool // it has passed the limits on rates
+
+	reportedBytes int64 // to its loop's recentUse
 }
 
 func (r *record) kept() *record { return r }
@@ -50,6 +53,7 @@ func enrol(c client, server *Settings, loop *eventloop.Loop) {
 	r := c.kept()
 	r.server, r.worker, r.began = server, workerOf(loop), time.Since(processStart)
 	r.worker.add(c)
+	r.worker.watchUse()
 }
 
 // An admission says which limits a client has passed.
@@ -66,6 +70,15 @@ const (
 func admit(c client, wanted admission) bool {
 	r := c.kept()
 	state := r.server.state
+	if closeIfBanned(c) {
+		return false
+	}
+	if wanted == countedForClient && !r.rated {
+		if why := state.checkRates(c.known().RemoteAddr().Addr()); why != nil {
+			return refuse(c, why)
+		}
+		r.rated = true
+	}
 	if limit := state.maxPerClient.Load(); r.admission < wanted && wanted == countedForClient && limit > 0 && !countClient(c, limit) {
 		return refuse(c, errClientFull)
 	}
@@ -92,8 +105,8 @@ type countedAs struct{}
 
 // countClient reports false if the client has limit connections already. A Unix socket's clients are not counted.
 func countClient(c client, limit int64) bool {
-	key := limits.Key(c.known().RemoteAddr().Addr())
-	if !key.IsValid() || c.known().Value(countedAs{}) != nil {
+	key := limits.KeyOf(c.known().RemoteAddr().Addr())
+	if key == 0 || c.known().Value(countedAs{}) != nil {
 		return true
 	}
 	if !c.kept().server.state.clients.Acquire(key, limit) {
@@ -104,7 +117,7 @@ func countClient(c client, limit int64) bool {
 }
 
 func uncountClient(c client) {
-	if key, ok := c.known().Value(countedAs{}).(netip.Addr); ok {
+	if key, ok := c.known().Value(countedAs{}).(limits.Key); ok {
 		c.kept().server.state.clients.Release(key)
 		c.known().SetValue(countedAs{}, nil)
 	}
@@ -112,9 +125,9 @@ func uncountClient(c client) {
 
 // readmit moves a client to the count of its new address.
 func readmit(c client) {
-	if r := c.kept(); r.admission != uncounted {
+	if r := c.kept(); !closeIfBanned(c) && r.admission != uncounted {
 		uncountClient(c)
-		r.admission = countedForServer
+		r.admission, r.rated = countedForServer, false
 		admit(c, countedForClient)
 	}
 }
@@ -141,5 +154,6 @@ func forget(c client, cause eventloop.Cause, err error) {
 	} else if entry := logger.Check(zap.DebugLevel, "connection closed"); entry != nil {
 		entry.Write(c.known().LogField(), zap.Stringer("cause", cause), zap.Error(err))
 	}
+	r.worker.noteClosed(c, cause)
 	r.worker.remove(c, cause)
 }

@@ -1,15 +1,22 @@
 package process
 
 import (
+	"net/netip"
+
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 // A connection is a client's stream as its server holds it. Its life is this file,
-// in order: it is accepted, admitted, routed, run by handlers and closed.
+// in order: it is screened, accepted, admitted, routed, run by handlers and closed.
 type connection struct {
 	layer4.Conn
 	record
+}
+
+// screenConnection comes before there is a stream.
+func (s *Server) screenConnection(loop *eventloop.Loop, peer netip.Addr) bool {
+	return s.screen(loop, peer, s.MayForward(peer))
 }
 
 // serve takes a new stream through its life, on its loop.
@@ -22,7 +29,7 @@ func (s *Server) serve(stream *eventloop.Stream) {
 	if s.MayForward(stream.RemoteAddr().Addr()) { // a load balancer is not counted, but its clients are
 		wanted = countedForServer
 	}
-	if admit(c, wanted) {
+	if c.rated = wanted == countedForClient; admit(c, wanted) {
 		s.Router.Handle(&c.Conn)
 	}
 }

@@ -3,6 +3,7 @@ package process
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -75,7 +76,8 @@ func (s *datagramSocket) serve() {
 		}
 		s.serving = serving
 		s.serving.SetLimits(0, 0) // the session tables have their own
-		s.closeOpened()           // or each datagram would wake Go's own poller too
+		s.serving.SetScreen(func(peer netip.Addr) bool { return s.server.Load().screen(s.worker.loop, peer, false) })
+		s.closeOpened() // or each datagram would wake Go's own poller too
 	}
 	if s.serving != nil {
 		s.serving.SetDrops(&s.server.Load().state.drops)

@@ -55,15 +55,16 @@ func Connections(keep func(ConnInfo) bool) (found []ConnInfo) {
 	return found
 }
 
-// Kill resets a connection, and reports whether it was open. It must not be called from a loop.
-func Kill(id uint64) (found bool) {
+// Kill resets the connections that choose accepts, and returns how many there were. It must not be called from a loop.
+func Kill(choose func(ConnInfo) bool) (killed int) {
+	now := time.Now()
 	for _, w := range allWorkers() {
 		w.eachConn(func(c client) {
-			if c.known().ID() == id {
+			if info := infoOf(c, now); info.Age >= 0 && choose(info) {
 				c.Reset(layer4.CauseKilled, nil)
-				found = true
+				killed++
 			}
 		})
 	}
-	return found
+	return killed
 }

@@ -25,6 +25,7 @@ type Settings struct {
 	Addresses                           []Address
 	IdleTimeout                         time.Duration
 	MaxConnections, MaxConnectionsPerIP int
+	Rate, RatePerIP                     limits.Rate // zero for none
 	Log                                 bool
 
 	state *serverState
@@ -36,6 +37,7 @@ func (s *Settings) Activate(config context.Context) {
 	if s.Networks&layer4.Datagrams != 0 {
 		s.state.datagrams.Store(true)
 	}
+	s.state.setRates(s.Rate, s.RatePerIP)
 	s.state.maxConnections.Store(int64(s.MaxConnections))
 	if before := s.state.maxPerClient.Swap(int64(s.MaxConnectionsPerIP)); before == 0 && s.MaxConnectionsPerIP > 0 {
 		s.state.countOpenClients()
@@ -52,6 +54,8 @@ type serverState struct {
 	maxConnections, maxPerClient atomic.Int64
 	open                         limits.Count
 	clients                      limits.PerClient
+	rate                         atomic.Pointer[limits.Limiter]
+	clientRate                   atomic.Pointer[limits.ClientLimiter]
 
 	datagrams atomic.Bool // it has a UDP address
 	drops     eventloop.Drops

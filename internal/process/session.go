@@ -41,6 +41,7 @@ func (s *Server) serveSession(flow *eventloop.Flow) {
 	c := new(session)
 	c.accept(s.Settings, flow, c)
 	c.OnClose(c.closed)
+	c.rated = true // by screen
 	if admit(c, countedForClient) && c.enterTable() {
 		s.Router.HandleSession(&c.Session)
 	}

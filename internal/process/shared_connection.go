@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -20,7 +21,9 @@ func (s *Server) serveShared(stream *eventloop.Stream, original net.Conn) {
 	c := &sharedConnection{original: original}
 	c.accept(s.Settings, stream, c)
 	c.OnClose(c.closed)
-	s.Router.Handle(&c.Conn)
+	if !closeIfBanned(c) {
+		s.Router.Handle(&c.Conn)
+	}
 }
 
 // Admit implements layer4.Origin.
@@ -47,7 +50,10 @@ func (c *sharedConnection) Unrouted() {
 	}
 	c.Detach(func(unread []byte) {
 		c.original, returned.unread = nil, unread
-		giveToCaddy(returned)
+		returnedConns.Store(returned, nil)
+		if !returned.closeIfBanned() {
+			giveToCaddy(returned)
+		}
 	})
 }
 
@@ -69,6 +75,23 @@ type returnedConn struct {
 	net.Conn
 	unread        []byte
 	remote, local net.Addr
+}
+
+// returnedConns holds those that are open as its keys, so that a ban can close them.
+var returnedConns sync.Map
+
+func (c *returnedConn) Close() error {
+	returnedConns.Delete(c)
+	return c.Conn.Close()
+}
+
+func (c *returnedConn) closeIfBanned() bool {
+	for _, address := range [...]net.Addr{c.remote, c.Conn.RemoteAddr()} {
+		if tcp, ok := address.(*net.TCPAddr); ok && Bans.Has(tcp.AddrPort().Addr()) {
+			return c.Close() == nil
+		}
+	}
+	return false
 }
 
 func (c *returnedConn) Read(p []byte) (int, error) {

@@ -302,3 +302,10 @@ func isDone(event <-chan struct{}) bool {
 		return false
 	}
 }
+
+// Wrapped reports whether the HTTP server of that name has the listener wrapper.
+func Wrapped(name string) bool {
+	activePorts.RLock()
+	defer activePorts.RUnlock()
+	return slices.ContainsFunc(activePorts.list, func(p *SharedPort) bool { return p.server.Name == name })
+}

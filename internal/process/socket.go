@@ -3,6 +3,7 @@ package process
 import (
 	"errors"
 	"net"
+	"net/netip"
 	"sync/atomic"
 	"syscall"
 
@@ -51,6 +52,7 @@ func openSocket(ctx caddy.Context, address Address, loops int) (_ *socket, err e
 	if err != nil {
 		return nil, errors.Join(err, s.opened.Close())
 	}
+	s.listener.SetScreen(func(loop *eventloop.Loop, peer netip.Addr) bool { return s.server.Load().screenConnection(loop, peer) })
 	return s, nil
 }
 

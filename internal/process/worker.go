@@ -29,6 +29,7 @@ type worker struct {
 	gaps       []int32
 	open       int
 	sessions   loopSessions
+	recent     recentUse
 	counting   []*snapshot   // whose scans are under way
 	drained    chan struct{} // while the drain waits for it
 	drainTimer *eventloop.Timer

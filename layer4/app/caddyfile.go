@@ -42,6 +42,8 @@ func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
 //			idle_timeout <duration>
 //			max_connections <n>
 //			max_connections_per_ip <n>
+//			max_connection_rate <n>/<s|m|h> [<burst>]
+//			max_connection_rate_per_ip <n>/<s|m|h> [<burst>]
 //			log
 //			<routes, as Router.ParseBlock reads them>
 //		}
@@ -101,9 +103,11 @@ func (a *App) parseServer(line directive.Line) error {
 
 func (s *Server) parseBlock(line directive.Line) error {
 	return s.ParseBlock(line, directive.Options{
-		"idle_timeout":           directive.Once(s.parseIdleTimeout),
-		"max_connections":        directive.OrOff(directive.Count(&s.MaxConnections)),
-		"max_connections_per_ip": directive.OrOff(directive.Count(&s.MaxConnectionsPerIP)),
+		"idle_timeout":               directive.Once(s.parseIdleTimeout),
+		"max_connections":            directive.OrOff(directive.Count(&s.MaxConnections)),
+		"max_connections_per_ip":     directive.OrOff(directive.Count(&s.MaxConnectionsPerIP)),
+		"max_connection_rate":        rateOption(&s.MaxConnectionRate),
+		"max_connection_rate_per_ip": rateOption(&s.MaxConnectionRatePerIP),
 		"log": func(line directive.Line) error {
 			if s.Log = true; line.Bare() != nil {
 				return line.Errorf("takes no arguments or block here; choose the output with a global log option that has include %s", process.AccessLogger)

@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -28,6 +29,12 @@ type Server struct {
 	// MaxConnectionsPerIP is the same for each client address, or IPv6 /64. Default: off.
 	MaxConnectionsPerIP int `json:"max_connections_per_ip,omitempty"`
 
+	// MaxConnectionRate limits new connections. One too many is refused. Default: off.
+	MaxConnectionRate *Rate `json:"max_connection_rate,omitempty"`
+
+	// MaxConnectionRatePerIP is the same for each client address, or IPv6 /64. Default: off.
+	MaxConnectionRatePerIP *Rate `json:"max_connection_rate_per_ip,omitempty"`
+
 	// Log writes an entry for each connection, at its close, to the logger ioloop.log.access.
 	Log bool `json:"log,omitempty"`
 }
@@ -42,9 +49,14 @@ func (s *Server) provision(ctx caddy.Context, app *App, name string, addresses [
 	case s.MaxConnectionsPerIP < 0:
 		return nil, errors.New("max_connections_per_ip is negative; write for example 100")
 	}
+	rate, rateErr := s.MaxConnectionRate.compile("max_connection_rate")
+	ratePerIP, ratePerIPErr := s.MaxConnectionRatePerIP.compile("max_connection_rate_per_ip")
+	if err := cmp.Or(rateErr, ratePerIPErr); err != nil {
+		return nil, err
+	}
 	running := &process.Server{Router: &s.Router, Settings: &process.Settings{
 		ServerInfo: layer4.ServerInfo{Name: name}, Addresses: addresses, IdleTimeout: time.Duration(s.IdleTimeout),
-		MaxConnections: s.MaxConnections, MaxConnectionsPerIP: s.MaxConnectionsPerIP, Log: s.Log,
+		MaxConnections: s.MaxConnections, MaxConnectionsPerIP: s.MaxConnectionsPerIP, Rate: rate, RatePerIP: ratePerIP, Log: s.Log,
 	}}
 	for _, address := range addresses {
 		running.Networks |= address.Networks()
