@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -14,15 +13,11 @@ import (
 )
 
 // A namespace is a kind of module that routes are made of.
-type namespace struct {
-	id, noun string
-	// onlyInCaddyL4 are the names that someone who comes from caddy-l4 may try.
-	onlyInCaddyL4 []string
-}
+type namespace struct{ id, noun string }
 
 var (
-	handlerModules = namespace{"ioloop.handlers", "handler", []string{"socks5", "tee", "throttle"}}
-	matcherModules = namespace{"ioloop.matchers", "matcher", nil}
+	handlerModules = namespace{"ioloop.handlers", "handler"}
+	matcherModules = namespace{"ioloop.matchers", "matcher"}
 )
 
 // AdviceForCaddyL4 ends the error for a feature that only caddy-l4 has.
@@ -31,11 +26,8 @@ const AdviceForCaddyL4 = "leave this server under layer4, since one binary can h
 // find returns the module with the given name. If there is none, the error suggests one, or one of the alternatives.
 func (n namespace) find(name string, alternatives ...string) (caddy.ModuleInfo, error) {
 	info, err := caddy.GetModule(n.id + "." + name)
-	switch {
-	case err == nil:
+	if err == nil {
 		return info, nil
-	case slices.Contains(n.onlyInCaddyL4, name):
-		return info, fmt.Errorf("ioloop does not have this %s of caddy-l4; %s", n.noun, AdviceForCaddyL4)
 	}
 	for _, module := range caddy.GetModules(n.id) {
 		alternatives = append(alternatives, module.ID.Name())

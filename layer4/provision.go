@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -30,7 +31,7 @@ func (info *ServerInfo) MayForward(peer netip.Addr) bool {
 
 // ProvisionServer is [Router.Provision] for the host, with the routes of a whole server.
 func (r *Router) ProvisionServer(ctx caddy.Context, info *ServerInfo) error {
-	return r.Provision(ctx.WithValue(scopeKey{}, &scope{server: info, networks: info.Networks}))
+	return r.Provision(ctx.WithValue(scopeKey{}, newScope(info)))
 }
 
 // PlaceOf returns, in a module's Provision, the names of its server and of its route.
@@ -51,6 +52,7 @@ func ExpectForwardedClients(ctx caddy.Context, trusts func(peer netip.Addr) bool
 type scope struct {
 	server   *ServerInfo
 	route    string
+	routesIn map[string]int
 	networks Networks
 	loading  []namespace // the modules being provisioned, outermost first
 
@@ -60,16 +62,25 @@ type scope struct {
 
 type scopeKey struct{}
 
+func newScope(server *ServerInfo) *scope {
+	return &scope{server: server, networks: server.Networks, routesIn: map[string]int{}}
+}
+
 func scopeOf(ctx caddy.Context) *scope {
 	if s, ok := ctx.Value(scopeKey{}).(*scope); ok {
 		return s
 	}
-	return &scope{server: new(ServerInfo)}
+	return newScope(new(ServerInfo))
 }
 
-// enterRoute returns the function that leaves it.
+// enterRoute returns the function that leaves it. With no name, the route gets the next number
+// within the current one, so that the routes of two handlers there have different names.
 func (s *scope) enterRoute(name string) (leave func()) {
 	outer := s.route
+	if name == "" {
+		s.routesIn[outer]++
+		name = strconv.Itoa(s.routesIn[outer])
+	}
 	if s.route = name; outer != "" {
 		s.route = outer + "." + name
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -79,7 +78,7 @@ func (r *Router) Provision(ctx caddy.Context) error {
 		if earlier := kept.shadow(route); earlier > 0 {
 			return fmt.Errorf("route %d cannot be reached, because route %d takes all its connections; put it first or remove it", i+1, earlier)
 		}
-		if err := route.provision(ctx, i+1); err != nil {
+		if err := route.provision(ctx); err != nil {
 			return fmt.Errorf("route %d: %w", i+1, err)
 		}
 		if route.terminal {
@@ -115,9 +114,9 @@ func (r *Router) Terminal() bool {
 	return len(last.matchers) == 0 && last.terminal
 }
 
-func (route *Route) provision(ctx caddy.Context, number int) (err error) {
+func (route *Route) provision(ctx caddy.Context) (err error) {
 	s := scopeOf(ctx)
-	defer s.enterRoute(strconv.Itoa(number))()
+	defer s.enterRoute("")()
 	var names []string
 	for _, set := range route.MatchersRaw {
 		names = slices.AppendSeq(names, maps.Keys(set))

@@ -127,7 +127,7 @@ func (r *Router) parseRoute(line directive.Line, named map[string]caddy.ModuleMa
 		route.MatchersRaw = append(route.MatchersRaw, set)
 	}
 	r.Routes = append(r.Routes, route)
-	route.HandlersRaw, err = parseHandlers(line)
+	route.HandlersRaw, err = ParseHandlers(line)
 	return err
 }
 
@@ -139,11 +139,12 @@ func (r *Router) parseSilence(line directive.Line) (err error) {
 			return line.Errorf("takes one duration above 0, and its handlers in a block; write for example on_silence 1s { ... }")
 		}
 	}
-	r.OnSilence.HandlersRaw, err = parseHandlers(line)
+	r.OnSilence.HandlersRaw, err = ParseHandlers(line)
 	return err
 }
 
-func parseHandlers(block directive.Line) (handlers []json.RawMessage, err error) {
+// ParseHandlers reads a block that holds only handlers, and returns their JSON.
+func ParseHandlers(block directive.Line) (handlers []json.RawMessage, err error) {
 	for _, line := range block.Block() {
 		if isRouting(line.Name) {
 			return nil, line.Errorf("cannot be directly inside %s; move it out, or put subroute { ... } around it", block.Name)

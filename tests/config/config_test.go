@@ -35,7 +35,7 @@ func TestConfigErrorsSayWhereWhatAndWhatToWrite(t *testing.T) {
 		"route in a route":       {server("route {\nroute {\n}\n}"), []string{"Caddyfile:5", "subroute"}},
 		"handler with no server": {app("reverse_echo"), []string{"Caddyfile:3", ":9000 {"}},
 		"address after ioloop":   {"{\nioloop :9000 {\n}\n}\n", []string{"Caddyfile:2", "inside its block"}},
-		"caddy-l4 handler":       {server("socks5"), []string{"Caddyfile:4", "socks5", "under layer4"}},
+		"caddy-l4 option":        {server("socks5 {\nbind_ip ::1\n}"), []string{"Caddyfile:5", "bind_ip", "under layer4"}},
 
 		"no port":         {app("localhost {\nreverse_echo\n}"), []string{"Caddyfile:3", "no port", "localhost:9000"}},
 		"no colon":        {app("9100 {\nreverse_echo\n}"), []string{"Caddyfile:3", "no port", ":9100"}},

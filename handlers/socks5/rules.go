@@ -1,0 +1,83 @@
+package socks5
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+)
+
+var errNotAllowed = errors.New("not allowed")
+
+// rules say where clients may go.
+type rules struct {
+	allowed upstream.HostPatterns // none for anywhere
+	// ranges are those written out, without "private_ranges" and the /0 that people write for "anywhere".
+	ranges []netip.Prefix
+}
+
+func parseRules(patterns []string) (r rules, err error) {
+	if r.allowed, err = upstream.ParseHostPatterns(patterns); err != nil {
+		return r, err
+	}
+	for _, text := range patterns {
+		text, _ = layer4.ExpandGlobals(text) // which has just worked
+		if prefix, err := layer4.ParseRange(text); err == nil && prefix.Bits() > 0 {
+			r.ranges = append(r.ranges, prefix.Masked())
+		}
+	}
+	return r, nil
+}
+
+func (r *rules) allows(host string) bool { return len(r.allowed) == 0 || r.allowed.Match(host) }
+
+// check judges an address that host has resolved to.
+func (r *rules) check(host string, ip netip.Addr, own []netip.Addr) error {
+	ip = ip.Unmap().WithZone("")
+	if !r.allows(host) && !r.allows(ip.String()) {
+		return fmt.Errorf("%w: %s is not in allow_hosts", errNotAllowed, host)
+	}
+	writtenFor := func(prefix netip.Prefix) bool { return prefix.Contains(ip) && isLocal(prefix.Addr()) == isLocal(ip) }
+	if ip.IsUnspecified() || (isLocal(ip) || slices.Contains(own, ip)) && !slices.ContainsFunc(r.ranges, writtenFor) {
+		return fmt.Errorf("%w: %s is on this machine or its link, and allow_hosts has no range for that", errNotAllowed, ip)
+	}
+	return nil
+}
+
+func isLocal(ip netip.Addr) bool { return ip.IsLoopback() || ip.IsLinkLocalUnicast() }
+
+type addressList struct {
+	ips    []netip.Addr
+	readAt time.Time
+}
+
+var latestOwn atomic.Pointer[addressList]
+
+// ownAddresses returns those of this machine's interfaces, as they were at most a second ago.
+func ownAddresses(co *eventloop.Coroutine) ([]netip.Addr, error) {
+	if latest := latestOwn.Load(); latest != nil && time.Since(latest.readAt) < time.Second {
+		return latest.ips, nil
+	}
+	return eventloop.RunInExecutor(co, nil, func(context.Context) ([]netip.Addr, error) {
+		list := &addressList{readAt: time.Now()}
+		found, err := net.InterfaceAddrs()
+		if err != nil {
+			return nil, err
+		}
+		for _, address := range found {
+			if prefix, err := netip.ParsePrefix(address.String()); err == nil {
+				list.ips = append(list.ips, prefix.Addr())
+			}
+		}
+		latestOwn.Store(list)
+		return list.ips, nil
+	}).Await(co)
+}

@@ -1,0 +1,115 @@
+package tee
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+const (
+	maxBehind = 1 << 20
+	// finishTimeout is how long a branch may be idle once the client has gone.
+	finishTimeout = 30 * time.Second
+)
+
+var errBehind = errors.New("the branch has fallen 1 MiB behind")
+
+var (
+	cuts = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "caddy_ioloop_tee_cuts_total",
+		Help: "Branches of tee that were cut, because they failed or fell behind.",
+	}, []string{"reason"})
+
+	cutsForFailure, cutsForLag = cuts.WithLabelValues("failed"), cuts.WithLabelValues("behind")
+)
+
+func init() { layer4.RegisterMetrics(cuts) }
+
+// Handle implements layer4.Handler.
+func (h *Handler) Handle(c *layer4.Conn) {
+	for _, routes := range h.branches {
+		startBranch(c, routes)
+	}
+	c.Next()
+}
+
+// A branch acts as a client of its handlers, over a connection in memory.
+type branch struct {
+	main         *layer4.Conn
+	feed         *eventloop.Stream
+	removeFilter func()
+
+	inputEnded, repliesEnded bool
+	cut                      bool // by us, so that its end is no news
+}
+
+func startBranch(c *layer4.Conn, routes *layer4.Router) {
+	// The loop owns it, so that it can finish after the client has gone.
+	client, server := eventloop.Pair(c.Loop())
+	b, fork := &branch{main: c, feed: client}, c.Fork(server)
+	client.SetReceiver(b)
+	b.removeFilter = c.FilterInput(eventloop.Filter{Data: b.forward, End: b.endInput})
+	c.OnClose(b.mainClosed)
+	fork.OnClose(b.closed)
+	eventloop.CallSoon(fork, func() { routes.Handle(fork) }) // so that a panic costs the branch alone
+}
+
+func (b *branch) forward(p []byte) []byte {
+	if b.feed.Write(p); b.feed.Buffered() > maxBehind && !b.cut {
+		b.cut = true
+		b.feed.Reset(eventloop.CauseOverLimit, errBehind)
+		b.report(cutsForLag, errBehind)
+	}
+	return p
+}
+
+func (b *branch) endInput() []byte {
+	b.feed.CloseWrite()
+	b.inputEnded = true
+	b.closeIfEnded()
+	return nil
+}
+
+// OnData implements eventloop.Receiver. It discards the replies.
+func (*branch) OnData(_ *eventloop.Stream, in []byte) int { return len(in) }
+
+// OnEOF implements eventloop.Receiver.
+func (b *branch) OnEOF(*eventloop.Stream, []byte) {
+	b.repliesEnded = true
+	b.closeIfEnded()
+}
+
+func (b *branch) closeIfEnded() {
+	if b.inputEnded && b.repliesEnded {
+		b.feed.Close()
+	}
+}
+
+func (b *branch) mainClosed(cause eventloop.Cause, err error) {
+	b.feed.SetIdleTimeout(finishTimeout)
+	if b.inputEnded || cause == eventloop.CauseDone {
+		b.endInput()
+	} else {
+		b.cut = true
+		b.feed.Abort(cause, err)
+	}
+}
+
+func (b *branch) closed(cause eventloop.Cause, err error) {
+	b.removeFilter()
+	if own, _ := b.feed.Cause(); cause != eventloop.CauseDone && own != eventloop.CauseIdleTimeout && !b.cut {
+		b.report(cutsForFailure, cmp.Or(err, errors.New(cause.String())))
+	}
+	b.feed.Reset(cause, err)
+}
+
+func (b *branch) report(count prometheus.Counter, why error) {
+	count.Inc()
+	layer4.Log().Warn("a branch of tee was cut", b.main.LogField(), zap.Error(why))
+}

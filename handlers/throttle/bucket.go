@@ -1,0 +1,56 @@
+package throttle
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxWakeups = 50 // of one connection, in a second
+
+	// These keep the arithmetic in range.
+	minRate         = 0.001
+	maxSize         = 1 << 50
+	maxBurstSeconds = 1e9
+)
+
+var epoch = time.Now()
+
+type limit struct {
+	rate  float64 // bytes in a second
+	burst int
+}
+
+func (l *limit) cost(bytes int) time.Duration {
+	return time.Duration(float64(bytes) / l.rate * float64(time.Second))
+}
+
+// portion is how many bytes are worth waking for.
+func (l *limit) portion() int { return min(l.burst, int(l.rate/(maxWakeups*0.8))+1) }
+
+// A bucket is a token bucket whose state is one time: when it will be full again. Loops share one without a lock.
+type bucket struct {
+	*limit
+	fullAt  atomic.Int64
+	waiting atomic.Int32 // connections that have a reservation
+}
+
+// available is negative while reservations are ahead of the clock.
+func (b *bucket) available(now time.Duration) int {
+	return b.burst - int(max(time.Duration(b.fullAt.Load())-now, 0).Seconds()*b.rate)
+}
+
+// waitFor returns how long it is until so many bytes are available.
+func (b *bucket) waitFor(bytes int, now time.Duration) time.Duration {
+	return time.Duration(b.fullAt.Load()) - b.cost(b.burst-bytes) - now
+}
+
+// take takes bytes, whether or not they are available yet. A negative number gives some back.
+func (b *bucket) take(bytes int, now time.Duration) {
+	for {
+		before := b.fullAt.Load()
+		if b.fullAt.CompareAndSwap(before, max(before, int64(now))+int64(b.cost(bytes))) {
+			return
+		}
+	}
+}
