@@ -103,7 +103,7 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 }
 
 func (u *Upstream) options() directive.Options {
-	return u.with(directive.Options{"dial": directive.Strings(&u.Dial)})
+	return u.with(directive.Options{"dial": directive.List(&u.Dial)})
 }
 
 // with returns the Caddyfile's form of the options, and those in own.
@@ -145,7 +145,7 @@ func (c *Config) readTLV(l directive.Line) error {
 }
 
 func (c *Config) readUpstream(l directive.Line) error {
-	u := &Upstream{Dial: slices.Clone(l.Args)}
+	u := &Upstream{Dial: l.List()}
 	if err := l.Options(u.options()); err != nil {
 		return err
 	}

@@ -29,6 +29,8 @@ func TestValueThatCouldNeverWorkIsRefusedWithWhatToWrite(t *testing.T) {
 		{serverWith("proxy unix:/run/a.sock"), "write unix//run/a.sock"},
 		{serverWith("proxy a.test:80;"), "by itself: a.test:80"},
 		{serverWith("proxy 10.0.0.256:80"), "10.0.0.256 is not an IP address"},
+		{serverWith("proxy 10.0.0.1:9000-9009"), "10.0.0.1:{l4.conn.local_port}"},
+		{serverWith("proxy a.test:80 {\nlb_policy sticky x\n}"), `"sticky" is not a policy`},
 		{serverWith("proxy a.test:80 {\nhealth_expect 'PONG'\n}"), `write "PONG"`},
 		{harness.Appf("*:9000 {\n}"), "write :9000"},
 		{harness.Appf("${HOST}:9000 {\n}"), "write {$HOST}"},
@@ -63,6 +65,7 @@ func TestValueIsReadAsItWasMeant(t *testing.T) {
 		{serverWith("tls Internal a.test, b.test {\nautomate c.test,d.test\n}"), `"automate":["a.test","b.test","c.test","d.test"]`},
 		{policyWith("alpn H2, http/1.1 MyOwn"), `"alpn":["h2","http/1.1","MyOwn"]`},
 		{policyWith("default_sni A.test."), `"default_sni":"a.test"`},
+		{serverWith("proxy unix//run/a, b.test:1,c.test:1"), `[{"dial":["unix//run/a"]},{"dial":["b.test:1"]},{"dial":["c.test:1"]}]`},
 		{serverWith("reverse_echo {\nexit \"'$BYE'\"\nmax_bytes 1,500\n}"), `"exit":"'$BYE'","handler":"reverse_echo","max_bytes":1500`},
 		{strings.ReplaceAll(serverWith("reverse_echo {\nexit bye\n}"), "\n", "\r\n"), `"exit":"bye"`},
 	} {
