@@ -110,7 +110,7 @@ func (a *acceptor) acceptSome() error {
 	}
 	loops := *ln.loops.Load()
 	recruit := func(l *Loop) bool { return l != a.loop && l.Post((&acceptor{listener: ln, loop: l}).help) }
-	if int(ln.helpers.Add(1)) >= len(loops) || !offer(loops, &acceptorsChosen, recruit) {
+	if int(ln.helpers.Add(1)) >= len(loops) || !offer(loops, &otherTurns, recruit) {
 		ln.helpers.Add(-1)
 	}
 	return nil
@@ -174,12 +174,17 @@ type arrival struct {
 	remote   netip.AddrPort
 	accept   func(*Stream)
 	listener *Listener // nil if it was adopted
+	standIns []*Loop   // for one that was adopted
 }
 
 // deal gives the client to the next of its listener's loops, or else to fallback. Current is the caller's loop, if any.
 func (c arrival) deal(current, fallback *Loop) {
 	give := func(l *Loop) bool { return l.receive(c, l == current) }
-	if (c.listener == nil || !offer(*c.listener.loops.Load(), &c.listener.dealt, give)) && !give(fallback) {
+	loops, turns := c.standIns, &otherTurns
+	if c.listener != nil {
+		loops, turns = *c.listener.loops.Load(), &c.listener.dealt
+	}
+	if !offer(loops, turns, give) && !give(fallback) {
 		sys.ResetOnClose(c.fd)
 		c.drop()
 	}
@@ -195,7 +200,9 @@ func (c arrival) drop() {
 // accept with it on the loop. The caller closes conn, or keeps it for after
 // [Stream.Detach]. Any goroutine may call Adopt. It fails with EMFILE where a
 // Listener would wait that has been told to [Listener.UseReserve].
-func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream)) error {
+//
+// If the loop is stuck, or gets stuck before it has come to conn, one of standIns takes its place.
+func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream), standIns ...*Loop) error {
 	if descriptors.refresh(); !descriptors.take(perClient, fromReserve) {
 		return errOverBudget
 	}
@@ -206,7 +213,10 @@ func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream)) error {
 	}
 	descriptors.spares.Add(1)
 	sys.InlineUrgentData(fd)
-	if client := (arrival{fd: fd, remote: sys.RemoteAddr(fd), accept: accept}); !l.receive(client, false) {
+	client := arrival{fd: fd, remote: sys.RemoteAddr(fd), accept: accept, standIns: standIns}
+	if l.Stuck() {
+		client.deal(nil, l)
+	} else if !l.receive(client, false) {
 		client.drop()
 		return ErrCanceled
 	}

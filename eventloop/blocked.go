@@ -53,7 +53,7 @@ func (w *loopWatchdog) unwatch(l *Loop) {
 
 // checkBlocked is called with the mutex held.
 func (w *loopWatchdog) checkBlocked(l *Loop) {
-	r, turn := &l.runner.blocked, l.pulse.workingSince.Load()
+	r, turn := &l.runner.blocked, l.workingSince.Load()
 	if l.Stuck() && turn != r.turn && time.Until(r.next) <= 0 {
 		r.turn, r.next = turn, time.Now().Add(blockedReportInterval)
 		go l.reportBlocked(turn)
@@ -62,7 +62,7 @@ func (w *loopWatchdog) checkBlocked(l *Loop) {
 
 func (l *Loop) reportBlocked(turn int64) {
 	switch stack := stackOfLoop(l.runner.blocked.number); {
-	case stack == "", l.pulse.workingSince.Load() != turn: // it was only short of CPU, or has gone on
+	case stack == "", l.workingSince.Load() != turn: // it was only short of CPU, or has gone on
 		watchdog.mutex.Lock()
 		defer watchdog.mutex.Unlock()
 		l.runner.blocked.turn = 0 // so it is looked at again, if this turn does block

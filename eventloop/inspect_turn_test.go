@@ -19,8 +19,11 @@ func (ln *Listener) Acceptor() *Loop {
 	return ln.acceptor.loop
 }
 
-// SpreadUnguarded is Spread without the watchdog.
-func (ln *Listener) SpreadUnguarded(loops ...*Loop) { ln.loops.Store(&loops) }
+// SpreadUnguarded is Spread for a listener that the watchdog then leaves where it is.
+func (ln *Listener) SpreadUnguarded(loops ...*Loop) {
+	ln.loops.Store(&loops)
+	watchdog.guard(ln, nil)
+}
 
 func TakeForDatagrams() bool { return descriptors.takeForDatagrams() }
 

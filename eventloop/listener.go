@@ -131,8 +131,8 @@ func (ln *Listener) leave(l *Loop) {
 	}
 }
 
-// acceptorsChosen spreads a program's listeners over its loops.
-var acceptorsChosen atomic.Uint32
+// otherTurns spreads listeners, their helpers and adopted clients over loops.
+var otherTurns atomic.Uint32
 
 func (ln *Listener) dismissAcceptor() {
 	if a := ln.acceptor; a != nil {
@@ -144,7 +144,7 @@ func (ln *Listener) dismissAcceptor() {
 
 func (ln *Listener) chooseAcceptor() {
 	ln.dismissAcceptor()
-	offer(*ln.loops.Load(), &acceptorsChosen, func(l *Loop) bool {
+	offer(*ln.loops.Load(), &otherTurns, func(l *Loop) bool {
 		a := &acceptor{listener: ln, loop: l}
 		if l.Post(a.start) {
 			ln.acceptor = a

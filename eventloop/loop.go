@@ -37,13 +37,13 @@ type Loop struct {
 	root     scope
 	internal internalOwner
 
-	epoch     time.Time
-	clock     time.Duration // since epoch, as of the last wait, callback or flush
-	polls     pollTimes
-	busy      atomic.Int64
-	pulse     pulse
-	stopwatch stopwatch
-	runner    runner
+	epoch        time.Time
+	clock        time.Duration // since epoch, as of the last wait, callback or flush
+	polls        pollTimes
+	busy         atomic.Int64
+	workingSince atomic.Int64 // 0 between turns
+	stopwatch    stopwatch
+	runner       runner
 
 	watched   watchTable
 	timers    timerHeap
@@ -191,7 +191,7 @@ func (l *Loop) Close() {
 	for l.ready.len() > 0 {
 		l.runQueued()
 	}
-	watchdog.forget(l)
+	watchdog.moveListeners(l)
 	l.pipes.closeSpares()
 	l.datagrams.close()
 	l.poller.Close()

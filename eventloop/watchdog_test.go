@@ -89,3 +89,15 @@ func TestOtherLoopsHelpToEmptyALongAcceptQueue(t *testing.T) {
 		looptest.Receive(t, served)
 	}
 }
+
+func TestAStandInAdoptsWhatAStuckLoopWasGiven(t *testing.T) {
+	stuck, standIn := looptest.Start(t), looptest.Start(t)
+	socket := netListen(t, "tcp", "127.0.0.1:0")
+	defer hold(t, stuck)()
+	for range 2 { // before it is known to be stuck, and after
+		client, original := netDial(t, "tcp", socket.Addr().String()), netAccept(t, socket)
+		succeed(t, stuck.Adopt(original, greet, stuck, standIn))
+		succeed(t, original.Close())
+		expectGreeting(t, client)
+	}
+}

@@ -38,7 +38,7 @@ func (d *dial) finish() {
 }
 
 // Connect implements upstream.Connector.
-func (d *dial) Connect() { d.search.Dial().AddDoneCallback(d.onDialled) }
+func (d *dial) Connect() { d.search.Dial(d.onDialled) }
 
 // GiveUp implements upstream.Connector.
 func (d *dial) GiveUp(cause eventloop.Cause, err error) {

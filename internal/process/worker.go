@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 const (
@@ -169,7 +170,7 @@ func logLoopTrouble(err error) {
 	if panicked, ok := errors.AsType[*eventloop.PanicError](err); ok {
 		logger.Error("a handler panicked, which cost its connection", zap.Error(err), zap.ByteString("stack", panicked.Stack))
 	} else if slow, ok := errors.AsType[*eventloop.SlowCallbackError](err); ok {
-		logger.Warn("slow callback", zap.String("origin", slow.Origin), zap.Duration("duration", slow.Duration))
+		logSlowCallback(slow)
 	} else if full, ok := errors.AsType[*eventloop.SocketBufferError](err); ok {
 		logger.Warn(full.Error())
 	} else if failed, ok := errors.AsType[*eventloop.CoroutineError](err); ok {
@@ -177,6 +178,21 @@ func logLoopTrouble(err error) {
 	} else {
 		logger.Error("trouble on a loop", zap.Error(err))
 	}
+}
+
+// logSlowCallback names the connection whose callback it was, if that is still open.
+func logSlowCallback(slow *eventloop.SlowCallbackError) {
+	fields := []zap.Field{zap.String("origin", slow.Origin), zap.Duration("duration", slow.Duration)}
+	write := func() { logger.Warn("slow callback", fields...) }
+	if slow.Stream == nil {
+		write()
+		return
+	}
+	workerOf(slow.Stream.Loop()).scan(new(int), func(c client) {
+		if conn, ok := c.(layer4.Origin); ok && conn.Socket() == layer4.Socket(slow.Stream) {
+			fields = append(fields, c.known().LogField())
+		}
+	}, write)
 }
 
 func logBlockedLoop(stack string) { logger.Warn("a loop is blocked", zap.String("stack", stack)) }

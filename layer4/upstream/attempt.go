@@ -39,14 +39,14 @@ func (s *Search) aimAt(e *entry) (err error) {
 	return nil
 }
 
-// Dial opens a stream to the chosen upstream, with its PROXY header and its TLS.
-func (s *Search) Dial() *eventloop.Future[*eventloop.Stream] {
+// Dial opens a stream to the chosen upstream, with its PROXY header and its TLS. The loop then calls done.
+func (s *Search) Dial(done func(*eventloop.Stream, error)) {
 	e, client := s.entry, s.client
 	d, err := e.dialerFor(client, s.target.host)
 	if err != nil {
-		refused := eventloop.NewFuture[*eventloop.Stream](s.owner)
-		refused.SetError(refusedError{err})
-		return refused
+		refusal := refusedError{err}
+		eventloop.CallSoon(s.owner.Loop(), func() { done(nil, refusal) })
+		return
 	}
 	if e.template != nil || e.name != nil || e.target.literal.IsValid() && e.permit(client, e.target.literal) != nil {
 		d.Permit = func(to netip.AddrPort) error { return e.permit(client, to) }
@@ -56,7 +56,7 @@ func (s *Search) Dial() *eventloop.Future[*eventloop.Stream] {
 			d.Resolve = only(left)
 		}
 	}
-	return d.Dial(s.owner, s.target.network, s.target.address)
+	d.DialFunc(s.owner, s.target.network, s.target.address, done)
 }
 
 func (s *Search) untriedAddresses() []netip.Addr {

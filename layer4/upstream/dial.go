@@ -50,6 +50,18 @@ func (d Dialer) Dial(owner eventloop.Owner, network, address string) *eventloop.
 	return p.Future
 }
 
+// DialFunc is Dial with a callback. For a plain connection it leaves no garbage.
+func (d Dialer) DialFunc(owner eventloop.Owner, network, address string, done func(*eventloop.Stream, error)) {
+	if d.Header != nil || d.TLS != nil {
+		d.Dial(owner, network, address).AddDoneCallback(done)
+		return
+	}
+	if d.Resolve == nil {
+		d.Resolve = systemResolve
+	}
+	d.Dialer.DialFunc(owner, network, address, done)
+}
+
 // A handshakeError comes from an address that did connect.
 type handshakeError struct {
 	address string

@@ -140,14 +140,21 @@ func TestTheDrainSleeps(t *testing.T) {
 	address := harness.FreeAddr(t)
 	caddy := harness.Start(t, harness.Appf("loops 64\ngrace_period 1h\n%s {\nreverse_echo\n}", address))
 	var clients []*harness.Conn
-	for range 500 {
+	const open = 2000
+	for range open {
 		clients = append(clients, harness.Dial(t, address))
 	}
-	caddy.WaitMetric(500, "connections_open")
+	caddy.WaitMetric(open, "connections_open")
 
 	caddy.Signal(syscall.SIGTERM)
 	harness.ExpectRefused(t, address)
 	caddy.ExpectIdle()
+	// On a busy machine a process can seem idle for want of a processor, so its work is counted too.
+	first, second := caddy.MemStats().Mallocs, caddy.MemStats().Mallocs
+	time.Sleep(500 * time.Millisecond)
+	if made, byAsking := caddy.MemStats().Mallocs-second, second-first; made > byAsking+500 {
+		t.Errorf("it made %d allocations while it waited, of which %d were to answer", made, byAsking)
+	}
 	for _, client := range clients {
 		harness.Must(t, harness.Exchange(client, "ab", "ba"))
 		client.Close()

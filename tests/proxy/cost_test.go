@@ -12,7 +12,7 @@ import (
 )
 
 // Garbage counts, because a process that holds many idle connections seldom collects it.
-func TestAProxiedConnectionAllocatesAboutAKilobyteInAll(t *testing.T) {
+func TestAProxiedConnectionAllocatesUnder750BytesInAll(t *testing.T) {
 	t.Parallel()
 	const clients = 2000
 	server := harness.Serve(t, "proxy "+harness.Listen(t, harness.Echo).Addr)
@@ -33,7 +33,7 @@ func TestAProxiedConnectionAllocatesAboutAKilobyteInAll(t *testing.T) {
 	asking := int(second.TotalAlloc - first.TotalAlloc)
 	each := (int(third.TotalAlloc-second.TotalAlloc) - asking) / clients
 	t.Logf("%d bytes in %d allocations", each, (third.Mallocs-second.Mallocs)/clients)
-	if each > 1100 {
+	if each >= 750 {
 		t.Errorf("a connection allocates %d bytes", each)
 	}
 }
