@@ -35,6 +35,7 @@ type scenario struct {
 	UDP                                  udpScenario
 
 	// What a variant of a subject turns on.
+	Limits                                 limitScenario
 	Tuned, Wrapper, Logged, Lookup, Cached bool
 }
 
@@ -96,6 +97,7 @@ var groups = []group{
 	{"protocols", "Protocols", protocolWorkloads},
 	{"paths", "Other paths through the proxy", pathWorkloads},
 	{"features", "What each feature costs", featureWorkloads},
+	{"limits", "Limits and bans", limitWorkloads},
 	{"variations", "Other sizes, counts and transports", variationWorkloads},
 	{"go-api", "The Go API with no Caddy", goAPIWorkloads},
 }
