@@ -108,6 +108,12 @@ func (h *Handler) Handle(c *layer4.Conn) {
 	c.Next()
 }
 
+// HandleSession implements layer4.SessionHandler.
+func (h *Handler) HandleSession(s *layer4.Session) {
+	h.set(&s.Client)
+	s.Next()
+}
+
 // set leaves a variable with no value if one of its placeholders has none.
 func (h *Handler) set(c *layer4.Client) {
 	for _, v := range h.variables {
@@ -162,6 +168,7 @@ func (h *Handler) parsePair(line directive.Line, pair []string) (err error) {
 
 var (
 	_ layer4.Handler        = (*Handler)(nil)
+	_ layer4.SessionHandler = (*Handler)(nil)
 	_ layer4.Prelude        = (*Handler)(nil)
 	_ caddy.Provisioner     = (*Handler)(nil)
 	_ caddyfile.Unmarshaler = (*Handler)(nil)

@@ -47,8 +47,8 @@ func (s *cryptoStream) addFrames(frames cryptobyte.String) bool {
 }
 
 func skipAck(in *cryptobyte.String, hasECN bool) bool {
-	var skipped, ranges uint64
-	ok := readNumber(in, &skipped) && readNumber(in, &skipped) && readNumber(in, &ranges)
+	var largest, delay, ranges, skipped uint64
+	ok := readNumber(in, &largest) && readNumber(in, &delay) && readNumber(in, &ranges)
 	numbers := 1 + 2*ranges
 	if hasECN {
 		numbers += 3

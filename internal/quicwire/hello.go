@@ -1,11 +1,6 @@
 package quicwire
 
-import (
-	"bytes"
-	"slices"
-
-	"github.com/caddy-ioloop/ioloop/internal/tlswire"
-)
+import "github.com/caddy-ioloop/ioloop/internal/tlswire"
 
 const (
 	// MaxHello is the size of the largest ClientHello. One with a post-quantum key takes under 2 KiB.
@@ -17,7 +12,7 @@ const (
 // A HelloReader finds the ClientHello in the first datagrams of one connection. Its zero value is ready.
 type HelloReader struct {
 	version     Version
-	destination []byte
+	destination ID
 	keys        *Keys
 	nextNumber  uint64
 	packets     int
@@ -33,9 +28,9 @@ func (r *HelloReader) Add(datagram []byte) tlswire.Progress {
 	for rest, more := datagram, true; more; {
 		h, ok := ParseHeader(rest)
 		if ok && r.packets == 0 {
-			r.version, r.destination = h.Version, slices.Clone(h.Destination)
+			r.version, r.destination = h.Version, NewID(h.Destination)
 		}
-		ours := ok && h.Version == r.version && bytes.Equal(h.Destination, r.destination)
+		ours := ok && h.Version == r.version && NewID(h.Destination) == r.destination
 		var frames []byte
 		opened := false
 		if ours && h.Type == Initial && padded {
@@ -58,7 +53,7 @@ func (r *HelloReader) Add(datagram []byte) tlswire.Progress {
 
 func (r *HelloReader) open(h Header, packet []byte) (frames []byte, ok bool) {
 	if r.keys == nil {
-		keys, err := ClientKeys(r.version, r.destination)
+		keys, err := ClientKeys(r.version, r.destination.Bytes())
 		if err != nil {
 			return nil, false
 		}

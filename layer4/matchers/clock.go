@@ -89,7 +89,7 @@ func parseZone(text string) (*time.Location, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%q is not a time zone; write for example Europe/Riga, +02, -03:30 or Local", text)
 	}
-	time.Now().In(zone).Zone() // Local is read from the disk when it is first used
+	_ = zone.String() // Local is read from the disk when it is first used
 	return zone, nil
 }
 

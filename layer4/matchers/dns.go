@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/miekg/dns"
 
+	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -108,10 +109,12 @@ func (m *DNS) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 	question := readDNSQuery(in, size)
 	switch {
 	case c.IsDatagram() && !in.ok():
+		splitOnce(c, notDNS{})
 		return layer4.No
 	case !in.ok():
 		return in.verdict
 	}
+	c.RouteAlone()
 	return verdictOf(m.allows(question))
 }
 
@@ -134,6 +137,18 @@ func (m *DNS) allows(q dnsQuestion) bool {
 
 // MatchesDatagrams implements layer4.DatagramMatcher.
 func (*DNS) MatchesDatagrams() {}
+
+// notDNS keeps queries out of a session that began with something else, so that they pass the rules too.
+type notDNS struct{}
+
+func (notDNS) Claim(datagram []byte) eventloop.Claim {
+	if isDNSQuery(datagram) {
+		return eventloop.NotMine
+	}
+	return eventloop.MaybeMine
+}
+
+func (notDNS) Replied(*layer4.Session, []byte) {}
 
 // UnmarshalCaddyfile reads the following, where * is any value:
 //

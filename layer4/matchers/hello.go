@@ -18,6 +18,7 @@ type hello struct {
 
 	conn      *layer4.Client // nil during a handshake, which is off the loop
 	records   []byte         // of a stream, only during a call of Match
+	message   []byte         // of QUIC, unless the connection has moved here
 	info      *tls.ClientHelloInfo
 	triedInfo bool
 	negated   int // how many `not`s enclose the condition that is being asked
@@ -67,6 +68,9 @@ func (h *hello) whole() *tls.ClientHelloInfo {
 	}
 	h.triedInfo = true
 	remote, local := eventloop.NetAddr(h.conn.RemoteAddr()), eventloop.NetAddr(h.conn.LocalAddr())
+	if h.message != nil {
+		h.records = tlswire.InRecord(h.message)
+	}
 	if h.records != nil {
 		h.info = readWithCryptoTLS(h.records, remote, local)
 	} else { // of a QUIC connection that has moved, only this much is kept

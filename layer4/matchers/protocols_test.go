@@ -150,7 +150,7 @@ func TestOptionsNarrowAProtocol(t *testing.T) {
 			[]string{postgres("ann", "public"), postgres("bob", "shop"), firstbytes.Postgres("user", "root", "user", "bob"), firstbytes.Postgres("user", "root", "odd")},
 		},
 		{"rdp cookie_hash ANN", []string{rdpUser}, []string{rdpInfo, firstbytes.RDP(""), firstbytes.RDP("Cookie: mstshash=an")}},
-		{"rdp cookie_hash administrator", []string{firstbytes.RDP("Cookie: mstshash=Administr")}, []string{firstbytes.RDP("Cookie: mstshash=administ")}},
+		{"rdp cookie_hash supervisor", []string{firstbytes.RDP("Cookie: mstshash=Superviso")}, []string{firstbytes.RDP("Cookie: mstshash=supervis")}},
 		{"rdp cookie_hash_regexp ^(a.*)?$", []string{rdpUser}, []string{rdpTokenRequest}},
 		{"rdp {\ncookie_ip 172.16.0.0/12\ncookie_port 3389\n}", []string{rdpTokenRequest}, []string{rdpUser, firstbytes.RDP("Cookie: msts=1.15629.0000")}},
 		{"rdp cookie_port 15629", nil, []string{rdpTokenRequest}},

@@ -1,6 +1,7 @@
 package matchers
 
 import (
+	"cmp"
 	"encoding/json"
 	"hash/maphash"
 
@@ -35,7 +36,7 @@ func init() {
 type quicMemo struct {
 	hello
 	reader  quicwire.HelloReader
-	asked   bool
+	begun   bool
 	latest  uint64 // the hash of the datagram that the reader had last, which each matcher of a route brings
 	verdict layer4.Verdict
 }
@@ -48,14 +49,32 @@ func peekQUIC(c *layer4.Client, datagram []byte) (*hello, layer4.Verdict) {
 		return nil, layer4.No
 	}
 	memo := layer4.Memo[quicMemo](c)
-	if memo.asked && memo.verdict != layer4.NeedMore {
-		return &memo.hello, memo.verdict
-	}
-	if hash := maphash.Bytes(datagramSeed, datagram); !memo.asked || hash != memo.latest {
-		memo.asked, memo.latest = true, hash
-		memo.verdict = memo.read(c, datagram)
+	if !memo.begun {
+		memo.begun, memo.latest = true, maphash.Bytes(datagramSeed, datagram)
+		memo.verdict = memo.begin(c, datagram)
+	} else if memo.verdict == layer4.NeedMore {
+		if hash := maphash.Bytes(datagramSeed, datagram); hash != memo.latest {
+			memo.latest, memo.verdict = hash, memo.read(c, datagram)
+		}
 	}
 	return &memo.hello, memo.verdict
+}
+
+// begin takes a session's first datagram.
+func (memo *quicMemo) begin(c *layer4.Client, datagram []byte) layer4.Verdict {
+	if known := knownIDs.find(datagram); known != nil {
+		splitOnce(c, &quicSplitter{serverID: known.id, established: true})
+		c.PreferUpstream(known.upstream)
+		return memo.found(c, known.hello)
+	}
+	verdict := memo.read(c, datagram)
+	if verdict == layer4.No {
+		splitOnce(c, notQUIC{})
+	} else {
+		h, _ := quicwire.ParseHeader(datagram)
+		splitOnce(c, &quicSplitter{clientID: quicwire.NewID(h.Source), firstID: quicwire.NewID(h.Destination)})
+	}
+	return verdict
 }
 
 func (memo *quicMemo) read(c *layer4.Client, datagram []byte) layer4.Verdict {
@@ -64,14 +83,19 @@ func (memo *quicMemo) read(c *layer4.Client, datagram []byte) layer4.Verdict {
 		return layer4.NeedMore
 	case tlswire.Whole:
 		if parsed, ok := tlswire.ParseHello(memo.reader.Message()); ok {
-			memo.Hello, memo.conn, memo.records = parsed, c, tlswire.InRecord(memo.reader.Message())
-			c.SetValue(quicKey{}, &quicHello{parsed, memo.reader.Version()})
-			c.SetServerName(parsed.ServerName)
-			return layer4.Yes
+			memo.message = memo.reader.Message()
+			return memo.found(c, &quicHello{parsed, memo.reader.Version()})
 		}
 	case tlswire.NotHello:
 	}
 	return layer4.No
+}
+
+func (memo *quicMemo) found(c *layer4.Client, h *quicHello) layer4.Verdict {
+	memo.Hello, memo.conn = h.Hello, c
+	c.SetValue(quicKey{}, h)
+	c.SetServerName(h.ServerName)
+	return layer4.Yes
 }
 
 func awaitQUIC(c *layer4.Client, datagram []byte) layer4.Verdict {
@@ -95,7 +119,7 @@ func (m *QUIC) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m
 // Provision implements caddy.Provisioner.
 func (m *QUIC) Provision(ctx caddy.Context) error {
 	quicSource.Provide(ctx)
-	return m.tls.Provision(ctx)
+	return cmp.Or(requireDatagrams(ctx), m.tls.Provision(ctx))
 }
 
 // Match implements layer4.Matcher.
@@ -109,6 +133,9 @@ func (m *QUIC) Match(c *layer4.Client, datagram []byte) layer4.Verdict {
 
 // MatchesDatagrams implements layer4.DatagramMatcher.
 func (*QUIC) MatchesDatagrams() {}
+
+// MatchesOnlyDatagrams implements layer4.DatagramOnlyMatcher.
+func (*QUIC) MatchesOnlyDatagrams() {}
 
 // OnlyServerNames implements layer4.ServerNameMatcher.
 func (m *QUIC) OnlyServerNames() []string { return m.tls.OnlyServerNames() }

@@ -87,7 +87,7 @@ func checkName(name string) error {
 		return nil
 	case found == "{" || found == "$" && strings.HasPrefix(name, "$"):
 		return fmt.Errorf("%s would stay as it is written; for an environment variable, write {$%s}", name, strings.Trim(name, "${}"))
-	case strings.Contains(`^$\|()[]+?~`, found):
+	case strings.ContainsAny(found, `^$\|()[]+?~`):
 		return fmt.Errorf("no host's name has the %s of %s; write plain names, or a pattern after an option that ends in _regexp", found, name)
 	default:
 		return fmt.Errorf("no host's name has the %s of %s; remove it", found, name)
@@ -106,8 +106,8 @@ func protocolsOption(into *[]string) directive.Option {
 		if meant := protocolNames[strings.ToLower(protocol)]; meant != "" && meant != protocol {
 			return fmt.Errorf("clients do not call it %s; write %s", protocol, meant)
 		}
-		if strings.HasSuffix(protocol, ";") {
-			return fmt.Errorf("a line does not end in a semicolon; write %s", strings.TrimSuffix(protocol, ";"))
+		if meant, ok := strings.CutSuffix(protocol, ";"); ok {
+			return fmt.Errorf("a line does not end in a semicolon; write %s", meant)
 		}
 		return nil
 	})

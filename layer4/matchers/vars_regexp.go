@@ -60,7 +60,7 @@ func (m *VarsRegexp) UnmarshalJSON(text []byte) error {
 	return caddy.StrictUnmarshalJSON(text, &m.Patterns)
 }
 
-const varsRegexpExample = `vars_regexp {l4.tls.server_name} ^db\d+\.`
+const varsRegexpExample = `vars_regexp {l4.tls.server_name} ^db\d+`
 
 // Provision implements caddy.Provisioner.
 func (m *VarsRegexp) Provision(ctx caddy.Context) error {

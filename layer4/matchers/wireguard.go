@@ -34,11 +34,11 @@ type WireGuard struct {
 func (*WireGuard) CaddyModule() caddy.ModuleInfo { return moduleInfo[WireGuard]("wireguard") }
 
 // Provision implements caddy.Provisioner.
-func (m *WireGuard) Provision(caddy.Context) error {
+func (m *WireGuard) Provision(ctx caddy.Context) error {
 	if byte(m.Zero) != 0 {
 		return fmt.Errorf("%d has a lowest byte that is not 0, where the message's type goes; for the reserved bytes 00 77 FF, write 0xFF770000", m.Zero)
 	}
-	return nil
+	return requireDatagrams(ctx)
 }
 
 // Match implements layer4.Matcher.
@@ -57,6 +57,9 @@ func (m *WireGuard) Match(c *layer4.Client, datagram []byte) layer4.Verdict {
 
 // MatchesDatagrams implements layer4.DatagramMatcher.
 func (*WireGuard) MatchesDatagrams() {}
+
+// MatchesOnlyDatagrams implements layer4.DatagramOnlyMatcher.
+func (*WireGuard) MatchesOnlyDatagrams() {}
 
 // UnmarshalCaddyfile reads `wireguard [<zero>]`.
 func (m *WireGuard) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
