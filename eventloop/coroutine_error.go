@@ -54,3 +54,13 @@ func (s *Stream) endFor(err error) (ordinary bool) {
 	}
 	return true
 }
+
+func (f *Flow) endFor(err error) (ordinary bool) {
+	if errors.Is(err, io.EOF) {
+		f.Close()
+		return true
+	}
+	ordinary = f.Closed() && (errors.Is(err, net.ErrClosed) || errors.Is(err, ErrCanceled))
+	f.CloseWith(CauseHandlerError, err)
+	return ordinary
+}

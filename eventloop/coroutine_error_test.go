@@ -106,3 +106,15 @@ func TestTheStreamOutlivesACoroutineThatIsAwaitedOrCancelledOrSucceeds(t *testin
 	wantIs(t, err, errBoom)
 	w.roundTrip()
 }
+
+func TestAnErrorThatNobodyAwaitsClosesAFlow(t *testing.T) {
+	st := newStepper(t)
+	socket, err := eventloop.ListenDatagrams(st.loop, "udp", "127.0.0.1:0", func(*eventloop.Flow) {})
+	succeed(t, err)
+	f, err := eventloop.Dialer{}.ConnectFlow(st.loop, socket.Addr())
+	succeed(t, err)
+	eventloop.Go(f, failing)
+	wantIs(t, st.takeReport(), errBoom)
+	cause, _ := f.Cause()
+	wantEqual(t, cause, eventloop.CauseHandlerError)
+}

@@ -92,6 +92,7 @@ func (f *Flow) IdleFor() time.Duration { return f.home.loop.clock - f.lastActive
 // Send copies a datagram, which may be empty, and sends it at the end of the turn. One
 // that cannot be sent then is dropped and counted. On a closed flow, Send does nothing.
 func (f *Flow) Send(datagram []byte) {
+	f.home.loop.checkCaller()
 	switch l := f.home.loop; {
 	case f.Closed():
 	case len(datagram) > maxDatagram:
@@ -139,6 +140,7 @@ func (f *Flow) Close() { f.CloseWith(CauseDone, nil) }
 
 // CloseWith is Close with a cause, and optionally an error that gives the detail.
 func (f *Flow) CloseWith(cause Cause, err error) {
+	f.home.loop.checkCaller()
 	if f.Closed() {
 		return
 	}

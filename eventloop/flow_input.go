@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"net"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/race"
 )
 
 // A DatagramReceiver takes a flow's input.
@@ -25,6 +27,7 @@ var errConcurrentReceive = errors.New("the flow has a receiver, or an earlier Re
 
 // SetReceiver chooses who gets the flow's datagrams, starting with those that are held. With nil, they are held again.
 func (f *Flow) SetReceiver(receiver DatagramReceiver) {
+	f.home.loop.checkCaller()
 	if f.Closed() {
 		return
 	}
@@ -72,7 +75,7 @@ func (f *Flow) deliver(datagram []byte) {
 	}
 	switch {
 	case f.receiver != nil:
-		f.receiver.OnDatagram(f, datagram)
+		f.lend(datagram)
 	case f.cause == CauseOverLimit:
 		f.Drop(DropOverLimit, 1)
 	case f.Closed():
@@ -80,6 +83,11 @@ func (f *Flow) deliver(datagram []byte) {
 	default:
 		f.hold(datagram)
 	}
+}
+
+func (f *Flow) lend(datagram []byte) {
+	f.receiver.OnDatagram(f, datagram)
+	race.Poison(datagram)
 }
 
 func (f *Flow) hold(datagram []byte) {
@@ -97,7 +105,7 @@ func (f *Flow) hold(datagram []byte) {
 func (f *Flow) replay() {
 	for f.holding() && f.receiver != nil {
 		f.rare.receive = nil
-		f.rare.held.PopWith(func(datagram []byte) { f.receiver.OnDatagram(f, datagram) })
+		f.rare.held.PopWith(f.lend)
 		f.shrink()
 	}
 }

@@ -19,6 +19,7 @@ const clientAddr, serverAddr = "192.0.2.1:1000", "198.51.100.1:443"
 
 // An origin is the host's side of a connection.
 type origin struct {
+	noLimits
 	conn layer4.Conn
 	next *echo // takes it if no route is left
 }
@@ -30,12 +31,16 @@ func newOrigin(stream *eventloop.Stream, id uint64, remote string) *origin {
 	return o
 }
 
+// noLimits is the server of an origin, which admits every client.
+type noLimits struct{}
+
+func (noLimits) Server() string                { return "test" }
+func (noLimits) ListensOn(netip.AddrPort) bool { return false }
+func (noLimits) ListensOnPath(string) bool     { return false }
+func (noLimits) Admit(layer4.Handler) bool     { return true }
+func (noLimits) AddrsChanged()                 {}
+
 func (o *origin) Socket() layer4.Socket       { return o.conn.Stream }
-func (*origin) Server() string                { return "test" }
-func (*origin) ListensOn(netip.AddrPort) bool { return false }
-func (*origin) ListensOnPath(string) bool     { return false }
-func (*origin) Admit(layer4.Handler) bool     { return true }
-func (*origin) AddrsChanged()                 {}
 
 func (o *origin) Unrouted() {
 	if o.next == nil {

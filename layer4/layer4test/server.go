@@ -32,11 +32,16 @@ type Server struct {
 // The Server lasts until the test ends. A panic on one of its loops fails the test.
 func NewServer(t testing.TB, routes string) *Server {
 	t.Helper()
+	return newServer(t, routes, layer4.Streams)
+}
+
+func newServer(t testing.TB, routes string, networks layer4.Networks) *Server {
+	t.Helper()
 	s := &Server{t: t}
 	ctx, app := newContext(t), new(app)
 	err := s.router.ParseBlock(directive.Read(caddyfile.NewTestDispenser("server {\n"+routes+"\n}")), nil)
 	if err == nil {
-		err = s.router.ProvisionServer(ctx, &layer4.ServerInfo{Name: "test", App: app})
+		err = s.router.ProvisionServer(ctx, &layer4.ServerInfo{Name: "test", Networks: networks, App: app})
 	}
 	if err == nil {
 		err = app.start()
