@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// connBuffer bounds what a netConn holds each way. It is under highWater, so that output never stops the stream's input.
-const connBuffer = highWater / 2
+// connBuffer bounds what a netConn holds each way.
+const connBuffer = highWater
 
 // NetConn hands the stream over to ordinary goroutines, as a [net.Conn] that also
 // has CloseWrite. Call it on the loop, once, and use the result anywhere but there.
@@ -22,6 +22,7 @@ func (s *Stream) NetConn() net.Conn {
 	c := &netConn{stream: s, local: NetAddr(s.LocalAddr()), remote: NetAddr(s.RemoteAddr())}
 	c.changed.L = &c.mutex
 	s.SetReceiver(c)
+	s.extra().isNetConn = true
 	whenEnded(s, func() { c.update(func() { c.reading.fail(s.closedError()); c.writing.fail(s.closedError()) }) })
 	return c
 }

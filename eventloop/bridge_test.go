@@ -58,6 +58,7 @@ func TestACoroutinesWriteWaitsForThePeerAndFailsOnceOutputHasEnded(t *testing.T)
 
 func (w *wire) netConn() net.Conn {
 	conn := looptest.Get(w.t, w.loop, w.stream.NetConn)
+	conn.SetDeadline(time.Now().Add(looptest.Patience))
 	w.t.Cleanup(func() { conn.Close() })
 	return conn
 }

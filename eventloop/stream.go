@@ -96,6 +96,7 @@ type rareFields struct {
 	err        error // the detail of the close's cause
 	dropped    int64 // output that was not sent because of that
 	peerGone   bool  // it has closed for good, so it cannot read either
+	isNetConn  bool
 	urgent     urgentMarks
 	idle       idleWatch
 	linger     lingerWatch

@@ -82,9 +82,10 @@ func (s *Stream) Resume() {
 // stream is cut with [CauseTooLarge]. The default is 1 MiB.
 func (s *Stream) SetInputLimit(limit int) { s.extra().inputLimit = limit }
 
-// sink returns the stream whose output our input adds to, if that is known: an accepted stream answers its own peer.
+// sink returns the stream whose output our input adds to, if that is known: an accepted stream answers its own peer,
+// unless it has become a net.Conn, whose reads and writes must not wait for each other.
 func (s *Stream) sink() *Stream {
-	if s.relay == nil && s.origin != dialled {
+	if s.relay == nil && s.origin != dialled && (s.rare == nil || !s.rare.isNetConn) {
 		return s
 	}
 	return s.partner()

@@ -40,7 +40,7 @@ func (noLimits) ListensOnPath(string) bool     { return false }
 func (noLimits) Admit(layer4.Handler) bool     { return true }
 func (noLimits) AddrsChanged()                 {}
 
-func (o *origin) Socket() layer4.Socket       { return o.conn.Stream }
+func (o *origin) Socket() layer4.Socket { return o.conn.Stream }
 
 func (o *origin) Unrouted() {
 	if o.next == nil {
