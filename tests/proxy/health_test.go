@@ -28,7 +28,7 @@ func TestProxyTriesAFailedUpstreamLastNotNever(t *testing.T) {
 	expectUpstreamMetric(t, server.Caddy, "healthy", u[0].Addr, "1")
 }
 
-func TestProxyForgetsAFailureAfterFailDuration(t *testing.T) {
+func TestProxyReturnsToAnUpstreamThatIsBack(t *testing.T) {
 	t.Parallel()
 	u, addresses := letteredUpstreams(t, 2)
 	server := harness.Serve(t, "proxy"+addresses+" {\nlb_policy first\nfail_duration 100ms\n}")
