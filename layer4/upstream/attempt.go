@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -190,8 +191,8 @@ func (s *Search) hasOtherAddress() bool {
 
 // clientMayHaveCaused reports whether the upstream had been told something of the client's: its address, name or protocol.
 func (s *Search) clientMayHaveCaused(err error) bool {
-	alert, isOpError := errors.AsType[*net.OpError](err)
-	if isOpError && alert.Op == "dial" {
+	failed, isOpError := errors.AsType[*net.OpError](err)
+	if isOpError && failed.Op == "dial" || errors.Is(err, os.ErrDeadlineExceeded) {
 		return s.pool.config.Transparent && !s.pool.datagrams // which has no probe to settle a doubt
 	}
 	if _, wrongName := errors.AsType[x509.HostnameError](err); wrongName {

@@ -48,6 +48,7 @@ type name struct {
 	// A loop takes the lock only to start or await a lookup.
 	lock     sync.Mutex
 	cancel   context.CancelFunc // while a lookup runs
+	hurry    chan struct{}      // tells it that somebody is waiting
 	timer    *time.Timer
 	watchers map[any]watcher
 	waiters  map[*eventloop.Future[[]netip.Addr]]bool
@@ -173,6 +174,10 @@ func (n *name) resolve(owner eventloop.Owner) *eventloop.Future[[]netip.Addr] {
 	}
 	n.waiters[f] = true
 	n.start()
+	select {
+	case n.hurry <- struct{}{}:
+	default:
+	}
 	return f
 }
 
@@ -190,14 +195,34 @@ func (n *name) start() {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	n.cancel = cancel
+	hurry := make(chan struct{}, 1)
+	n.cancel, n.hurry = cancel, hurry
 	n.askedAt.Store(int64(now()))
 	go func() {
 		defer cancel()
-		for _, w := range n.complete(ctx, n.lookUp(ctx, n.answer.Load())) {
+		done := awaitTurn(ctx, hurry)
+		a := n.lookUp(ctx, n.answer.Load())
+		done()
+		for _, w := range n.complete(ctx, a) {
 			w.changed()
 		}
 	}()
+}
+
+// backgroundLookups keeps thousands of names from taking thousands of sockets at one moment.
+var backgroundLookups = make(chan struct{}, 32)
+
+// awaitTurn lets a lookup start. One that is slow gives up its turn, so that a silent resolver holds up no other.
+func awaitTurn(ctx context.Context, hurry <-chan struct{}) (done func()) {
+	select {
+	case backgroundLookups <- struct{}{}:
+		done = sync.OnceFunc(func() { <-backgroundLookups })
+		time.AfterFunc(headStart, done)
+		return done
+	case <-hurry:
+	case <-ctx.Done():
+	}
+	return func() {}
 }
 
 // complete returns the watchers to tell.

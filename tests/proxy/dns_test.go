@@ -224,3 +224,20 @@ func TestDynamicMembersAreVerifiedAsTheirNameAndTakeCaddysJSON(t *testing.T) {
 		t.Errorf("draining the member gave %d", status)
 	}
 }
+
+func TestAThousandNamesAreLookedUpWithFewDescriptors(t *testing.T) {
+	t.Parallel()
+	dns := harness.ServeDNS(t, "127.0.0.1:0")
+	lines := []string{"resolvers " + dns.Addr}
+	for i := range 1000 {
+		lines = append(lines, fmt.Sprintf("upstream tcp4/host%d.test.:1", i))
+	}
+	server := harness.Serve(t, "echo")
+	dns.Fail(harness.Silence, "A")
+	before := server.Descriptors()
+	server.Reload(server.Config(proxyWith(lines...)))
+	harness.Eventually(t, "lookups to be under way", func() bool { return dns.Asked("A") >= 64 })
+	if taken := server.Descriptors() - before; taken > 500 {
+		t.Errorf("the lookups have %d descriptors", taken)
+	}
+}

@@ -13,7 +13,7 @@ func TestAPsqlSessionOverTLSIsLoggedAsDone(t *testing.T) {
 	t.Parallel()
 	const sessions = 20
 	cert := harness.NewCA(t).Issue()
-	upstream := startPostgres(t, cert)
+	upstream := startPostgres(t, cert, "host")
 	for name, content := range map[string]string{
 		"passed through": "proxy " + upstream,
 		"terminated":     fmt.Sprintf("postgres_tls\ntls %s %s\nproxy %s", cert.CertFile, cert.KeyFile, upstream),

@@ -67,13 +67,13 @@ func TestHashSendsClientsWithOneKeyToOneUpstream(t *testing.T) {
 	}
 }
 
-// lineUp connects clients that each send their number, and returns when all are waiting.
+// lineUp connects clients that each send their number, and returns when all are waiting behind one that is served.
 func lineUp(server *harness.Server, n int) {
 	for i := range n {
 		client := server.Dial()
 		client.Send(fmt.Sprintln(i))
 		client.HalfClose()
-		server.WaitMetric(float64(i+1), "upstream_waiting")
+		server.WaitMetric(float64(i+2), "connections_open")
 	}
 }
 

@@ -108,8 +108,8 @@ func TestSSHReachesSSHDThroughTheProxy(t *testing.T) {
 	expectOutput(t, outputOf(t, ssh), fmt.Sprintf("%x  -\n", sha256.Sum256(upload)))
 }
 
-// startPostgres returns the address of a server that trusts the user "test", with TLS or without.
-func startPostgres(t *testing.T, cert harness.Cert) string {
+// startPostgres returns the address of a server that trusts the user "test" on connections of a type of pg_hba.conf.
+func startPostgres(t *testing.T, cert harness.Cert, connectionType string) string {
 	programs, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
 	if len(programs) == 0 {
 		t.Fatal("this test needs PostgreSQL: apt-get install postgresql")
@@ -139,6 +139,7 @@ func startPostgres(t *testing.T, cert harness.Cert) string {
 	}
 	address := harness.FreeAddr(t)
 	outputOf(t, command("initdb", "--no-sync", "--auth=trust", "--username=test"))
+	harness.Must(t, os.WriteFile(filepath.Join(dir, "data", "pg_hba.conf"), []byte(connectionType+" all test 127.0.0.1/32 trust\n"), 0))
 	startDaemon(t, command("postgres", "-h", "127.0.0.1", "-p", harness.Port(address), "-k", "", "-F", "-l",
 		"--ssl_cert_file="+files[1], "--ssl_key_file="+files[2]), "ready to accept connections")
 	return address
@@ -147,7 +148,7 @@ func startPostgres(t *testing.T, cert harness.Cert) string {
 func TestPsqlRequiresTLSThroughTheProxy(t *testing.T) {
 	t.Parallel()
 	cert := harness.NewCA(t).Issue()
-	upstream := startPostgres(t, cert)
+	upstream := startPostgres(t, cert, "host")
 	for encryptedAtServer, content := range map[string]string{
 		"t": "matching_timeout 1m\n@pg postgres\nroute @pg {\nproxy " + upstream + "\n}",
 		"f": fmt.Sprintf("postgres_tls\ntls %s %s\nproxy %s", cert.CertFile, cert.KeyFile, upstream),
