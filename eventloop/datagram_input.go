@@ -11,6 +11,7 @@ type datagramIO struct {
 	in       *sys.ReceiveBatch
 	delivery delivery
 	out      *outbox
+	spares   spareSockets
 	unbound  DatagramSocket // the home of dialled flows that no accepted flow owns
 
 	nextReport [NumDropReasons]time.Duration
@@ -29,7 +30,8 @@ func (l *Loop) prepareDatagrams(fd int) error {
 	return nil
 }
 
-func (d *datagramIO) close() {
+func (d *datagramIO) close(l *Loop) {
+	d.spares.closeAll(l)
 	if d.in != nil {
 		d.in.Close()
 	}
@@ -41,6 +43,7 @@ type datagramReader struct {
 	slot        slot
 	kernelDrops uint32
 	portShare   portShare // of a dialled one
+	bound       bool      // a dialled one, to a local address
 	heavy       bool      // the last read was large
 	queued      bool      // in the bulk queue
 }

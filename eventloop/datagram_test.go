@@ -199,5 +199,5 @@ func TestASocketsOwnerClosesItsFlowsAfterTheirOutput(t *testing.T) {
 	peer.expect("goodbye")
 	wantEqual(t, causes, []eventloop.Cause{eventloop.CauseShutdown, eventloop.CauseShutdown})
 	wantEqual(t, socket.Drops().Count(eventloop.DropUndelivered), 2)
-	wantEqual(t, looptest.Descriptors(t, "socket"), before+1)
+	st.runUntil("only the peer's socket is left", func() bool { return looptest.Descriptors(t, "socket") == before+1 })
 }

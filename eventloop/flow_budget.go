@@ -36,27 +36,34 @@ type flowResources struct {
 	nextMeasure      atomic.Int64
 
 	// Those of closed flows, which only time frees.
-	lingering, lingeringPorts atomic.Int64
+	lingering, lingeringPorts, spares atomic.Int64
 }
 
 // FlowsAreScarce reports whether the open dialled flows have nearly all the descriptors or ports that
 // they may. A server that then closes one for each that it opens stays below the point where ConnectFlow fails.
 func FlowsAreScarce() bool {
 	b := &flowBudget
-	open, ports := descriptors.datagrams.Load()-b.lingering.Load(), b.ports.Load()-b.lingeringPorts.Load()
+	open, ports := descriptors.datagrams.Load()-b.lingering.Load()-b.spares.Load(), b.ports.Load()-b.lingeringPorts.Load()
 	return open > 0 && (open >= nearlyAll(descriptors.datagramLimit()) || ports >= nearlyAll(b.portLimit.Load()))
 }
 
 // nearlyAll leaves room for the flows that linger, and for those that another loop is about to close.
 func nearlyAll(limit int64) int64 { return limit - limit/8 }
 
-func (b *flowResources) take(share portShare) error {
+func (b *flowResources) takePort(share portShare) error {
 	if isDue(&b.nextMeasure, time.Second) || b.portLimit.Load() == 0 {
 		b.measure()
 	}
 	if b.ports.Add(int64(share)) > b.portLimit.Load() {
 		b.ports.Add(-int64(share))
 		return errNoFlowPort
+	}
+	return nil
+}
+
+func (b *flowResources) take(share portShare) error {
+	if err := b.takePort(share); err != nil {
+		return err
 	}
 	if !descriptors.takeForDatagrams() {
 		b.ports.Add(-int64(share))
@@ -68,6 +75,16 @@ func (b *flowResources) take(share portShare) error {
 func (b *flowResources) release(share portShare) {
 	b.ports.Add(-int64(share))
 	descriptors.releaseForDatagrams()
+}
+
+// roomForSpare keeps spare sockets from what another loop's flows, or a stream, may need.
+func (b *flowResources) roomForSpare() bool {
+	return b.spares.Load() < descriptors.datagramLimit()/32 && descriptors.waiting.Load() == 0
+}
+
+func (b *flowResources) keepSpare() {
+	b.spares.Add(1)
+	b.ports.Add(-int64(wholePort))
 }
 
 func (b *flowResources) countLingering(share portShare, change int64) {

@@ -67,30 +67,45 @@ func (dialer Dialer) connectFlow(home *DatagramSocket, remote netip.AddrPort) (*
 			return nil, err
 		}
 	}
+	reader, err := dialer.openSocket(home.loop, remote)
+	if err != nil {
+		return nil, err
+	}
+	f := home.newFlow(sys.NewPath(remote, sys.LocalAddr(int(reader.fd))))
+	if f.LocalAddr() == f.RemoteAddr() { // it was given the very port that it dialled, so nothing listens there
+		spareSocket{reader.fd, reader.slot}.close(home.loop, reader.portShare)
+		return nil, os.NewSyscallError("connect", syscall.ECONNREFUSED)
+	}
+	f.dialled, f.replies.each, f.reader = true, 1, reader
+	home.loop.watched.at(reader.slot).watcher = (*readyFlow)(f)
+	return f, nil
+}
+
+// openSocket returns one that is connected and watched, though its events go to nobody yet.
+func (dialer *Dialer) openSocket(l *Loop, remote netip.AddrPort) (reader datagramReader, err error) {
 	var buffer [4]netip.AddrPort
 	sources := dialer.sourcesFor(remote, buffer[:0])
-	share := portShareOf(len(sources), dialer.Transparent)
-	if err := flowBudget.take(share); err != nil {
-		return nil, err
+	reader.bound = len(sources) > 0
+	reader.portShare = portShareOf(len(sources), dialer.Transparent && reader.bound)
+	if !reader.bound {
+		if spare, ok := l.datagrams.spares.reuse(l, remote); ok {
+			reader.fd, reader.slot = spare.fd, spare.slot
+			return reader, nil
+		}
 	}
-	fd, err := dialer.connectFrom(home.loop, sources, remote, sys.ConnectUDP)
+	if err := flowBudget.take(reader.portShare); err != nil {
+		return reader, err
+	}
+	fd, err := dialer.connectFrom(l, sources, remote, sys.ConnectUDP)
+	if err == nil {
+		if err = reader.watch(l, fd, ignoredEvents{}); err != nil {
+			sys.Close(fd)
+		}
+	}
 	if err != nil {
-		flowBudget.release(share)
-		return nil, err
+		flowBudget.release(reader.portShare)
 	}
-	f := home.newFlow(sys.NewPath(remote, sys.LocalAddr(fd)))
-	f.dialled, f.replies.each, f.reader.portShare = true, 1, share
-	if f.LocalAddr() == f.RemoteAddr() { // it was given the very port that it dialled, so nothing listens there
-		err = os.NewSyscallError("connect", syscall.ECONNREFUSED)
-	} else {
-		err = f.reader.watch(home.loop, fd, (*readyFlow)(f))
-	}
-	if err != nil {
-		sys.Close(fd)
-		flowBudget.release(share)
-		return nil, err
-	}
-	return f, nil
+	return reader, err
 }
 
 // A replyCount says how many datagrams a dialled flow's peer still owes.
@@ -186,13 +201,17 @@ func (f *Flow) releaseOrLinger() {
 	if l.datagrams.out.last(f) != nil {
 		l.datagrams.out.flush()
 	}
+	owed := f.replies.outstanding > 0 || f.replies.unasked
+	if !owed && l.datagrams.spares.keep(f) {
+		return
+	}
 	wait := lateReplyWait
 	if f.cause != CauseDone && f.cause != CauseIdleTimeout {
 		wait -= f.IdleFor() // its descriptor may be what it was closed for
 	}
 	lingering := (*lingeringFlow)(f)
 	flowBudget.countLingering(f.reader.portShare, 1)
-	if f.replies.outstanding == 0 && !f.replies.unasked || wait <= 0 || !l.internal.add(&f.link, lingering) {
+	if !owed || wait <= 0 || !l.internal.add(&f.link, lingering) {
 		lingering.release()
 		return
 	}

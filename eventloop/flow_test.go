@@ -4,6 +4,7 @@ package eventloop_test
 
 import (
 	"net"
+	"net/netip"
 	"slices"
 	"syscall"
 	"testing"
@@ -88,6 +89,34 @@ func TestReceiveFailsWhenThePeerRefuses(t *testing.T) {
 	wantFailure(t, reply, syscall.ECONNREFUSED)
 }
 
+func isBound(address netip.AddrPort) bool {
+	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(address))
+	return err != nil || socket.Close() != nil
+}
+
+func TestAReusedSocketHasANewPortAndNothingOfItsLastFlow(t *testing.T) {
+	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
+		st, peer := newStepper(t), newUDPPeer(t, address)
+		before, ports := looptest.Descriptors(t, "socket"), map[uint16]bool{}
+		for i := range 40 {
+			f, log := st.connectFlow(st.loop, peer.addr())
+			f.Send([]byte("query"))
+			st.turn()
+			wantEqual(t, peer.expect("query"), f.LocalAddr())
+			peer.send(f.LocalAddr(), "reply")
+			st.expectDatagrams(log, "reply")
+			if ports[f.LocalAddr().Port()] = true; i%2 == 0 {
+				peer.send(f.LocalAddr(), "unexpected, and still unread at the close")
+			}
+			f.Close()
+		}
+		if len(ports) < 35 {
+			t.Errorf("40 flows had only %d ports", len(ports))
+		}
+		st.runUntil("the spare sockets are closed", func() bool { return looptest.Descriptors(t, "socket") == before })
+	}
+}
+
 func TestAClosedFlowKeepsItsPortOnlyWhileAReplyIsOutstanding(t *testing.T) {
 	st := newStepper(t)
 	peer := newUDPPeer(t, "127.0.0.1:0")
@@ -102,7 +131,7 @@ func TestAClosedFlowKeepsItsPortOnlyWhileAReplyIsOutstanding(t *testing.T) {
 			st.expectDatagrams(log, "reply")
 		}
 		f.Close()
-		wantEqual(t, looptest.Descriptors(t, "socket"), before+int(expected/2))
+		wantEqual(t, isBound(f.LocalAddr()), expected == 2)
 		if expected == 2 {
 			peer.send(f.LocalAddr(), "late")
 			st.runUntil("the late reply is discarded", func() bool { return f.Drops().Count(eventloop.DropLate) == 1 })

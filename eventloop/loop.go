@@ -193,7 +193,7 @@ func (l *Loop) Close() {
 	}
 	watchdog.moveListeners(l)
 	l.pipes.closeSpares()
-	l.datagrams.close()
+	l.datagrams.close(l)
 	l.poller.Close()
 	l.logging.Wait()
 }

@@ -86,12 +86,18 @@ func (r *rig) makeFiles() (err error) {
 
 func (r *rig) choosePorts() error {
 	for _, address := range []*string{&r.Listen, &r.Admin, &r.BusyListen} {
-		listener, err := net.Listen("tcp", net.JoinHostPort(r.Host, "0"))
-		if err != nil {
-			return err
+		for *address == "" {
+			listener, err := net.Listen("tcp", net.JoinHostPort(r.Host, "0"))
+			if err != nil {
+				return err
+			}
+			defer listener.Close()
+			// A subject may listen for UDP there too, and another subject's sessions hold many ports.
+			if socket, err := net.ListenPacket("udp", listener.Addr().String()); err == nil {
+				defer socket.Close()
+				*address = listener.Addr().String()
+			}
 		}
-		defer listener.Close()
-		*address = listener.Addr().String()
 	}
 	_, r.Port, _ = net.SplitHostPort(r.Listen)
 	return nil

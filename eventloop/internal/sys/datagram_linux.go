@@ -16,7 +16,7 @@ const socketBufferSize = 4 << 20
 // ConnectUDP returns a socket that is connected to remote, from local if that is valid.
 // With transparent, local need not be an address of this machine.
 func ConnectUDP(remote, local netip.AddrPort, transparent bool) (int, error) {
-	to, size := encode(remote)
+	to, _ := encode(remote)
 	fd, err := result(unix.RawSyscall(unix.SYS_SOCKET, uintptr(to.Family), unix.SOCK_DGRAM|socketFlags, 0))
 	if err != nil {
 		return 0, os.NewSyscallError("socket", err)
@@ -31,17 +31,38 @@ func ConnectUDP(remote, local netip.AddrPort, transparent bool) (int, error) {
 		err = bindUDP(fd, local, transparent)
 	}
 	if err == nil {
-		_, err = result(unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size))
-		if errors.Is(err, unix.EAGAIN) { // no port is left
-			err = unix.EADDRNOTAVAIL
-		}
-		err = os.NewSyscallError("connect", err)
+		err = Reconnect(fd, remote)
 	}
 	if err != nil {
 		Close(fd)
 		return 0, err
 	}
 	return fd, nil
+}
+
+// Reconnect connects a UDP socket. One that has no port gets a random one.
+func Reconnect(fd int, remote netip.AddrPort) error {
+	to, size := encode(remote)
+	_, err := result(unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size))
+	if errors.Is(err, unix.EAGAIN) { // no port is left
+		err = unix.EADDRNOTAVAIL
+	}
+	return os.NewSyscallError("connect", err)
+}
+
+// Disconnect frees the port and the local address of a UDP socket that got them by connecting.
+func Disconnect(fd int) error {
+	var unspecified address
+	_, err := result(unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&unspecified)), unsafe.Sizeof(unspecified)))
+	return err
+}
+
+// NothingQueued reports whether a UDP socket has neither a datagram nor an error to read.
+func NothingQueued(fd int) bool {
+	polled := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+	var noWait unix.Timespec
+	n, err := result(unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&polled)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0))
+	return n == 0 && err == nil
 }
 
 func bindUDP(fd int, local netip.AddrPort, transparent bool) error {

@@ -23,3 +23,6 @@ func (*SendBatch) Append([]byte)                            {}
 func (*SendBatch) Send(int, int) (int, error)               { return 0, errUnsupported }
 func EphemeralPorts() (int64, error)                        { return 0, errUnsupported }
 func DiscardErrors(int)                                     {}
+func Reconnect(int, netip.AddrPort) error                   { return errUnsupported }
+func Disconnect(int) error                                  { return errUnsupported }
+func NothingQueued(int) bool                                { return false }
