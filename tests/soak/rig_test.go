@@ -34,6 +34,7 @@ type soakRig struct {
 	cert      harness.Cert
 	doors     []soakDoor // two of our own, then two shared with a site
 	quietDoor soakDoor   // for clients that send nothing at all
+	udp       soakUDP
 	faults    faultLedger
 
 	upstreams              map[string]*soakUpstream
@@ -68,6 +69,7 @@ func startSoakRig(t *testing.T) *soakRig {
 	r.startUpstream("S", harness.FreeAddr(t), nil)
 	r.startUpstream("T", harness.FreeAddr(t), r.ca.Server())
 	r.upstreams["G"] = &soakUpstream{Upstream: harness.Listen(t, func(conn net.Conn) { greetAndEcho(conn, "G", conn) })}
+	r.startUDP()
 	r.startWeb()
 	t.Cleanup(func() { r.web.Close() })
 	r.Caddy = harness.Start(t, r.config(soakLoops, r.routes("")))
@@ -96,6 +98,7 @@ func (r *soakRig) config(loops int, routes string) string {
 			%[7]s {
 				%[8]s
 			}
+			%[9]s
 		}
 		servers {
 			listener_wrappers {
@@ -109,7 +112,7 @@ func (r *soakRig) config(loops int, routes string) string {
 		bind 127.0.0.1 %[5]s
 	}
 	`, loops, routes, r.doors[0].addr, r.doors[1].addr, r.doors[3].addr, harness.Port(r.doors[2].addr),
-		r.quietDoor.addr, r.quietRoutes())
+		r.quietDoor.addr, r.quietRoutes(), r.udp.servers())
 }
 
 // quietRoutes lead to an upstream that speaks first, whether the client or on_silence wins the race.

@@ -38,10 +38,13 @@ func TestSoakLosesNoByteNoConnectionAndNoResource(t *testing.T) {
 	s := &soak{t: t, seed: seed, rig: startSoakRig(t), counts: map[string]map[string]int{}}
 	before := s.warmUp()
 
+	stopDatagrams := s.startDatagrams()
+	defer stopDatagrams()
 	stopClients := s.startClients()
 	defer stopClients()
 	s.injectFaults(duration)
 	stopClients()
+	stopDatagrams()
 	t.Logf("%s\n%s", s.progress(), s.totals())
 	if t.Failed() {
 		return
