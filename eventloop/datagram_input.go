@@ -44,8 +44,41 @@ type datagramReader struct {
 	kernelDrops uint32
 	portShare   portShare // of a dialled one
 	bound       bool      // a dialled one, to a local address
-	heavy       bool      // the last read was large
-	queued      bool      // in the bulk queue
+	load        readLoad
+	queued      bool // in the bulk queue
+}
+
+// A readLoad says how much a socket has had to read lately. From heavy on, it waits in the bulk queue.
+// Each step above that halves its batch, since a message may be 64 datagrams and a turn must stay short.
+type readLoad uint8
+
+const (
+	light readLoad = iota
+	heavy
+	heaviest = heavy + 3
+
+	// readShare is about half of what fits in a turn's bulk slice, in bytes. A datagram costs as much as datagramCost of them.
+	readShare    = 256 << 10
+	datagramCost = 256
+)
+
+func (load readLoad) batchSize() int { return sys.ReceiveBatchSize >> (max(load, heavy) - heavy) }
+
+func (load readLoad) after(messages []sys.Message, full bool) readLoad {
+	size, datagrams := 0, 0
+	for i := range messages {
+		size += len(messages[i].Data)
+		datagrams += len(messages[i].Data) / max(messages[i].Segment, 1)
+	}
+	switch cost := size + datagrams*datagramCost; {
+	case !full && size < bulkSize:
+		return light
+	case cost > readShare:
+		return min(max(load, heavy)+1, heaviest)
+	case cost < readShare/4 && load > heavy:
+		return load - 1
+	}
+	return max(load, heavy)
 }
 
 func (r *datagramReader) watch(l *Loop, fd int, w watcher) (err error) {
@@ -64,7 +97,7 @@ func (r *datagramReader) close() {
 
 // ready reads a quiet socket now, and a busy one after the loop's other work.
 func (r *datagramReader) ready(l *Loop, read task) {
-	if r.heavy || r.queued {
+	if r.load != light || r.queued {
 		r.readLater(l, read)
 	} else {
 		read.run()
@@ -89,21 +122,18 @@ func (r *datagramReader) read(home *DatagramSocket, own *sys.Path, again task, t
 	if r.queued = false; r.fd < 0 {
 		return nil
 	}
-	messages, err := l.datagrams.in.Receive(int(r.fd), own)
+	wanted := r.load.batchSize()
+	messages, err := l.datagrams.in.Receive(int(r.fd), own, wanted)
 	if wouldBlock(err) {
-		r.heavy = false
+		r.load = light
 		return nil
 	}
-	size := 0
-	for i := range messages {
-		size += len(messages[i].Data)
-	}
-	full := len(messages) == sys.ReceiveBatchSize
+	full := len(messages) == wanted
 	if full || err != nil {
 		r.readLater(l, again)
 	}
-	// The kernel drops only at a full buffer, which a large read must follow.
-	if r.heavy = full || size >= bulkSize; r.heavy {
+	// The kernel drops only at a full buffer, which a heavy read must follow.
+	if r.load = r.load.after(messages, full); r.load != light {
 		total := sys.ReceiveDrops(int(r.fd))
 		home.drop(DropReceiveBuffer, int(total-r.kernelDrops))
 		r.kernelDrops = total

@@ -174,3 +174,30 @@ func TestClaimsSortOnePeersDatagramsAmongItsFlows(t *testing.T) {
 	st.turn()
 	peer.expect("still sends")
 }
+
+func TestDatagramsThatWereHeldBeforeAFlowChoseItsOwnAreSortedAgain(t *testing.T) {
+	for _, alone := range []bool{false, true} {
+		st := newStepper(t)
+		var flows []*eventloop.Flow
+		socket := st.listenDatagrams(func(f *eventloop.Flow) { flows = append(flows, f) })
+		newUDPPeer(t, "127.0.0.1:0").send(socket.Addr(), "a1", "b1", "a2", "b2")
+		st.runUntil("all are held", func() bool { return len(flows) == 1 && flows[0].BytesIn() == 8 })
+		want := [][]string{{"a1", "a2"}, {"b1", "b2"}}
+		if alone {
+			want = [][]string{{"a1"}, {"b1"}, {"a2"}, {"b2"}}
+			flows[0].CloseRead()
+		} else {
+			flows[0].Share(func(datagram []byte) eventloop.Claim {
+				return map[byte]eventloop.Claim{'a': eventloop.Mine, 'b': eventloop.NotMine}[datagram[0]]
+			})
+		}
+		flows[0].ResortHeld()
+		st.settle()
+		wantEqual(t, len(flows), len(want))
+		for i, f := range flows {
+			log := new(datagramLog)
+			f.SetReceiver(log)
+			st.expectDatagrams(log, want[i]...)
+		}
+	}
+}
