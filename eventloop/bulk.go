@@ -34,7 +34,15 @@ func (l *Loop) queueBulk(t task) { l.bulk.push(bulkTask{t, l.clock}) }
 
 // runBulk is given the time that the turn has taken so far.
 func (l *Loop) runBulk(taken time.Duration) {
-	for end := l.clock + max(bulkSlice, taken/bulkDivisor); l.bulk.len() > 0 && l.clock < end; {
+	if l.bulk.len() == 0 {
+		return
+	}
+	// A quiet client's work is often a short chain of callbacks, which should not wait a slice for each.
+	if l.sinceBulk += taken; l.ready.len() > 0 && l.sinceBulk < bulkSlice {
+		return
+	}
+	end := l.clock + max(bulkSlice, l.sinceBulk/bulkDivisor)
+	for l.sinceBulk = 0; l.bulk.len() > 0 && l.clock < end; {
 		l.call(l.bulk.pop().task)
 	}
 }

@@ -49,6 +49,7 @@ type Loop struct {
 	timers    timerHeap
 	ready     ring[task]
 	bulk      ring[bulkTask]
+	sinceBulk time.Duration // spent on other work while the bulk queue waited
 	unflushed []*Stream
 	inbox     inbox
 	stopping  atomic.Bool
