@@ -139,7 +139,7 @@ func uncoveredAddresses() []string {
 			if len(addresses) == 0 || addresses[0].IsUnixNetwork() {
 				continue
 			}
-			if (!hasHTTP3 || len(protocols) > 1) && !process.Wrapped(strings.Join(server.Listen, " ")) {
+			if (!hasHTTP3 || len(protocols) > 1) && !process.Wrapped(server.Listen) {
 				found = append(found, text)
 			}
 			hasTLS := len(server.TLSConnPolicies) > 0 && int(addresses[0].StartPort) != cmp.Or(sites.HTTPPort, caddyhttp.DefaultHTTPPort)

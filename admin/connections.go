@@ -56,9 +56,8 @@ var filters = map[string]struct {
 		}
 		return func(c process.ConnInfo) bool { return c.Network == value }, nil
 	}},
-	"server": {"Only those of the server with this address", func(value string) (condition, error) {
-		word := " " + value + " "
-		return func(c process.ConnInfo) bool { return strings.Contains(" "+c.Server+" ", word) }, nil
+	"server": {"Only those of the server with this name or address", func(value string) (condition, error) {
+		return func(c process.ConnInfo) bool { return c.Server == value || slices.Contains(c.Listen, value) }, nil
 	}},
 	"server_name": {"Only those that asked for this name by TLS", func(value string) (condition, error) {
 		return func(c process.ConnInfo) bool { return strings.EqualFold(c.ServerName, value) }, nil

@@ -53,6 +53,8 @@ type Stream struct {
 	relayedAlert uint8 // the size of the TLS alert with which the output that was relayed to it ends, if it does
 	splicesLeft  uint8 // before relayed input is copied again
 
+	peerClosedFirst bool
+
 	// Where the loop has it noted.
 	queued bool // in loop.ready or loop.bulk
 	listed bool // in loop.unflushed

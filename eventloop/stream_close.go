@@ -77,6 +77,9 @@ func (s *Stream) Closed() bool { return s.state != open }
 // PeerClosed reports whether the peer is known to have ended its side, even if its input has not all been read.
 func (s *Stream) PeerClosed() bool { return s.fin != noFIN }
 
+// PeerClosedFirst reports, once the stream's output has been ended, whether the peer had ended its side by then.
+func (s *Stream) PeerClosedFirst() bool { return s.peerClosedFirst }
+
 // Cause returns why the stream was closed, and the detail if there is any.
 func (s *Stream) Cause() (Cause, error) {
 	if s.rare == nil {

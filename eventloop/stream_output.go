@@ -65,7 +65,7 @@ func (s *Stream) WriteString(text string) {
 func (s *Stream) CloseWrite() {
 	s.loop.checkCaller()
 	if s.state == open && s.output == writable {
-		s.output = ending
+		s.output, s.peerClosedFirst = ending, s.PeerClosed() || s.input == endReported
 		s.flushLater()
 	}
 }

@@ -62,6 +62,9 @@ func (c *Client) LocalAddr() netip.AddrPort {
 	if forwarded, ok := c.Value(forwardedKey{}).(*forwardedAddrs); ok {
 		return forwarded.local
 	}
+	if trace := c.Trace(); trace != nil {
+		return trace.local
+	}
 	return c.origin.Socket().LocalAddr()
 }
 

@@ -11,6 +11,7 @@ func (c *Conn) Fork(stream *eventloop.Stream) *Conn {
 	for v := c.values; v != nil; v = v.next {
 		f.conn.SetValue(v.key, v.value)
 	}
+	f.conn.SetValue(traceKey{}, nil)
 	f.conn.SetAddrs(c.RemoteAddr(), c.LocalAddr()) // it may outlive c's socket
 	return &f.conn
 }

@@ -16,6 +16,8 @@ type ServerInfo struct {
 	Name string
 	// Networks is too.
 	Networks Networks
+	// Logged is too: the placeholders that it reads when a client has gone, which some route must provide.
+	Logged Template
 	// App is set by a host that has no Caddy config, as in a unit test.
 	App App
 	// TLSRules are the restrictions, from [Restrict], that can apply to a TLS client.
@@ -31,7 +33,16 @@ func (info *ServerInfo) MayForward(peer netip.Addr) bool {
 
 // ProvisionServer is [Router.Provision] for the host, with the routes of a whole server.
 func (r *Router) ProvisionServer(ctx caddy.Context, info *ServerInfo) error {
-	return r.Provision(ctx.WithValue(scopeKey{}, newScope(info)))
+	s := newScope(info)
+	if err := r.Provision(ctx.WithValue(scopeKey{}, s)); err != nil {
+		return err
+	}
+	for _, part := range info.Logged {
+		if part.Source != nil && !part.isAmong(s.provided) {
+			return fmt.Errorf("log_append: {%s} can have no value on this server; it needs %s", part.Name, part.Source.Providers)
+		}
+	}
+	return nil
 }
 
 // PlaceOf returns, in a module's Provision, the names of its server and of its route.

@@ -61,6 +61,7 @@ type Silence struct {
 type chain struct {
 	handlers []Handler
 	terminal bool
+	place    string // as PlaceOf names it
 }
 
 // Provision loads the routes and checks them.
@@ -117,6 +118,7 @@ func (r *Router) Terminal() bool {
 func (route *Route) provision(ctx caddy.Context) (err error) {
 	s := scopeOf(ctx)
 	defer s.enterRoute("")()
+	route.place = s.route
 	var names []string
 	for _, set := range route.MatchersRaw {
 		names = slices.AppendSeq(names, maps.Keys(set))
@@ -137,6 +139,7 @@ func (route *Route) provision(ctx caddy.Context) (err error) {
 
 func (s *Silence) provision(ctx caddy.Context, matchingTimeout caddy.Duration) (err error) {
 	defer scopeOf(ctx).enterRoute("on_silence")()
+	s.place = scopeOf(ctx).route
 	s.After = cmp.Or(s.After, defaultSilence)
 	if s.After < 0 || s.After >= matchingTimeout {
 		return fmt.Errorf("its %v must be above 0 and under matching_timeout, which is %v; change one of them",

@@ -28,6 +28,9 @@ func (c *Client) takeHandler() Handler {
 	if p == nil {
 		return nil
 	}
+	if trace := c.Trace(); trace != nil {
+		trace.Route = p.chain.place
+	}
 	handler := p.chain.handlers[p.step]
 	if p.step++; p.chain.terminal && !p.hasHandler() {
 		c.position = nil

@@ -54,6 +54,9 @@ func enrol(c client, server *Settings, loop *eventloop.Loop) {
 	r.server, r.worker, r.began = server, workerOf(loop), time.Since(processStart)
 	r.worker.add(c)
 	r.worker.watchUse()
+	if server.Log {
+		c.known().StartTrace()
+	}
 }
 
 // An admission says which limits a client has passed.

@@ -14,7 +14,8 @@ type ConnInfo struct {
 	ID                uint64
 	Client            netip.AddrPort // zero for a Unix socket
 	Network           string         // tcp, udp or unix
-	Server            string         // its addresses
+	Server            string         // its name
+	Listen            []string       // its addresses
 	ServerName        string         // the client's own text
 	Upstream          string
 	Age               time.Duration
@@ -26,7 +27,7 @@ func infoOf(c client, now time.Time) ConnInfo {
 	k := c.known()
 	return ConnInfo{
 		ID: k.ID(), Client: k.RemoteAddr(), Network: networkOf(k), Server: c.kept().server.Name, ServerName: k.ServerName(), Upstream: k.Upstream(),
-		Age: now.Sub(processStart) - c.kept().began, BytesIn: c.BytesIn(), BytesOut: c.BytesOut(), Closing: c.Closed(),
+		Listen: c.kept().server.Listen, Age: now.Sub(processStart) - c.kept().began, BytesIn: c.BytesIn(), BytesOut: c.BytesOut(), Closing: c.Closed(),
 	}
 }
 

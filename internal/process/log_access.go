@@ -2,7 +2,6 @@ package process
 
 import (
 	"bytes"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 const (
@@ -31,14 +29,6 @@ var (
 	accessBatches = sync.Pool{New: func() any { return new(accessBatch) }}
 )
 
-// An accessEntry holds values as they are, so that the loop formats nothing.
-type accessEntry struct {
-	ConnInfo
-	closedAt time.Time
-	cause    eventloop.Cause
-	err      error
-}
-
 type accessBatch struct{ entries []accessEntry }
 
 func (w *worker) logAccess(c client, cause eventloop.Cause, err error) {
@@ -46,8 +36,7 @@ func (w *worker) logAccess(c client, cause eventloop.Cause, err error) {
 		w.unlogged = accessBatches.Get().(*accessBatch)
 		w.logTimer = eventloop.CallLater(w.loop, accessBatchDelay, w.sendAccessBatch)
 	}
-	now := time.Now()
-	w.unlogged.entries = append(w.unlogged.entries, accessEntry{infoOf(c, now), now, cause, err})
+	w.unlogged.entries = append(w.unlogged.entries, newAccessEntry(c, cause, err))
 	if len(w.unlogged.entries) == accessBatchSize {
 		w.sendAccessBatch()
 	}
@@ -97,30 +86,4 @@ func (b *accessBatch) release() {
 	clear(b.entries)
 	b.entries = b.entries[:0]
 	accessBatches.Put(b)
-}
-
-// MarshalLogObject implements zapcore.ObjectMarshaler.
-func (e *accessEntry) MarshalLogObject(fields zapcore.ObjectEncoder) error {
-	fields.AddUint64("id", e.ID)
-	fields.AddString("remote_ip", ipText(e.Client.Addr()))
-	fields.AddUint16("remote_port", e.Client.Port())
-	fields.AddString("network", e.Network)
-	fields.AddString("server", e.Server)
-	fields.AddString("server_name", layer4.Printable(e.ServerName))
-	fields.AddString("upstream", e.Upstream)
-	fields.AddInt64("bytes_in", e.BytesIn)
-	fields.AddInt64("bytes_out", e.BytesOut)
-	fields.AddDuration("duration", e.Age)
-	fields.AddString("cause", e.cause.String())
-	if e.err != nil {
-		fields.AddString("error", layer4.Printable(e.err.Error()))
-	}
-	return nil
-}
-
-func ipText(ip netip.Addr) string {
-	if !ip.IsValid() {
-		return ""
-	}
-	return ip.String()
 }

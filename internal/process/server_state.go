@@ -22,11 +22,13 @@ type Server struct {
 // Settings are the part of a Server that its connections keep. The routes are apart, so that they end with their config.
 type Settings struct {
 	layer4.ServerInfo
+	Listen                              []string // as the config spells them
 	Addresses                           []Address
 	IdleTimeout                         time.Duration
 	MaxConnections, MaxConnectionsPerIP int
 	Rate, RatePerIP                     limits.Rate // zero for none
 	Log                                 bool
+	LogFields                           []LogField
 
 	state *serverState
 }
@@ -45,7 +47,7 @@ func (s *Settings) Activate(config context.Context) {
 }
 
 // A serverState is what a server has counted. It belongs to the process, and
-// passes from config to config for as long as the server's addresses stay the same.
+// passes from config to config for as long as the server's name stays the same.
 type serverState struct {
 	name    string
 	configs atomic.Int32 // that have been active and have not ended

@@ -303,9 +303,9 @@ func isDone(event <-chan struct{}) bool {
 	}
 }
 
-// Wrapped reports whether the HTTP server of that name has the listener wrapper.
-func Wrapped(name string) bool {
+// Wrapped reports whether the HTTP server on those addresses has the listener wrapper.
+func Wrapped(listen []string) bool {
 	activePorts.RLock()
 	defer activePorts.RUnlock()
-	return slices.ContainsFunc(activePorts.list, func(p *SharedPort) bool { return p.server.Name == name })
+	return slices.ContainsFunc(activePorts.list, func(p *SharedPort) bool { return slices.Equal(p.server.Listen, listen) })
 }

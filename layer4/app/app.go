@@ -40,6 +40,7 @@ type App struct {
 	GracePeriod *caddy.Duration `json:"grace_period,omitempty"`
 
 	config   process.Config
+	names    map[string]string // the addresses of the server that has each
 	onStart  []func() error
 	wrappers []*ListenerWrapper
 }
@@ -104,7 +105,7 @@ func (a *App) addServer(ctx caddy.Context, server *Server, taken claims) error {
 		}
 		taken.add("server "+name+"; give each address to one server, once", address)
 	}
-	running, err := server.provision(ctx, a, name, addresses)
+	running, err := server.provision(ctx, a, server.Listen, addresses)
 	a.config.Servers = append(a.config.Servers, running)
 	return err
 }

@@ -39,12 +39,14 @@ func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
 //		loops <n>
 //		grace_period <duration>
 //		<address>... {
+//			name <text>
 //			idle_timeout <duration>
 //			max_connections <n>
 //			max_connections_per_ip <n>
 //			max_connection_rate <n>/<s|m|h> [<burst>]
 //			max_connection_rate_per_ip <n>/<s|m|h> [<burst>]
 //			log
+//			log_append <key> <value>
 //			<routes, as Router.ParseBlock reads them>
 //		}
 //	}
@@ -103,6 +105,8 @@ func (a *App) parseServer(line directive.Line) error {
 
 func (s *Server) parseBlock(line directive.Line) error {
 	return s.ParseBlock(line, directive.Options{
+		"name":                       directive.String(&s.Name),
+		"log_append":                 s.parseLogAppend,
 		"idle_timeout":               directive.Once(s.parseIdleTimeout),
 		"max_connections":            directive.OrOff(directive.Count(&s.MaxConnections)),
 		"max_connections_per_ip":     directive.OrOff(directive.Count(&s.MaxConnectionsPerIP)),

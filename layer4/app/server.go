@@ -3,6 +3,7 @@ package app
 import (
 	"cmp"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -15,6 +16,9 @@ import (
 type Server struct {
 	// Listen holds Caddy network addresses: tcp, tcp4, tcp6, udp, udp4, udp6 or unix, with ports or port ranges.
 	Listen []string `json:"listen,omitempty"`
+
+	// Name stands for the server in logs, metrics and commands. No other may have it. Default: its addresses.
+	Name string `json:"name,omitempty"`
 
 	layer4.Router
 
@@ -37,10 +41,13 @@ type Server struct {
 
 	// Log writes an entry for each connection, at its close, to the logger ioloop.log.access.
 	Log bool `json:"log,omitempty"`
+
+	// LogAppend adds fields to those entries. The values take placeholders, and an empty one is left out.
+	LogAppend map[string]string `json:"log_append,omitempty"`
 }
 
-// provision returns the server as the process runs it. Its name is its addresses, which unlike its key stay the same when others are added.
-func (s *Server) provision(ctx caddy.Context, app *App, name string, addresses []process.Address) (*process.Server, error) {
+// provision returns the server as the process runs it. By default its name is its addresses, which unlike its key stay the same when others are added.
+func (s *Server) provision(ctx caddy.Context, app *App, listen []string, addresses []process.Address) (*process.Server, error) {
 	switch {
 	case s.IdleTimeout < 0:
 		return nil, errors.New("idle_timeout is negative; write for example 10m")
@@ -51,13 +58,17 @@ func (s *Server) provision(ctx caddy.Context, app *App, name string, addresses [
 	}
 	rate, rateErr := s.MaxConnectionRate.compile("max_connection_rate")
 	ratePerIP, ratePerIPErr := s.MaxConnectionRatePerIP.compile("max_connection_rate_per_ip")
-	if err := cmp.Or(rateErr, ratePerIPErr); err != nil {
+	name, nameErr := app.claimName(s.Name, strings.Join(listen, " "))
+	if err := cmp.Or(rateErr, ratePerIPErr, nameErr); err != nil {
 		return nil, err
 	}
 	running := &process.Server{Router: &s.Router, Settings: &process.Settings{
-		ServerInfo: layer4.ServerInfo{Name: name}, Addresses: addresses, IdleTimeout: time.Duration(s.IdleTimeout),
+		ServerInfo: layer4.ServerInfo{Name: name}, Listen: listen, Addresses: addresses, IdleTimeout: time.Duration(s.IdleTimeout),
 		MaxConnections: s.MaxConnections, MaxConnectionsPerIP: s.MaxConnectionsPerIP, Rate: rate, RatePerIP: ratePerIP, Log: s.Log,
 	}}
+	if err := s.compileLogFields(running.Settings); err != nil {
+		return nil, err
+	}
 	for _, address := range addresses {
 		running.Networks |= address.Networks()
 	}

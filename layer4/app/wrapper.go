@@ -56,14 +56,13 @@ func (w *ListenerWrapper) Provision(ctx caddy.Context) error {
 	if !ok {
 		return errors.New("this listener wrapper works only in a server of Caddy's HTTP app")
 	}
-	name := strings.Join(host.Listen, " ")
-	if err := w.provisionIn(ctx, host, name); err != nil {
-		return fmt.Errorf("server %s: %w", name, err)
+	if err := w.provisionIn(ctx, host); err != nil {
+		return fmt.Errorf("server %s: %w", strings.Join(host.Listen, " "), err)
 	}
 	return nil
 }
 
-func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server, name string) error {
+func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) error {
 	if len(w.Listen) > 0 {
 		return errors.New(`the listener wrapper uses the HTTP server's addresses; remove its "listen"`)
 	}
@@ -82,7 +81,7 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server,
 	}
 	app := module.(*App)
 	app.wrappers = append(app.wrappers, w)
-	if w.running, err = w.provision(ctx, app, name, addresses); err != nil {
+	if w.running, err = w.provision(ctx, app, host.Listen, addresses); err != nil {
 		return err
 	}
 	app.OnActive(func() {
@@ -94,7 +93,7 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server,
 		Enable: host.KeepAliveInterval >= 0, Interval: time.Duration(host.KeepAliveInterval),
 		Idle: time.Duration(host.KeepAliveIdle), Count: host.KeepAliveCount,
 	}
-	guardHTTP3(ctx, host, name, w.running.TLSRules)
+	guardHTTP3(ctx, host, w.running.Name, w.running.TLSRules)
 	process.KeepSharedSockets()
 	return awaitFirstRequests(ctx, w, host)
 }

@@ -85,6 +85,9 @@ func (s *Search) Connected(remote netip.Addr) Lease {
 	s.remote, s.connectedAt, s.reserved = remote, now(), false
 	e.member.stats.dialSeconds.Observe((s.connectedAt - s.began).Seconds())
 	s.client.SetUpstream(s.upstreamName())
+	if trace := s.client.Trace(); trace != nil && !s.pool.datagrams {
+		trace.DialDuration = s.connectedAt - s.began
+	}
 	if e.name != nil {
 		e.member.noteWorking(remote)
 	}

@@ -125,6 +125,9 @@ func (s *Search) tryNext() {
 			s.began, s.reserved = at, true
 			e.takeTrial()
 			s.stopWaiting()
+			if trace := s.client.Trace(); trace != nil {
+				trace.Dials++
+			}
 			s.connector.Connect()
 			return
 		}
