@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"time"
 
@@ -19,7 +18,7 @@ import (
 func Example() {
 	loop, err := eventloop.New(eventloop.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer loop.Close()
 
@@ -35,7 +34,7 @@ func Example() {
 		})
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	answer, err := eventloop.RunSync(loop, func(co *eventloop.Coroutine) ([]byte, error) {
@@ -53,7 +52,7 @@ func Example() {
 func ExampleSelect() {
 	loop, err := eventloop.New(eventloop.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer loop.Close()
 
@@ -75,7 +74,7 @@ func ExampleSelect() {
 func ExampleRunOn() {
 	group, err := eventloop.NewGroup(1, eventloop.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer group.Shutdown(context.Background())
 
@@ -90,7 +89,7 @@ func ExampleRunOn() {
 func ExampleStream_NetConn() {
 	group, err := eventloop.NewGroup(0, eventloop.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer group.Shutdown(context.Background())
 
@@ -101,12 +100,12 @@ func ExampleStream_NetConn() {
 		}(s.NetConn())
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	client, err := net.Dial("tcp", address.String())
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer client.Close()
 	fmt.Fprintln(client, "hello")

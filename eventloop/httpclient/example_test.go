@@ -4,7 +4,6 @@ package httpclient_test
 
 import (
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 
@@ -18,7 +17,7 @@ func Example() {
 	defer site.Close()
 	loop, err := eventloop.New(eventloop.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer loop.Close()
 
@@ -29,7 +28,7 @@ func Example() {
 		return eventloop.All(co, a, b).Await(co)
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for _, response := range responses {
 		fmt.Println(response.Status, string(response.Body))

@@ -5,7 +5,6 @@ package web_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"time"
@@ -18,7 +17,7 @@ import (
 func Example() {
 	group, err := eventloop.NewGroup(0, eventloop.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer group.Shutdown(context.Background())
 

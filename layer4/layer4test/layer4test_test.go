@@ -81,7 +81,7 @@ func (m *module) Match(_ *layer4.Client, peeked []byte) layer4.Verdict {
 	switch {
 	case strings.HasPrefix(string(peeked), "hi"):
 		return layer4.Yes
-	case m.Does == "careful" && strings.HasPrefix("hi", string(peeked)):
+	case m.Does == "careful" && (len(peeked) == 0 || string(peeked) == "h"):
 		return layer4.NeedMore
 	}
 	return layer4.No

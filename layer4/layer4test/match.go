@@ -1,6 +1,7 @@
 package layer4test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/caddyserver/caddy/v2"
@@ -25,7 +26,7 @@ func Match(t testing.TB, matcher, input string) layer4.Verdict {
 	}
 
 	peeked := []byte(input)
-	whole := loaded.Match(&NewConn(nil, clientAddr).Client, peeked[:len(peeked):len(peeked)])
+	whole := loaded.Match(&NewConn(nil, clientAddr).Client, slices.Clip(peeked))
 	c, cut, n := &NewConn(nil, clientAddr).Client, layer4.NeedMore, -1
 	for cut == layer4.NeedMore && n < len(input) {
 		n++

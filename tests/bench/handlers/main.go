@@ -32,7 +32,7 @@ import (
 )
 
 const (
-	line    = "SET key:000000012345 xxx\r\n"
+	command = "SET key:000000012345 xxx\r\n"
 	reply   = "+OK\r\n"
 	clients = 16
 )
@@ -52,8 +52,8 @@ type subject struct {
 
 func main() {
 	flag.Parse()
-	if args := flag.Args(); len(args) == 3 {
-		fmt.Print(load(args[0], args[1] == "true", must(strconv.Atoi(args[2]))))
+	if args := flag.Args(); len(args) == 4 {
+		fmt.Print(load(args[0], args[1] == "true", must(strconv.Atoi(args[2])), args[3]))
 		return
 	}
 	runtime.GOMAXPROCS(1) // which leaves a core to the clients, and counts the collector against the server
@@ -65,13 +65,16 @@ func main() {
 	listen := func(accept func(*eventloop.Stream)) string {
 		return must(group.Listen("tcp", "127.0.0.1:0", accept)).String()
 	}
-	compare("32 lines to a packet", 32,
+	compare("32 lines to a packet", 32, command,
 		subject{"a goroutine with bufio", listenWithGoroutines(), false},
 		subject{"a coroutine with ReadUntil", listen(readUntil), false},
 		subject{"a coroutine with bufio", listen(readWithBufio), false})
-	compare("1,000 small writes in a turn", 1000,
-		subject{"plaintext", listen(func(s *eventloop.Stream) { s.SetReceiver(replier{}) }), false},
-		subject{"TLS", listen(replyOverTLS), true})
+	writers := []subject{
+		{"plaintext", listen(func(s *eventloop.Stream) { s.SetReceiver(replier{}) }), false},
+		{"TLS", listen(replyOverTLS), true},
+	}
+	compare("1,000 small writes in a turn", 1000, command, writers...)
+	compare("The same, with 1 B to decrypt for each", 1000, "\n", writers...)
 }
 
 func listenWithGoroutines() string {
@@ -140,14 +143,14 @@ func replyOverTLS(s *eventloop.Stream) {
 	})
 }
 
-func compare(title string, batch int, subjects ...subject) {
+func compare(title string, batch int, line string, subjects ...subject) {
 	costs, rates := make([][]float64, len(subjects)), make([][]float64, len(subjects))
 	for range *rounds {
 		for i, s := range subjects {
-			command := exec.Command(must(os.Executable()), "-duration", duration.String(), s.address, strconv.FormatBool(s.secure), strconv.Itoa(batch))
-			command.Stderr = os.Stderr
+			child := exec.Command(must(os.Executable()), "-duration", duration.String(), s.address, strconv.FormatBool(s.secure), strconv.Itoa(batch), line)
+			child.Stderr = os.Stderr
 			before := cpuTime()
-			lines := must(strconv.ParseFloat(string(must(command.Output())), 64))
+			lines := must(strconv.ParseFloat(string(must(child.Output())), 64))
 			costs[i] = append(costs[i], float64(cpuTime()-before)/lines)
 			rates[i] = append(rates[i], lines/duration.Seconds())
 		}
@@ -163,7 +166,7 @@ func compare(title string, batch int, subjects ...subject) {
 }
 
 // load sends batches of lines, checks the replies, and returns how many there were.
-func load(address string, secure bool, batch int) int64 {
+func load(address string, secure bool, batch int, line string) int64 {
 	runtime.GOMAXPROCS(1)
 	request, want := bytes.Repeat([]byte(line), batch), bytes.Repeat([]byte(reply), batch)
 	var conns []net.Conn
