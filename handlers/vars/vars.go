@@ -163,7 +163,7 @@ func (h *Handler) parsePair(line directive.Line, pair []string) (err error) {
 		return line.Errorf("%s is given twice; keep one", pair[0])
 	}
 	h.Values[pair[0]], err = json.Marshal(pair[1])
-	return err
+	return cmp.Or(err, line.CheckArgs())
 }
 
 var (

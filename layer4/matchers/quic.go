@@ -119,7 +119,7 @@ func (m *QUIC) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m
 // Provision implements caddy.Provisioner.
 func (m *QUIC) Provision(ctx caddy.Context) error {
 	quicSource.Provide(ctx)
-	return cmp.Or(requireDatagrams(ctx), m.tls.Provision(ctx))
+	return cmp.Or(requireDatagrams(ctx), m.tls.load(ctx))
 }
 
 // Match implements layer4.Matcher.

@@ -18,7 +18,7 @@ func (m *Regexp) checkFit() error {
 	if err != nil {
 		return err
 	}
-	needed := shortestMatch(tree, m.Hex)
+	needed := shortestMatch(tree, func(literal string) bool { return !m.Hex || strings.Trim(literal, "0123456789ABCDEFabcdef") == "" })
 	switch {
 	case m.Hex && needed == impossible:
 		return fmt.Errorf("%s cannot match hexadecimal digits; write them alone, as in ^CAFE", m.Pattern)
@@ -31,16 +31,26 @@ func (m *Regexp) checkFit() error {
 	return nil
 }
 
+// checkNamePattern refuses a pattern that needs a character which no host's name has.
+func checkNamePattern(pattern string) error {
+	tree, err := syntax.Parse(placeholder.ReplaceAllString(pattern, "x"), syntax.Perl)
+	inNames := func(literal string) bool { return checkName(literal) == nil && !strings.ContainsAny(literal, "*/") }
+	if err == nil && shortestMatch(tree, inNames) == impossible {
+		return fmt.Errorf(`no host's name fits %s; write the pattern with no slashes around it and single backslashes, as in ^db\d+\.example\.com$`, pattern)
+	}
+	return nil
+}
+
 // shortestMatch returns a number of characters that no match has fewer of.
-func shortestMatch(tree *syntax.Regexp, hex bool) int {
+func shortestMatch(tree *syntax.Regexp, possible func(literal string) bool) int {
 	lengths, sum := make([]int, len(tree.Sub)), 0
 	for i, sub := range tree.Sub {
-		lengths[i] = shortestMatch(sub, hex)
+		lengths[i] = shortestMatch(sub, possible)
 		sum += lengths[i]
 	}
 	switch tree.Op {
 	case syntax.OpLiteral:
-		if hex && strings.Trim(strings.ToUpper(string(tree.Rune)), "0123456789ABCDEF") != "" {
+		if !possible(string(tree.Rune)) {
 			return impossible
 		}
 		return len(tree.Rune)

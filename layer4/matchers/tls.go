@@ -3,6 +3,7 @@ package matchers
 import (
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -62,6 +63,13 @@ func (m *TLS) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &m.
 
 // Provision implements caddy.Provisioner.
 func (m *TLS) Provision(ctx caddy.Context) error {
+	if layer4.NetworksOf(ctx) == layer4.Datagrams {
+		warnIfMistyped(errors.New("tls matches only streams, and only UDP comes here; write quic"))
+	}
+	return m.load(ctx)
+}
+
+func (m *TLS) load(ctx caddy.Context) error {
 	ServerNameSource.Provide(ctx)
 	// Backwards puts those on names first, which are the cheapest and rule out the most.
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(m.ConditionsRaw))) {
@@ -159,6 +167,12 @@ func parseCondition(line directive.Line, earlier any) (any, error) {
 		protocols, _ := earlier.([]string)
 		err := protocolsOption(&protocols)(line)
 		return protocols, err
+	case "sni_regexp":
+		if last := len(line.Args) - 1; last >= 0 {
+			if err := checkNamePattern(line.Args[last]); err != nil {
+				return nil, line.Errorf("%w", err)
+			}
+		}
 	case "not":
 		sets, _ := earlier.([]caddy.ModuleMap)
 		set, err := parseConditions(line)

@@ -168,7 +168,7 @@ func loadNoneOf(ctx caddy.Context, config json.RawMessage) (condition, error) {
 		return nil, errors.New("needs conditions to negate; write for example not sni example.com")
 	}
 	for _, set := range sets {
-		if err := set.Provision(ctx); err != nil {
+		if err := set.load(ctx); err != nil {
 			return nil, err
 		}
 	}

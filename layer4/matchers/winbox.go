@@ -1,6 +1,7 @@
 package matchers
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -61,6 +62,9 @@ func (m *Winbox) Provision(ctx caddy.Context) (err error) {
 	winboxMessage.source.Provide(ctx)
 	if m.modes, err = choices("modes", m.Modes, "standard", "romon"); err != nil {
 		return err
+	}
+	if name, romon := strings.CutSuffix(m.Username, "+r"); romon {
+		return fmt.Errorf("username: +r is not part of the name; write username %s, and modes romon", name)
 	}
 	m.username, err = loadTextRule(ctx, "username", m.Username, m.UsernameRegexp)
 	return err

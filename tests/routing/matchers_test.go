@@ -74,6 +74,7 @@ func TestVariableThatNothingSetsIsRefused(t *testing.T) {
 	for content, advice := range map[string]string{
 		"route {\nvars zone eu\n}\n@a vars zoen eu\nroute @a {\necho\n}": "{l4.vars.zoen} can have no value",
 		"vars {\na 1\nb {l4.vars.a}\n}\necho":                            "set a in a vars line before it",
+		"vars a ${NAME}\necho":                                           "{$NAME}",
 		"vars a b c\necho":                                               "in quotes if it has spaces",
 	} {
 		harness.ExpectError(t, harness.Validate(t, harness.Appf(":9000 {\n%s\n}", content)), advice)

@@ -59,6 +59,12 @@ func TestMatcherForUDPIsRefusedWhereNoneComes(t *testing.T) {
 	}
 }
 
+func TestTLSMatcherWhereOnlyUDPComesIsToldOfQUIC(t *testing.T) {
+	t.Parallel()
+	caddy, _ := harness.ServeUDP(t, "@a tls sni a.test\n@b quic not sni a.test\nroute @a @b {\necho\n}")
+	expectEqual(t, "the number of warnings", len(caddy.Logs("can never match", "write quic")), 1)
+}
+
 func TestEachDNSQueryIsRoutedByItself(t *testing.T) {
 	t.Parallel()
 	inner, outer, other := harness.ListenUDP(t, ""), harness.ListenUDP(t, ""), harness.ListenUDP(t, "")
