@@ -27,27 +27,27 @@ func TestManyProtocolsShareAUDPPort(t *testing.T) {
 		labelled(t, "crypt", "openvpn modes crypt crypt2")+labelled(t, "vpn", "openvpn")+labelled(t, "quic", "quic")+labelled(t, "dns", "dns")+
 		labelled(t, "ping", "regexp ^PING$ 100")+"route {\nvars port {l4.conn.local_port}\n}\n"+
 		labelled(t, "rest", "{\nnot http\nremote_ip 127.0.0.1\nlocal_ip 127.0.0.1\nclock from 00:00\nvars_regexp port ^[1-9]\n}"))
-	for datagram, label := range map[string]string{
-		firstbytes.WireGuard(1, 148):                                             "wg",
-		firstbytes.WireGuard(4, 32):                                              "wg",
-		firstbytes.WireGuard(4, 1451):                                            "wg",
-		"\x01\x00\x77\xff" + firstbytes.WireGuard(1, 148)[4:]:                    "marked",
-		firstbytes.OpenVPNCrypt:                                                  "crypt",
-		firstbytes.OpenVPNCrypt2:                                                 "crypt",
-		firstbytes.OpenVPNPlain:                                                  "vpn",
-		firstbytes.OpenVPNAuth:                                                   "vpn",
-		newQUIC(1).Hello(helloFor("a.test"), 2000)[0]:                            "quic",
-		"\x04\x00\x00\x00" + firstbytes.DNS("starts-as-wireguard.test", "A")[4:]: "dns",
-		"PING":                             "ping",
-		"PIN":                              "rest",
-		"":                                 "rest",
-		firstbytes.SSH:                     "rest",
-		firstbytes.WireGuard(1, 149):       "rest",
-		firstbytes.OpenVPNPlain[:13]:       "rest",
-		firstbytes.DNS("a.test", "A")[:20]: "rest",
+	for _, test := range []struct{ label, datagram string }{
+		{"wg", firstbytes.WireGuard(1, 148)},
+		{"wg", firstbytes.WireGuard(4, 32)},
+		{"wg", firstbytes.WireGuard(4, 1451)},
+		{"marked", "\x01\x00\x77\xff" + firstbytes.WireGuard(1, 148)[4:]},
+		{"crypt", firstbytes.OpenVPNCrypt},
+		{"crypt", firstbytes.OpenVPNCrypt2},
+		{"vpn", firstbytes.OpenVPNPlain},
+		{"vpn", firstbytes.OpenVPNAuth},
+		{"quic", newQUIC(1).Hello(helloFor("a.test"), 2000)[0]},
+		{"dns", "\x04\x00\x00\x00" + firstbytes.DNS("starts-as-wireguard.test", "A")[4:]},
+		{"ping", "PING"},
+		{"rest", "PIN"},
+		{"rest", ""},
+		{"rest", firstbytes.SSH},
+		{"rest", firstbytes.WireGuard(1, 149)},
+		{"rest", firstbytes.OpenVPNPlain[:13]},
+		{"rest", firstbytes.DNS("a.test", "A")[:20]},
 	} {
-		if got := harness.DialUDP(t, address).Ask(datagram); got != label+datagram {
-			t.Errorf("%.20q got %.20q, want the route %s", datagram, got, label)
+		if got := harness.DialUDP(t, address).Ask(test.datagram); got != test.label+test.datagram {
+			t.Errorf("%.20q got %.20q, want the route %s", test.datagram, got, test.label)
 		}
 	}
 }
