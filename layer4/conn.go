@@ -66,11 +66,22 @@ func (c *Conn) advance() {
 		c.origin.Unrouted()
 	} else if c.origin.Admit(handler) {
 		handler.Handle(c)
-		if _, prelude := handler.(Prelude); !prelude && (c.position == nil || !c.position.hasHandler()) {
-			c.ExpectDial(false) // it is routed
+		if c.isRouted(handler) {
+			c.ExpectDial(false)
 		}
 	}
 	c.endMatching()
+}
+
+// isRouted reports whether the connection will stay with a handler. The last of a route is taken to keep it, unless it says otherwise.
+func (c *Conn) isRouted(handler Handler) bool {
+	switch h := handler.(type) {
+	case Prelude:
+		return false
+	case Terminal:
+		return h.Terminal()
+	}
+	return c.position == nil || !c.position.hasHandler()
 }
 
 // An inputWait is the stream's Receiver while a matcher needs more input. It consumes nothing.

@@ -38,6 +38,9 @@ func (Handler) Handle(c *layer4.Conn) {
 	preamble.Read(c, "PostgreSQL SSLRequest", preamble.DefaultTimeout, n.scan)
 }
 
+// Terminal implements layer4.Terminal.
+func (Handler) Terminal() bool { return false }
+
 type negotiation struct {
 	answer   func(string)
 	answered int // bytes of input

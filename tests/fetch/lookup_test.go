@@ -236,9 +236,16 @@ func TestLookupThatIsSlowDelaysNoOtherConnection(t *testing.T) {
 func TestLookupQueueIsBounded(t *testing.T) {
 	const active, queued = 1024, 10_000
 	service, server := startWebService(t, nil), harness.Serve(t, "echo")
-	server.Reload(harness.WithGlobalOptions("ioloop {\nloops 1\n}",
-		server.Config(httpDirective("lookup", service.URL+"/{l4.conn.id}", "timeout 1h")+"reverse_echo")))
-	for range active + queued {
+	server.Reload(harness.Appf("loops 1\n%s udp/%[1]s {\nidle_timeout 1h\n%sreverse_echo\n}",
+		server.Addr, httpDirective("lookup", service.URL+"/{l4.conn.id}", "timeout 1h")))
+	// A TCP client counts as two descriptors while it waits, so with those alone the process would need 25,000.
+	const sessions, batch = 5000, 200
+	for i := 1; i <= sessions; i++ {
+		if harness.DialUDP(t, server.Addr).Send("ab"); i%batch == 0 { // so that the kernel drops none
+			server.WaitMetric(float64(i), "connections_open")
+		}
+	}
+	for range active + queued - sessions {
 		client := server.Dial()
 		t.Cleanup(func() { harness.Reset(client) }) // a close would keep its port from other tests for a minute
 	}
