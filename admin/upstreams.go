@@ -96,11 +96,12 @@ func awaitDrain(c *client, u upstream.Status, timeout time.Duration) (upstream.S
 }
 
 func describeDrain(d upstream.Drain) string {
-	text := fmt.Sprintf("%s is %s, with %s open.\n", layer4.Printable(d.Address), upstreamState(d.Status), plural(d.Connections, "connection"))
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s is %s, with %s open.\n", layer4.Printable(d.Address), upstreamState(d.Status), plural(d.Connections, "connection"))
 	for _, place := range d.LastOf {
-		text += fmt.Sprintf("No other upstream is left for %s: its new clients will now fail.\n", layer4.Printable(place.String()))
+		fmt.Fprintf(&text, "No other upstream is left for %s: its new clients will now fail.\n", layer4.Printable(place.String()))
 	}
-	return text
+	return text.String()
 }
 
 func exhaustedPools(pools []upstream.PoolStatus) (n int) {

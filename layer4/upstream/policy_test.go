@@ -162,10 +162,10 @@ func TestHashingIgnoresOrderAndMovesOnlyALostUpstreamsClients(t *testing.T) {
 func TestASlowStartGivesAShareThatGrowsWithTime(t *testing.T) {
 	eachSize(t, weighing, []int{1, 1}, func(t *testing.T, p *Pool) {
 		p.policy.slowStart = 100 * time.Hour
-		for grown, want := range map[time.Duration][2]float64{1: {0, 0.03}, 50: {0.25, 0.42}, 101: {0.46, 0.54}} {
+		for grown, want := range map[int][2]float64{1: {0, 0.03}, 50: {0.25, 0.42}, 101: {0.46, 0.54}} {
 			for i, e := range p.listed {
 				if e.member.open.Store(0); i%2 == 0 {
-					e.monitor.upAt.Store(int64(now() - grown*time.Hour))
+					e.monitor.upAt.Store(int64(now() - time.Duration(grown)*time.Hour))
 				}
 			}
 			const clients = 10_000

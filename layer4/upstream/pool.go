@@ -150,9 +150,9 @@ func (p *Pool) reindex() {
 func (p *Pool) reportAvailability(before, x *index) {
 	switch {
 	case x.exhausted && !before.exhausted:
-		layer4.Log().Warn(p.Place.String()+" has no available upstream", p.logFields()...)
+		layer4.Log().Warn(p.String()+" has no available upstream", p.logFields()...)
 	case before.exhausted && !x.exhausted:
-		layer4.Log().Info(p.Place.String()+" has an available upstream again", p.logFields()...)
+		layer4.Log().Info(p.String()+" has an available upstream again", p.logFields()...)
 	}
 }
 

@@ -46,12 +46,13 @@ func (q *queue) put(w *waiter, aside bool) {
 		return
 	}
 	q.take(w)
-	if !aside {
-		heap.Push(&q.line, w)
-	} else if q.aside == nil {
-		q.aside = map[*waiter]bool{w: true}
-	} else {
+	if aside && q.aside == nil {
+		q.aside = map[*waiter]bool{}
+	}
+	if aside {
 		q.aside[w] = true
+	} else {
+		heap.Push(&q.line, w)
 	}
 	if q.timer == nil {
 		q.timer = time.AfterFunc(q.interval, q.tick)
