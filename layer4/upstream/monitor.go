@@ -75,8 +75,10 @@ func (m *monitor) start() {
 	for _, address := range inherited.passing {
 		m.results[address] = &addressHealth{health: Up}
 	}
-	eventloop.CallEvery(m.owner(), time.Duration(m.interval), func() { m.checkAddresses(false) })
-	m.checkAddresses(false)
+	// The checks of a large pool are all due at once, and must not hold up the loop's clients.
+	check := func() { eventloop.CallBulk(m.owner(), func() { m.checkAddresses(false) }) }
+	eventloop.CallEvery(m.owner(), time.Duration(m.interval), check)
+	check()
 }
 
 func (m *monitor) checkAddresses(onlyNew bool) {

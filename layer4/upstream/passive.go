@@ -116,7 +116,7 @@ func (p *passive) scheduleProbe() {
 	if p.outage.Load() != nil {
 		p.nextProbe = eventloop.CallLater(p.owner(), p.failDuration, func() {
 			if p.outage.Load() != nil {
-				p.probe()
+				eventloop.CallBulk(p.owner(), p.probe)
 			}
 		})
 	}
