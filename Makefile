@@ -4,7 +4,7 @@ LINT_VERSION  := v2.15.0
 LINT          := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 
 MODULES := . $(patsubst %/go.mod,%,$(wildcard tests/*/go.mod examples/*/go.mod))
-SOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -path './tests/*' ! -path './examples/*')
+SOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -path './tests/*' ! -path './examples/*') admin/page.html
 
 # The race detector needs cgo, which Go turns on where it finds a C compiler.
 RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
@@ -14,7 +14,7 @@ GO_TEST := go test -parallel 4 -timeout 30m
 
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
-.PHONY: run build test test-interop soak lint cross bench clean
+.PHONY: run build dist test test-interop soak lint cross bench clean
 
 run: bin/caddy
 	bin/caddy run --config Caddyfile.example
@@ -23,6 +23,22 @@ build: bin/caddy
 
 bin/caddy: $(SOURCES)
 	go tool xcaddy build $(CADDY_VERSION) --with $(MODULE)@v0.0.0=. --output $@
+
+# Archives for each of ARCHS, with their checksums, in bin/dist.
+VERSION ?= $(shell git describe --tags --always --dirty)
+ARCHS   ?= amd64 arm64
+DIST    ?= bin/dist
+dist:
+	rm -rf $(DIST) && mkdir -p $(DIST)
+	xcaddy=$$(go tool -n xcaddy); for arch in $(ARCHS); do \
+		name=caddy-ioloop-$(VERSION)-linux-$$arch; mkdir $(DIST)/$$name && \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch \
+		XCADDY_GO_BUILD_FLAGS="-trimpath -tags nobadger,nomysql,nopgx -ldflags '-s -w -X $(MODULE)/admin.stampedVersion=$(VERSION)'" \
+		$$xcaddy build $(CADDY_VERSION) --with $(MODULE)@v0.0.0=. --output $(DIST)/$$name/caddy && \
+		cp Caddyfile.example LICENSE packaging/caddy.service packaging/alerts.yml $(DIST)/$$name && \
+		tar -C $(DIST) --owner 0 --group 0 --mode a+rX -czf $(DIST)/$$name.tar.gz $$name && rm -r $(DIST)/$$name || exit; \
+	done
+	cd $(DIST) && sha256sum *.tar.gz >SHA256SUMS
 
 test:
 	$(call in_each_module,$(GO_TEST) $(RACE) $(ARGS) ./...)

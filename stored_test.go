@@ -35,6 +35,9 @@ func TestStoredJSONHasEveryModuleAndField(t *testing.T) {
 			t.Fatal(err)
 		}
 		s.module("ioloop", config.Apps.Ioloop)
+		var whole any
+		json.Unmarshal([]byte(text), &whole)
+		s.httpHandlers(whole)
 		for _, server := range config.Apps.HTTP.Servers {
 			for _, wrapper := range server.Wrappers {
 				s.module("caddy.listeners."+wrapper["wrapper"].(string), wrapper)
@@ -55,6 +58,16 @@ func (s sightings) module(id string, config any) {
 	if config != nil {
 		s[id] = true
 		s.walk(moduleType(id), config)
+	}
+}
+
+// httpHandlers finds ours wherever they are in a site's routes.
+func (s sightings) httpHandlers(value any) {
+	if object, _ := value.(map[string]any); object["handler"] == "ioloop_status" {
+		s.module("http.handlers.ioloop_status", object)
+	}
+	for _, element := range elements(value) {
+		s.httpHandlers(element)
 	}
 }
 

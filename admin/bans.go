@@ -208,11 +208,15 @@ func bansCommand() *cobra.Command {
 			if len(list.Bans) == 0 {
 				return "No bans.\n"
 			}
-			t := newTable("RANGE", ">FOR", ">LEFT")
-			for _, b := range list.Bans {
-				t.add(plain, b.Range, duration(time.Since(b.Since).Seconds()), orDash(textIf(!b.Until.IsZero(), duration(time.Until(b.Until).Seconds()))))
-			}
-			return openScreen().unclipped().render(t.lines()) + list.coverage()
+			return openScreen().unclipped().render(banTable(list.Bans).lines()) + list.coverage()
 		})
 	})
+}
+
+func banTable(bans []ban) *table {
+	t := newTable("RANGE", ">FOR", ">LEFT")
+	for _, b := range bans {
+		t.add(plain, b.Range, duration(time.Since(b.Since).Seconds()), orDash(textIf(!b.Until.IsZero(), duration(time.Until(b.Until).Seconds()))))
+	}
+	return t
 }

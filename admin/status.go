@@ -46,7 +46,9 @@ type serverStatus struct {
 	Drops          map[string]int64 `json:"dropped_datagrams,omitempty"`
 }
 
-func getStatus(*http.Request) (any, error) {
+func getStatus(*http.Request) (any, error) { return readStatus(), nil }
+
+func readStatus() status {
 	before := process.ReadStats()
 	time.Sleep(busySample)
 	now := process.ReadStats()
@@ -75,7 +77,7 @@ func getStatus(*http.Request) (any, error) {
 			UDP: server.Drops != nil, Sessions: server.OpenSessions, Drops: byName(server.Drops),
 		})
 	}
-	return s, nil
+	return s
 }
 
 // byName leaves out the counts that are zero.

@@ -44,15 +44,22 @@ func (v statusView) lines() []line {
 			lines = append(lines, line{text: fmt.Sprintf("and %s more; --all shows them", count(hidden))})
 		}
 	}
+	for _, note := range v.notes() {
+		lines = append(lines, line{}, note)
+	}
+	return lines
+}
+
+func (v statusView) notes() (notes []line) {
 	for _, s := range v.now.Servers {
 		if len(s.Drops) > 0 {
-			lines = append(lines, line{}, line{warning, "Datagrams dropped on " + s.Server + ": " + commonest(s.Drops)})
+			notes = append(notes, line{warning, "Datagrams dropped on " + s.Server + ": " + commonest(s.Drops)})
 		}
 	}
 	if v.now.DroppedLogs > 0 {
-		lines = append(lines, line{}, line{warning, "Log entries dropped: " + count(v.now.DroppedLogs)})
+		notes = append(notes, line{warning, "Log entries dropped: " + count(v.now.DroppedLogs)})
 	}
-	return lines
+	return notes
 }
 
 func (v statusView) headline() line {

@@ -80,15 +80,19 @@ func topCommand() *cobra.Command {
 			if len(list.Clients) == 0 {
 				return "No clients in the last minute.\n"
 			}
-			t := newTable("CLIENT", ">OPEN", ">NEW", ">REFUSED", ">BYTES")
-			for _, c := range list.Clients {
-				look := plain
-				if c.Refused > 0 {
-					look = warning
-				}
-				t.add(look, c.Client, count(c.Open), count(c.New), count(c.Refused), size(c.Bytes))
-			}
-			return openScreen().unclipped().render(t.lines())
+			return openScreen().unclipped().render(topTable(list.Clients).lines())
 		})
 	})
+}
+
+func topTable(clients []topClient) *table {
+	t := newTable("CLIENT", ">OPEN", ">NEW", ">REFUSED", ">BYTES")
+	for _, c := range clients {
+		look := plain
+		if c.Refused > 0 {
+			look = warning
+		}
+		t.add(look, c.Client, count(c.Open), count(c.New), count(c.Refused), size(c.Bytes))
+	}
+	return t
 }

@@ -128,27 +128,34 @@ func (v statusView) pools() *table {
 		if p.Reason != "" {
 			unavailable = append(unavailable, p.Reason)
 		}
-		look := plain
-		if p.Available == 0 {
-			look = alarm
-		} else if p.Waiting > 0 || p.Reason != "" {
-			look = warning
-		}
-		t.add(look, p.Server+" route "+p.Route, count(p.Available)+" of "+count(len(p.Upstreams)), count(p.Waiting), strings.Join(unavailable, ", "))
+		t.add(poolStyle(p), p.Server+" route "+p.Route, count(p.Available)+" of "+count(len(p.Upstreams)), count(p.Waiting), strings.Join(unavailable, ", "))
 	}
 	return t
 }
 
+func poolStyle(p upstream.PoolStatus) style {
+	switch {
+	case p.Available == 0:
+		return alarm
+	case p.Waiting > 0 || p.Reason != "":
+		return warning
+	}
+	return plain
+}
+
 var healthStyles = map[upstream.Health]style{upstream.Failing: warning, upstream.Checking: warning, upstream.Down: alarm}
+
+func upstreamStyle(u upstream.Status) style {
+	if u.Draining {
+		return max(healthStyles[u.State], warning)
+	}
+	return healthStyles[u.State]
+}
 
 func (v statusView) upstreams() *table {
 	t := newTable("UPSTREAM", "STATE", ">FOR", ">OPEN", "REASON")
 	for _, u := range v.now.Upstreams {
-		look := healthStyles[u.State]
-		if u.Draining {
-			look = max(look, warning)
-		}
-		t.add(look, u.Address, upstreamState(u), duration(v.now.Time.Sub(u.Since).Seconds()), count(u.Connections), shortReason(u.Address, u.Reason))
+		t.add(upstreamStyle(u), u.Address, upstreamState(u), duration(v.now.Time.Sub(u.Since).Seconds()), count(u.Connections), shortReason(u.Address, u.Reason))
 	}
 	return t
 }

@@ -9,6 +9,7 @@
 //	limits      connection limits, timeouts, memory and descriptors
 //	operations  logs, metrics, the admin API and the commands
 //	proxy       relaying, balancing and health checks
+//	release     the archives, the systemd unit and the alert rules
 //	reload      reloads and exits
 //	routing     routes and matchers
 //	soak        everything at once, under faults

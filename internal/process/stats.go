@@ -58,6 +58,7 @@ func ReadStats() Stats {
 				server.Drops[reason] = state.drops.Count(reason)
 			}
 		}
+		server.add(new(counters)) // so that every cause has its series from the start
 		for _, w := range workers {
 			if t := w.snapshot.Load().servers[state]; t != nil {
 				server.add(t)

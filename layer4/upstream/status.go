@@ -46,8 +46,15 @@ type PoolStatus struct {
 // EntryStatus is an upstream's status in one pool.
 type EntryStatus struct {
 	Status
-	Weight int  `json:"weight"`
-	Backup bool `json:"backup"`
+	Weight         int  `json:"weight"`
+	Backup         bool `json:"backup"`
+	MaxConnections int  `json:"max_connections,omitempty"`
+
+	// These are the address's, in all pools. Bytes are counted as each connection closes.
+	Closed     int64 `json:"closed"`
+	BytesIn    int64 `json:"bytes_in"`
+	BytesOut   int64 `json:"bytes_out"`
+	DialErrors int64 `json:"dial_errors"`
 }
 
 // Upstreams returns, in order, the addresses that the running config has or that still have connections.
@@ -146,7 +153,15 @@ func (p *Pool) status() PoolStatus {
 		if e.available() {
 			s.Available++
 		}
-		s.Upstreams = append(s.Upstreams, EntryStatus{e.status(), e.weight, e.Backup || e.priority > lowest})
+		stats := e.member.stats
+		status := EntryStatus{
+			Status: e.status(), Weight: e.weight, Backup: e.Backup || e.priority > lowest, MaxConnections: e.limit,
+			BytesIn: stats.bytesIn.Load(), BytesOut: stats.bytesOut.Load(), DialErrors: stats.dialErrors.Load(),
+		}
+		for cause := range stats.closes {
+			status.Closed += stats.closes[cause].Load()
+		}
+		s.Upstreams = append(s.Upstreams, status)
 	}
 	return s
 }

@@ -1,0 +1,114 @@
+package admin
+
+import (
+	"bytes"
+	"crypto/rand"
+	_ "embed" // the page
+	"errors"
+	"fmt"
+	"html/template"
+	"net"
+	"net/http"
+	"net/netip"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+)
+
+const pageDirective = "ioloop_status"
+
+//go:embed page.html
+var pageSource string
+
+var pageTemplate = template.Must(template.New("page").Parse(pageSource))
+
+func init() {
+	caddy.RegisterModule(new(Page))
+	httpcaddyfile.RegisterHandlerDirective(pageDirective, func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
+		page := new(Page)
+		return page, page.UnmarshalCaddyfile(h.Dispenser)
+	})
+	httpcaddyfile.RegisterDirectiveOrder(pageDirective, httpcaddyfile.Before, "respond")
+}
+
+// Page is the HTTP handler that shows ioloop's status. It is read-only, and refreshes itself.
+type Page struct {
+	// Allow holds the clients that may see it: addresses, CIDR ranges or "private_ranges". Default: loopback.
+	Allow []string `json:"allow,omitempty"`
+
+	allowed layer4.Ranges
+	history *history
+}
+
+// CaddyModule implements caddy.Module.
+func (*Page) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers." + pageDirective, New: func() caddy.Module { return new(Page) }}
+}
+
+// UnmarshalCaddyfile reads:
+//
+//	ioloop_status [<matcher>] {
+//		allow <range>...
+//	}
+func (p *Page) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	return directive.Read(d).OnlyOptions(directive.Options{"allow": directive.List(&p.Allow)})
+}
+
+// Provision implements caddy.Provisioner.
+func (p *Page) Provision(caddy.Context) (err error) {
+	if len(p.Allow) == 0 {
+		p.Allow = []string{"127.0.0.0/8", "::1"}
+	}
+	if p.allowed, err = layer4.ParseRanges(p.Allow); err != nil {
+		return fmt.Errorf("allow: %w", err)
+	}
+	p.history = useHistory()
+	return nil
+}
+
+// Cleanup implements caddy.CleanerUpper.
+func (p *Page) Cleanup() error { return p.history.release() }
+
+// ServeHTTP implements caddyhttp.MiddlewareHandler.
+func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
+	if !p.allows(r) {
+		return caddyhttp.Error(http.StatusForbidden, errors.New("this client is not in ioloop_status's allow"))
+	}
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		w.Header().Set("Allow", "GET, HEAD")
+		return caddyhttp.Error(http.StatusMethodNotAllowed, errors.New("the status page is read-only"))
+	}
+	view, page := newPageView(readStatus(), p.history.latest(), r.URL.Query().Has("all")), new(bytes.Buffer)
+	view.Nonce = rand.Text()
+	if err := pageTemplate.Execute(page, view); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("Content-Security-Policy",
+		fmt.Sprintf("default-src 'none'; connect-src 'self'; img-src data:; style-src 'nonce-%s'; script-src 'nonce-%[1]s'", view.Nonce))
+	_, err := page.WriteTo(w)
+	return err
+}
+
+// allows goes by the address that Caddy takes for the client's. A Unix socket's clients have none, and its file guards it.
+func (p *Page) allows(r *http.Request) bool {
+	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
+	if client, err := netip.ParseAddr(text); err == nil {
+		return p.allowed.Contains(client)
+	}
+	_, isUnix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	return isUnix
+}
+
+var (
+	_ caddyhttp.MiddlewareHandler = (*Page)(nil)
+	_ caddy.Provisioner           = (*Page)(nil)
+	_ caddy.CleanerUpper          = (*Page)(nil)
+	_ caddyfile.Unmarshaler       = (*Page)(nil)
+)
