@@ -26,7 +26,8 @@ func TestStoredJSONHasEveryModuleAndField(t *testing.T) {
 				Ioloop any
 				HTTP   struct {
 					Servers map[string]struct {
-						Wrappers []map[string]any `json:"listener_wrappers"`
+						Wrappers       []map[string]any `json:"listener_wrappers"`
+						PacketWrappers []map[string]any `json:"packet_conn_wrappers"`
 					}
 				}
 			}
@@ -41,6 +42,9 @@ func TestStoredJSONHasEveryModuleAndField(t *testing.T) {
 		for _, server := range config.Apps.HTTP.Servers {
 			for _, wrapper := range server.Wrappers {
 				s.module("caddy.listeners."+wrapper["wrapper"].(string), wrapper)
+			}
+			for _, wrapper := range server.PacketWrappers {
+				s.module("caddy.packetconns."+wrapper["wrapper"].(string), wrapper)
 			}
 		}
 	}

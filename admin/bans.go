@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -142,8 +141,7 @@ func uncoveredAddresses() []string {
 			if (!hasHTTP3 || len(protocols) > 1) && !process.Wrapped(server.Listen) {
 				found = append(found, text)
 			}
-			hasTLS := len(server.TLSConnPolicies) > 0 && int(addresses[0].StartPort) != cmp.Or(sites.HTTPPort, caddyhttp.DefaultHTTPPort)
-			if hasHTTP3 && hasTLS {
+			if slices.ContainsFunc(process.HTTP3Sockets(sites, server, i), func(socket string) bool { return !process.SharesUDP(socket) }) {
 				found = append(found, text+" (HTTP/3)")
 			}
 		}

@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"bytes"
 	"hash/maphash"
 	"net"
 	"net/netip"
@@ -26,6 +27,7 @@ type DatagramSocket struct {
 	own        sys.Path
 	accept     func(*Flow)
 	screen     func(netip.Addr) bool
+	bypass     func(Arrival, []byte) bool
 	drops      *Drops
 
 	flows       map[uint64]*Flow // by the hash of their path, and then by Flow.next, oldest first
@@ -106,6 +108,9 @@ func (s *DatagramSocket) Close() {
 	s.scope.end(false)
 	s.loop.datagrams.out.flush()
 	s.loop.unwatch(int(s.reader.fd), s.reader.slot)
+	if s.bypass != nil {
+		sys.StopJoining(int(s.reader.fd))
+	}
 	s.reader.close()
 }
 
@@ -133,6 +138,9 @@ func hashPath(path *sys.Path) uint64 { return maphash.Comparable(pathSeed, *path
 
 // dispatch gives a datagram to its peer's flow, or to a new one.
 func (s *DatagramSocket) dispatch(path *sys.Path, datagram []byte) {
+	if s.bypass != nil && s.bypass(Arrival{s, path}, datagram) {
+		return
+	}
 	if s.recent != nil && s.recent.path == *path {
 		s.recent.deliver(datagram)
 		return
@@ -166,6 +174,9 @@ func (s *DatagramSocket) openFlow(path *sys.Path, datagram []byte, listed bool) 
 		return
 	}
 	f := s.newFlow(*path)
+	if s.bypass != nil {
+		f.extra().control = bytes.Clone(Arrival{s, path}.Control())
+	}
 	s.open++
 	s.scope.add(&f.link, f)
 	if listed {

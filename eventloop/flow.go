@@ -44,6 +44,7 @@ type rareFlowFields struct {
 	receive     *Future[[]byte] // until its result is taken
 	onHeld      func(datagram []byte, kept bool)
 	claim       func([]byte) Claim
+	control     []byte // see Control
 	alsoOnClose []func(Cause, error)
 	err         error // the detail of the close's cause
 	idleTimer   *Timer

@@ -44,7 +44,7 @@ func (f *Flow) ResortHeld() {
 	f.rare.held.Clear()
 	f.rare.held = mine
 	if !others.Empty() {
-		f.home.loop.ready.push(&resorted{home: f.home, path: f.path, datagrams: others, alone: alone})
+		f.home.loop.ready.push(&resorted{home: f.home, path: f.path, control: f.rare.control, datagrams: others, alone: alone})
 	}
 }
 
@@ -52,6 +52,7 @@ func (f *Flow) ResortHeld() {
 type resorted struct {
 	home      *DatagramSocket
 	path      sys.Path
+	control   []byte
 	datagrams DatagramQueue
 	alone     bool
 }
@@ -66,7 +67,7 @@ func (r *resorted) run() {
 			return
 		}
 		r.datagrams.PopWith(func(datagram []byte) {
-			r.home.deliver(&sys.Message{Path: r.path, Data: datagram, Segment: len(datagram)}, r)
+			r.home.deliver(&sys.Message{Path: r.path, Data: datagram, Control: r.control, Segment: len(datagram)}, r)
 		})
 	}
 }

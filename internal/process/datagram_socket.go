@@ -70,8 +70,7 @@ func (s *datagramSocket) serve() {
 	if s.opened != nil {
 		serving, err := eventloop.ServeDatagrams(s.worker.loop, s.source, func(flow *eventloop.Flow) { s.server.Load().serveSession(flow) })
 		if err != nil {
-			logger.Error("cannot read a UDP socket, and will keep trying", zap.String("server", s.server.Load().Name), zap.Error(err))
-			eventloop.CallLater(s.worker.loop, serveRetry, s.serve)
+			retryServing(s.worker.loop, s.server.Load(), err, s.serve)
 			return
 		}
 		s.serving = serving
@@ -82,6 +81,11 @@ func (s *datagramSocket) serve() {
 	if s.serving != nil {
 		s.serving.SetDrops(&s.server.Load().state.drops)
 	}
+}
+
+func retryServing(loop *eventloop.Loop, server *Server, trouble error, serve func()) {
+	logger.Error("cannot read a UDP socket, and will keep trying", zap.String("server", server.Name), zap.Error(trouble))
+	eventloop.CallLater(loop, serveRetry, serve)
 }
 
 func (s *datagramSocket) closeOpened() {

@@ -43,6 +43,8 @@ type App struct {
 	names    map[string]string // the addresses of the server that has each
 	onStart  []func() error
 	wrappers []*ListenerWrapper
+
+	packetWrappers []*PacketWrapper
 }
 
 // CaddyModule implements caddy.Module.
@@ -82,6 +84,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 			return fmt.Errorf("server %s: %w", cmp.Or(strings.Join(server.Listen, " "), key), err)
 		}
 	}
+	a.warnOfLastingHTTP3(ctx)
 	return layer4.ExposeMetrics(ctx)
 }
 
@@ -133,7 +136,7 @@ func (a *App) Start() error {
 // Stop implements caddy.App. Open connections go on, unless Caddy is exiting.
 func (a *App) Stop() error {
 	a.config.Release()
-	if caddy.Exiting() && a.stopWrappers() {
+	if caddy.Exiting() && a.stopWrappers() && a.stopPacketWrappers() {
 		process.Drain()
 	}
 	return nil

@@ -103,6 +103,14 @@ func (a *App) parseServer(line directive.Line) error {
 	return server.parseBlock(line)
 }
 
+func (s *Server) parseWrapper(d *caddyfile.Dispenser) error {
+	line := directive.Read(d)
+	if len(line.Args) > 0 {
+		return line.Errorf("takes no arguments here; its addresses are those of the servers block")
+	}
+	return s.parseBlock(line)
+}
+
 func (s *Server) parseBlock(line directive.Line) error {
 	return s.ParseBlock(line, directive.Options{
 		"name":                       directive.String(&s.Name),
@@ -122,7 +130,7 @@ func (s *Server) parseBlock(line directive.Line) error {
 }
 
 func (s *Server) parseIdleTimeout(line directive.Line) error {
-	hasStreams := len(s.Listen) == 0 || slices.ContainsFunc(s.Listen, func(address string) bool { return !strings.HasPrefix(address, "udp") })
+	hasStreams := len(s.Listen) == 0 && s.networks == 0 || slices.ContainsFunc(s.Listen, func(address string) bool { return !strings.HasPrefix(address, "udp") })
 	if err := directive.OrOff(directive.Duration(&s.IdleTimeout))(line); err != nil || s.IdleTimeout > 0 || hasStreams {
 		return err
 	}

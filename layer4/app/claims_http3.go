@@ -1,38 +1,64 @@
 package app
 
 import (
-	"cmp"
 	"slices"
-	"strings"
+	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/internal/process"
 )
 
-const http3User = "Caddy's HTTP/3; choose another port, or turn that off with the global option servers { protocols h1 h2 }"
+const (
+	http3User = "Caddy's HTTP/3; choose another port, share this one with the ioloop packet wrapper, " +
+		"or turn HTTP/3 off with the global option servers { protocols h1 h2 }"
 
-// addHTTP3 claims the UDP ports that Caddy opens beside those of its HTTPS servers.
-func (c claims) addHTTP3(app *caddyhttp.App) {
+	// http3CloseTime is ample for the last config to close an HTTP/3 socket that has no connections.
+	http3CloseTime = time.Second
+)
+
+// http3Sockets returns the UDP addresses that Caddy opens beside those of an HTTPS server.
+func http3Sockets(app *caddyhttp.App, server *caddyhttp.Server) (sockets []string) {
+	for i := range server.Listen {
+		sockets = append(sockets, process.HTTP3Sockets(app, server, i)...)
+	}
+	return sockets
+}
+
+// eachHTTP3 calls f with each of them in a whole config.
+func eachHTTP3(app *caddyhttp.App, f func(socket string, address process.Address)) {
 	for _, server := range app.Servers {
-		for i, text := range server.Listen {
-			protocols := server.Protocols
-			if i < len(server.ListenProtocols) && len(server.ListenProtocols[i]) > 0 {
-				protocols = server.ListenProtocols[i]
-			}
-			if len(server.TLSConnPolicies) == 0 || len(protocols) > 0 && !slices.Contains(protocols, "h3") {
-				continue
-			}
-			network, rest, found := strings.Cut(text, "/")
-			if !found {
-				network, rest = "tcp", text
-			}
-			addresses, _ := process.ParseAddresses(strings.Replace(network, "tcp", "udp", 1) + "/" + rest)
-			for _, address := range addresses {
-				if int(address.StartPort) != cmp.Or(app.HTTPPort, caddyhttp.DefaultHTTPPort) {
-					c.add(http3User, address)
-				}
+		for _, socket := range http3Sockets(app, server) {
+			if addresses, _ := process.ParseAddresses(socket); len(addresses) > 0 {
+				f(socket, addresses[0])
 			}
 		}
 	}
+}
+
+func (c claims) addHTTP3(app *caddyhttp.App) {
+	eachHTTP3(app, func(_ string, address process.Address) { c.add(http3User, address) })
+}
+
+// warnOfLastingHTTP3 is for a reload that gives a port of HTTP/3 to one of our servers. Caddy keeps its socket until its connections end.
+func (a *App) warnOfLastingHTTP3(ctx caddy.Context) {
+	running, err := caddy.ActiveContext().AppIfConfigured("http")
+	if err != nil {
+		return
+	}
+	eachHTTP3(running.(*caddyhttp.App), func(socket string, address process.Address) {
+		if !slices.ContainsFunc(a.config.Servers, func(s *process.Server) bool { return slices.ContainsFunc(s.Addresses, address.Overlaps) }) {
+			return
+		}
+		a.OnActive(func() {
+			time.AfterFunc(http3CloseTime, func() {
+				if ctx.Err() == nil && process.HTTP3IsOpen(socket) {
+					ctx.Logger().Warn("the last config's HTTP/3 gets some of this port's datagrams until its connections end; restart Caddy to end that now",
+						zap.String("address", socket))
+				}
+			})
+		})
+	})
 }

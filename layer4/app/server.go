@@ -44,6 +44,8 @@ type Server struct {
 
 	// LogAppend adds fields to those entries. The values take placeholders, and an empty one is left out.
 	LogAppend map[string]string `json:"log_append,omitempty"`
+
+	networks layer4.Networks // that it has whatever its addresses are
 }
 
 // provision returns the server as the process runs it. By default its name is its addresses, which unlike its key stay the same when others are added.
@@ -63,7 +65,7 @@ func (s *Server) provision(ctx caddy.Context, app *App, listen []string, address
 		return nil, err
 	}
 	running := &process.Server{Router: &s.Router, Settings: &process.Settings{
-		ServerInfo: layer4.ServerInfo{Name: name}, Listen: listen, Addresses: addresses, IdleTimeout: time.Duration(s.IdleTimeout),
+		ServerInfo: layer4.ServerInfo{Name: name, Networks: s.networks}, Listen: listen, Addresses: addresses, IdleTimeout: time.Duration(s.IdleTimeout),
 		MaxConnections: s.MaxConnections, MaxConnectionsPerIP: s.MaxConnectionsPerIP, Rate: rate, RatePerIP: ratePerIP, Log: s.Log,
 	}}
 	if err := s.compileLogFields(running.Settings); err != nil {

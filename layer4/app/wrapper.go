@@ -14,7 +14,6 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddy-ioloop/ioloop/internal/process"
-	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
 func init() { caddy.RegisterModule(new(ListenerWrapper)) }
@@ -42,13 +41,7 @@ func (*ListenerWrapper) CaddyModule() caddy.ModuleInfo {
 //	ioloop {
 //		<what a server's block holds>
 //	}
-func (w *ListenerWrapper) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	line := directive.Read(d)
-	if len(line.Args) > 0 {
-		return line.Errorf("takes no arguments here; its addresses are those of the servers block")
-	}
-	return w.parseBlock(line)
-}
+func (w *ListenerWrapper) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return w.parseWrapper(d) }
 
 // Provision implements caddy.Provisioner.
 func (w *ListenerWrapper) Provision(ctx caddy.Context) error {
@@ -100,15 +93,7 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 
 // checkWrapperOrder sees that we get the bare socket: whatever wraps it first may hold some of its bytes.
 func checkWrapperOrder(host *caddyhttp.Server) error {
-	var names []string
-	for _, raw := range host.ListenerWrappersRaw {
-		var config struct{ Wrapper string }
-		if err := json.Unmarshal(raw, &config); err != nil {
-			return err
-		}
-		names = append(names, config.Wrapper)
-	}
-	switch {
+	switch names := wrapperNames(host.ListenerWrappersRaw); {
 	case names[0] == "proxy_protocol":
 		return errors.New("the listener wrapper proxy_protocol comes before ioloop; remove it, and begin ioloop's block with route { proxy_protocol }")
 	case names[0] != appID:
@@ -119,6 +104,15 @@ func checkWrapperOrder(host *caddyhttp.Server) error {
 		return errors.New("Caddy would terminate TLS before ioloop sees the connection; add the line tls after ioloop's block in listener_wrappers") //nolint:staticcheck // a proper name
 	}
 	return nil
+}
+
+func wrapperNames(wrappers []json.RawMessage) (names []string) {
+	for _, raw := range wrappers {
+		var config struct{ Wrapper string }
+		_ = json.Unmarshal(raw, &config) // Caddy refuses a wrapper that has no name
+		names = append(names, config.Wrapper)
+	}
+	return names
 }
 
 // WrapListener implements caddy.ListenerWrapper.

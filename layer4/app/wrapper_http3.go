@@ -9,8 +9,9 @@ import (
 )
 
 // guardHTTP3 turns HTTP/3 off on a server whose wrapper has rules for TLS clients, since UDP would take a client past them.
+// With the packet wrapper, that one's routes govern HTTP/3.
 func guardHTTP3(ctx caddy.Context, host *caddyhttp.Server, name string, rules []string) {
-	if len(rules) == 0 || len(host.TLSConnPolicies) == 0 {
+	if len(rules) == 0 || len(host.TLSConnPolicies) == 0 || slices.Contains(wrapperNames(host.PacketConnWrappersRaw), appID) {
 		return
 	}
 	turnedOff := false
@@ -27,7 +28,8 @@ func guardHTTP3(ctx caddy.Context, host *caddyhttp.Server, name string, rules []
 		host.ListenProtocols[i] = withoutHTTP3(protocols)
 	}
 	if turnedOff {
-		ctx.Logger().Warn("HTTP/3 is off on this server, because its clients would get past the listener wrapper's rules",
+		ctx.Logger().Warn("HTTP/3 is off on this server, because its clients would get past the listener wrapper's rules; "+
+			"to bring it back, add ioloop to packet_conn_wrappers, with the rules for UDP",
 			zap.String("server", name), zap.String("rule", rules[0]))
 	}
 }

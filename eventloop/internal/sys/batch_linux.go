@@ -20,7 +20,7 @@ type mmsghdr struct {
 
 // An envelope is what a message's header points to, besides its data.
 type envelope struct {
-	control [16]uint64 // packet info of both IP versions, and a segment size
+	control [16]uint64 // packet info of both IP versions, a segment size, and ECN bits
 	peer    address
 }
 
@@ -75,7 +75,8 @@ func (b *ReceiveBatch) Receive(fd int, own *Path, limit int) ([]Message, error) 
 		m.Path.setRemote(&e.peer)
 		m.Data, m.Segment = b.slots[i*slotSize:][:h.length], int(h.length)
 		m.Truncated = h.Flags&unix.MSG_TRUNC != 0
-		m.readControl(e.controlBytes()[:h.Controllen])
+		m.Control = e.controlBytes()[:h.Controllen]
+		m.readControl(m.Control)
 		b.rearm(i)
 	}
 	return b.messages[:n], err

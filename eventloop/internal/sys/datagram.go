@@ -47,6 +47,7 @@ func (p *Path) SamePeer(other *Path) bool {
 type Message struct {
 	Path      Path
 	Data      []byte
+	Control   []byte
 	Segment   int // the size of each datagram; the last may be shorter
 	Truncated bool
 }

@@ -1,0 +1,43 @@
+package eventloop
+
+import (
+	"net/netip"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
+
+// An Arrival is what is known of a datagram before it has a flow. It is valid until the callback that got it returns.
+type Arrival struct {
+	socket *DatagramSocket
+	path   *sys.Path
+}
+
+// RemoteAddr returns the sender's address.
+func (a Arrival) RemoteAddr() netip.AddrPort { return a.path.Remote() }
+
+// Control returns the control messages that the kernel gave with the datagram, such as its packet info and ECN bits.
+func (a Arrival) Control() []byte { return a.socket.loop.datagrams.delivery.message.Control }
+
+// HasFlow reports whether the sender has a flow that takes input.
+func (a Arrival) HasFlow() bool {
+	for f := a.socket.flows[hashPath(a.path)]; f != nil; f = f.next {
+		if f.path == *a.path {
+			return true
+		}
+	}
+	return false
+}
+
+// SetBypass is for a socket that another server shares, and does not read itself. The loop shows bypass each datagram
+// first, and no flow gets one that it takes. After Close, that server can read the socket as an ordinary one.
+func (s *DatagramSocket) SetBypass(bypass func(a Arrival, datagram []byte) (taken bool)) {
+	s.bypass = bypass
+}
+
+// Control returns [Arrival.Control] of the flow's first datagram, on a socket with a bypass, until the flow has had a receiver.
+func (f *Flow) Control() []byte {
+	if f.rare == nil {
+		return nil
+	}
+	return f.rare.control
+}

@@ -1,0 +1,131 @@
+package process
+
+import (
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/quicwire"
+)
+
+const (
+	// siteMemory is twice the silence after which Caddy ends a QUIC connection.
+	siteMemory = time.Minute
+	// helloMemory is the time that Caddy gives a handshake.
+	helloMemory = 10 * time.Second
+
+	quicFixedBit = 0x40 // quic-go takes no short header without it
+)
+
+// siteClients tells the datagrams of the sites' open connections from others, by what passes a shared
+// socket. Forgetting one costs little: its datagrams meet the routes again, and come back unless one keeps them.
+type siteClients struct {
+	socket uint64       // tells its keys from other sockets'
+	idSize atomic.Int32 // of the sites' connection IDs, which a short header does not give
+}
+
+// These are apart so that clients, who choose the IDs that they send, cannot displace the ports.
+var (
+	sitePorts recentSet[siteKey] // to which the sites have sent
+	siteIDs   recentSet[siteKey]
+)
+
+// A siteKey has the client's address even with an ID, so that no client has a say in where another's datagrams go.
+type siteKey struct {
+	socket uint64
+	ip     [16]byte
+	port   uint16
+	kind   idKind
+	id     quicwire.ID
+}
+
+type idKind uint8
+
+const (
+	sitesID   idKind = iota // surely of a connection to the sites
+	unclearID               // seen from a port that has a session too
+	helloID                 // made up by a client whose hello has passed the routes
+)
+
+func (c *siteClients) portKey(peer netip.AddrPort) siteKey {
+	return siteKey{socket: c.socket, ip: peer.Addr().As16(), port: peer.Port()}
+}
+
+// idKey leaves out the port, which a NAT may change.
+func (c *siteClients) idKey(peer netip.AddrPort, kind idKind, id []byte) siteKey {
+	return siteKey{socket: c.socket, ip: peer.Addr().As16(), kind: kind, id: quicwire.NewID(id)}
+}
+
+// sent notes a datagram from the sites. Any goroutine may call it.
+func (c *siteClients) sent(peer netip.AddrPort, datagram []byte) {
+	now := time.Since(processStart)
+	if !quicwire.IsShort(datagram) {
+		h, ok := quicwire.ParseHeader(datagram)
+		if !ok || h.Type == quicwire.Retry { // there is no connection yet
+			return
+		}
+		c.idSize.Store(int32(len(h.Source)))
+		siteIDs.add(c.idKey(peer, sitesID, h.Source), now)
+	}
+	sitePorts.add(c.portKey(peer), now)
+}
+
+// handedBack notes a datagram that no route has kept, so that the rest of its connection need not meet them.
+func (c *siteClients) handedBack(peer netip.AddrPort, datagram []byte) {
+	now := time.Since(processStart)
+	if h, ok := quicwire.ParseHeader(datagram); ok && h.Type == quicwire.Initial {
+		siteIDs.add(c.idKey(peer, helloID, h.Destination), now)
+	} else if id, ok := c.shortID(datagram); ok && sitePorts.has(c.portKey(peer), now, siteMemory) {
+		siteIDs.add(c.idKey(peer, sitesID, id), now)
+	}
+}
+
+func (c *siteClients) shortID(datagram []byte) (id []byte, ok bool) {
+	size := int(c.idSize.Load())
+	if size == 0 || len(datagram) <= size || !quicwire.IsShort(datagram) || datagram[0]&quicFixedBit == 0 {
+		return nil, false
+	}
+	return datagram[1:][:size], true
+}
+
+// claim says MaybeMine of a datagram that both the sites and the routes are to get. Whoever cannot decrypt it drops it.
+func (c *siteClients) claim(peer netip.AddrPort, datagram []byte, hasSession func() bool) eventloop.Claim {
+	now := time.Since(processStart)
+	id, isShort := c.shortID(datagram)
+	if !isShort {
+		return c.claimLong(peer, datagram, hasSession, now)
+	}
+	ours, unclear := c.idKey(peer, sitesID, id), c.idKey(peer, unclearID, id)
+	switch {
+	case siteIDs.has(ours, now, siteMemory):
+	case siteIDs.has(unclear, now, siteMemory):
+		siteIDs.add(unclear, now)
+		return eventloop.MaybeMine
+	case !sitePorts.has(c.portKey(peer), now, siteMemory):
+		return eventloop.NotMine
+	case hasSession(): // later IDs are agreed under encryption
+		siteIDs.add(unclear, now)
+		return eventloop.MaybeMine
+	}
+	siteIDs.add(ours, now)
+	return eventloop.Mine
+}
+
+func (c *siteClients) claimLong(peer netip.AddrPort, datagram []byte, hasSession func() bool, now time.Duration) eventloop.Claim {
+	h, ok := quicwire.ParseHeader(datagram)
+	if !ok {
+		return eventloop.NotMine
+	}
+	if siteIDs.has(c.idKey(peer, helloID, h.Destination), now, helloMemory) {
+		return eventloop.Mine
+	}
+	ours := siteIDs.has(c.idKey(peer, sitesID, h.Destination), now, siteMemory)
+	switch {
+	case !ours && !sitePorts.has(c.portKey(peer), now, siteMemory), quicwire.CanOpen(datagram): // that one opens a connection
+		return eventloop.NotMine
+	case !ours && hasSession():
+		return eventloop.MaybeMine
+	}
+	return eventloop.Mine
+}
