@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"os"
 	"sync"
 	"time"
 
@@ -29,11 +30,16 @@ func (r *rig) serveHTTP3(socket *net.UDPConn) error {
 }
 
 func measureHTTP3(r *rig, _ *crowd, d time.Duration) (float64, error) {
+	request, err := http.NewRequest(http.MethodGet, "https://"+r.Listen+"/noise", nil)
+	if err := cmp.Or(err, os.WriteFile(r.path("noise"), noise(0, r.Size), 0o600)); err != nil { // a site serves that file
+		return 0, err
+	}
+	request.Host = serverName
 	transport := &http3.Transport{TLSClientConfig: r.clientTLS}
 	defer transport.Close()
 	client, buffer := http.Client{Transport: transport, Timeout: patience}, make([]byte, largestRead)
 	perDownload, err := r.cpu().perUnit(load{workers: 1, work: func(int) error {
-		response, err := client.Get("https://" + r.Listen)
+		response, err := client.Do(request)
 		if err != nil {
 			return err
 		}

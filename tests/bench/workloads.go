@@ -220,6 +220,10 @@ var featureWorkloads = []workload{
 		scenario: scenario{Service: site, TLS: true, Clients: 16},
 		own:      "ioloop-wrapper", targets: []target{{"caddy", within(10)}},
 	}, {
+		name: "wrapper/http3", title: "An HTTP/3 download from a site behind the packet wrapper", method: cpuPerHTTP3MB,
+		scenario: scenario{Service: site, TLS: true, Clients: 1, Size: 8 * mb, UDP: udpScenario{HTTP3: true}},
+		own:      "ioloop-wrapper", targets: []target{{"caddy", within(15)}},
+	}, {
 		name: "log/connect", title: "Access log and metrics", method: cpuPerConnection,
 		scenario: scenario{Service: proxy, Clients: 16, Size: 64},
 		own:      "ioloop-logged", targets: []target{{"ioloop", within(5)}},

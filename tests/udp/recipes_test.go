@@ -4,7 +4,10 @@ package udp_test
 
 import (
 	"crypto/tls"
+	"strings"
 	"testing"
+
+	"github.com/quic-go/quic-go"
 
 	"github.com/caddy-ioloop/ioloop/internal/firstbytes"
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
@@ -41,13 +44,14 @@ func TestDNSRecipeUsesTheUpstreamThatAnswersItsCheck(t *testing.T) {
 func TestWireGuardRecipeSharesItsPortWithASite(t *testing.T) {
 	withRecipeHosts(t, func() {
 		harness.EchoUDP(t, "127.0.0.1:51820", "")
-		caddy := harness.Start(t, harness.Recipe(t, "WireGuard on port 443 beside sites", "caddyfile", "respond", "tls internal\nrespond"))
+		caddy := harness.Start(t, harness.Recipe(t, "WireGuard on port 443 beside sites", "caddyfile", "respond", "tls internal\nrespond", "Hello", strings.Repeat("example.com", pageRepeats)))
 		peer, initiation := harness.DialUDP(t, "127.0.0.1:443"), firstbytes.WireGuard(1, 148)
 		peer.Send("a scanner", initiation)
 		peer.Expect(initiation)
 		harness.Eventually(t, "the site", func() bool {
 			return harness.Visit("127.0.0.1:443", caddy.InternalClient("example.com"), "GET / HTTP/1.1\r\nHost: example.com\r\n\r\n", "HTTP/1.1 200") == nil
 		})
+		dialHTTP3(t, newClientPort(t), "127.0.0.1:443", caddy.InternalClient("example.com"), quic.Version1)()
 	})
 }
 
