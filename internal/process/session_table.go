@@ -67,6 +67,10 @@ type loopSessions struct {
 	splitBy map[*eventloop.Flow]*session // those that have a Splitter
 }
 
+func newLoopSessions() loopSessions {
+	return loopSessions{map[tableKey]*sessionTable{}, map[*eventloop.Flow]*session{}}
+}
+
 // sessionTables lists the tables of all loops. It changes seldom, and is replaced when it does.
 var sessionTables struct {
 	sync.Mutex
@@ -86,9 +90,6 @@ func (w *worker) sessionTable(server *Settings) *sessionTable {
 	t := w.sessions.tables[key]
 	if t != nil {
 		return t
-	}
-	if w.sessions.tables == nil {
-		w.sessions = loopSessions{map[tableKey]*sessionTable{}, map[*eventloop.Flow]*session{}}
 	}
 	t = &sessionTable{tableKey: key, worker: w}
 	w.sessions.tables[key] = t

@@ -65,7 +65,7 @@ func startWorkers(n int) error {
 			return err
 		}
 		go loop.Run()
-		w := &worker{loop: loop}
+		w := &worker{loop: loop, sessions: newLoopSessions()}
 		w.snapshot.Store(new(snapshot))
 		grown := append(slices.Clone(allWorkers()), w)
 		workers.Store(&grown)
