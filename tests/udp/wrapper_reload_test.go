@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/quic-go/quic-go/http3"
@@ -106,4 +107,15 @@ func TestHTTP3ThatOutlastsItsConfigOnAServersPortIsLogged(t *testing.T) {
 
 	site.Reload(harness.WithGlobalOptions("ioloop {\nudp/"+site.addr+" {\necho\n}\n}", site.config("protocols h1 h2")))
 	site.WaitLog("the last config's HTTP/3", "udp/"+site.addr)
+}
+
+func TestShutdownDelayKeepsThePacketWrapperServing(t *testing.T) {
+	t.Parallel()
+	site := newSite(t)
+	site.Caddy = harness.Start(t, harness.WithGlobalOptions("shutdown_delay 1h", site.config(packetWrapper(echoForWireGuard))))
+	peer := site.tunnel()
+	site.Signal(syscall.SIGTERM)
+	site.WaitLog("shutdown scheduled")
+	site.visit()
+	expectEqual(t, "the echo in the old session", peer.Ask("still here"), "still here")
 }
