@@ -49,6 +49,8 @@ type budget struct {
 	claims   [forPipe]list.List
 	waiting  atomic.Int32 // claims
 	retrying bool
+
+	pools sync.Map // whose keys are the Futures of WaitShortage
 }
 
 var programStart = time.Now()
@@ -212,7 +214,9 @@ func (b *budget) retry() {
 	b.retrying = false
 	b.mutex.Unlock()
 	b.measure()
-	b.grant()
+	if b.grant(); b.waiting.Load() > 0 {
+		b.announceShortage()
+	}
 }
 
 func (c *claim) settle() {

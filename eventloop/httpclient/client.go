@@ -69,6 +69,7 @@ type Client struct {
 	spare       []*exchange // finished, and kept for their buffers and timers
 	idleTimeout time.Duration
 	sweeper     *eventloop.Timer
+	shortage    *eventloop.Future[struct{}] // at which the idle connections are closed
 
 	lastSite   *site
 	persistent Origin // the last one that answered on a reused connection

@@ -41,6 +41,14 @@ func (c *Client) putIdle(k *conn) {
 	k.idleSince = c.now()
 	c.idle = append(c.idle, k)
 	c.sweepIn(c.idleTimeout)
+	if c.shortage == nil || c.shortage.Done() {
+		c.shortage = eventloop.WaitShortage(c.owner)
+		c.shortage.AddDoneCallback(func(_ struct{}, err error) {
+			if err == nil {
+				c.closeOldest(len(c.idle))
+			}
+		})
+	}
 }
 
 func (c *Client) removeIdle(k *conn) {
@@ -99,5 +107,7 @@ func (c *Client) sweep() {
 	c.closeOldest(expired)
 	if len(c.idle) > 0 {
 		c.sweepIn(c.idleTimeout - (now - c.idle[0].idleSince))
+	} else if c.shortage != nil {
+		c.shortage.Cancel()
 	}
 }
