@@ -1,6 +1,10 @@
 package eventloop
 
-import "time"
+import (
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
 
 // Most of a loop's time goes to a few streams, and most of its clients send little.
 // So the quiet ones go first, and heavy work waits in a queue that gets a slice of each turn.
@@ -14,6 +18,9 @@ const (
 	bulkSlice = 200 * time.Microsecond
 	// In a long turn the slice grows to this part of the time that the rest took, so that small messages cannot starve it.
 	bulkDivisor = 4
+
+	crowded     = 32      // tasks in the queue
+	messageSize = 1 << 10 // less than a full packet, so no piece of a download
 )
 
 // CallBulk calls f in the part of a turn that is for heavy work, after the bulk streams
@@ -47,6 +54,15 @@ func (l *Loop) runBulk(taken time.Duration) {
 	}
 }
 
+// spliceLimit is a whole pipe, which is by far the cheapest. But on a crowded loop
+// that can take milliseconds, so it is less while there are quiet clients to notice.
+func (l *Loop) spliceLimit() int {
+	if l.bulk.len() > crowded && l.clock-l.lastMessage < time.Second {
+		return readSize
+	}
+	return sys.PipeSize
+}
+
 // A bulkMark is zero for a quiet stream. For a bulk one it says when it was last served, in
 // units of bulkPause, plus one. It is short because idle streams are many, and may wrap around.
 type bulkMark uint16
@@ -55,6 +71,9 @@ func (l *Loop) bulkMark() bulkMark { return bulkMark(l.clock/bulkPause) + 1 }
 
 // noteRead is told the size of each read or splice that moved anything.
 func (s *Stream) noteRead(size int) {
+	if s.bulk == 0 && size <= messageSize {
+		s.loop.lastMessage = s.loop.clock
+	}
 	if s.bulk = 0; size >= bulkSize {
 		s.bulk = s.loop.bulkMark()
 	}

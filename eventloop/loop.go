@@ -45,14 +45,15 @@ type Loop struct {
 	stopwatch    stopwatch
 	runner       runner
 
-	watched   watchTable
-	timers    timerHeap
-	ready     ring[task]
-	bulk      ring[bulkTask]
-	sinceBulk time.Duration // spent on other work while the bulk queue waited
-	unflushed []*Stream
-	inbox     inbox
-	stopping  atomic.Bool
+	watched     watchTable
+	timers      timerHeap
+	ready       ring[task]
+	bulk        ring[bulkTask]
+	sinceBulk   time.Duration // spent on other work while the bulk queue waited
+	lastMessage time.Duration // when a quiet stream last read a little
+	unflushed   []*Stream
+	inbox       inbox
+	stopping    atomic.Bool
 
 	exiting       bool          // since ResetIfKilled
 	abortPatience time.Duration // if not the default

@@ -149,7 +149,7 @@ func (s *Stream) splice() bool {
 		return false
 	}
 	// Unlike a short read, a short splice does not show that the socket is empty.
-	n, err := sys.Splice(int(s.fd), p.w, sys.PipeSize)
+	n, err := sys.Splice(int(s.fd), p.w, s.loop.spliceLimit())
 	if n == 0 {
 		s.loop.pipes.put(s.loop, p)
 		if wouldBlock(err) {
