@@ -44,11 +44,15 @@ func (api) CaddyModule() caddy.ModuleInfo {
 }
 
 // Provision keeps the metrics there after a failed reload, when the endpoint serves the failed config's registry.
-func (api) Provision(ctx caddy.Context) error { return layer4.ExposeMetrics(ctx) }
+// It is also the first of a config's modules to load, and so where an upgrade refuses reloads.
+func (api) Provision(ctx caddy.Context) error {
+	return errors.Join(process.CheckReload(), layer4.ExposeMetrics(ctx))
+}
 
 // Routes implements caddy.AdminRouter.
 func (api) Routes() []caddy.AdminRoute {
 	return byPattern([]apiRoute{
+		route(http.MethodPost, upgradePath, upgrade),
 		route(http.MethodGet, topPath, getTop),
 		route(http.MethodGet, bansPath, listBans),
 		route(http.MethodPost, bansPath, addBans),
@@ -95,6 +99,9 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
 		allowed := strings.Join(slices.Sorted(maps.Keys(m)), ", ")
 		w.Header().Set("Allow", allowed)
 		return refusal(http.StatusMethodNotAllowed, fmt.Errorf("this path takes %s, not %s", allowed, r.Method))
+	}
+	if r.Method != http.MethodGet && process.Upgrading() {
+		return refusal(http.StatusConflict, process.ErrUpgrading)
 	}
 	answer, err := serve(r)
 	if err != nil {

@@ -84,6 +84,7 @@ func addBans(r *http.Request) (any, error) {
 		process.Bans.Add(added[i])
 	}
 	list := newBanList(added)
+	process.BanInOldProcesses(added)
 	list.Closed = process.CloseBanned()
 	return list, nil
 }

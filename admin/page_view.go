@@ -82,6 +82,7 @@ func newPageView(now status, samples []sample, all bool) *pageView {
 
 	for _, s := range []section{
 		newSection("Servers", v.servers(), all),
+		newSection("Old processes", v.oldProcesses(), all),
 		newSection("Top clients, last minute", topTable(topClients(defaultTop/2)), all),
 		newSection("Bans", banTable(newBanList(process.Bans.List()).Bans), all),
 		newSection("Lookups", v.lookups(), all),

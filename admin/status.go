@@ -21,6 +21,8 @@ type status struct {
 	Pools       []upstream.PoolStatus `json:"pools"`
 	Lookups     []lookup.Stats        `json:"lookups"`
 	DroppedLogs uint64                `json:"dropped_log_entries"`
+
+	OldProcesses []process.OldProcess `json:"old_processes"`
 }
 
 type seconds = float64
@@ -56,7 +58,7 @@ func readStatus() status {
 	s := status{
 		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,
 		Loops: []loopStatus{}, Servers: []serverStatus{},
-		Upstreams: upstream.Upstreams(), Pools: upstream.Pools(),
+		Upstreams: upstream.Upstreams(), Pools: upstream.Pools(), OldProcesses: process.OldProcesses(),
 		Lookups: append([]lookup.Stats{}, lookup.Status()...),
 	}
 	for i, loop := range now.Loops {

@@ -31,7 +31,7 @@ type statusView struct {
 
 func (v statusView) lines() []line {
 	lines := []line{v.headline()}
-	for _, t := range []*table{v.pools(), v.upstreams(), v.servers(), v.lookups(), v.loops()} {
+	for _, t := range []*table{v.pools(), v.upstreams(), v.servers(), v.oldProcesses(), v.lookups(), v.loops()} {
 		if len(t.rows) == 0 {
 			continue
 		}

@@ -29,6 +29,7 @@ type DatagramSocket struct {
 	screen     func(netip.Addr) bool
 	bypass     func(Arrival, []byte) bool
 	drops      *Drops
+	stopped    bool // by StopReading
 
 	flows       map[uint64]*Flow // by the hash of their path, and then by Flow.next, oldest first
 	recent      *Flow            // got the last datagram, and shares its peer with no other
@@ -128,6 +129,9 @@ func (r *socketRead) blame() (Owner, any) { return nil, r.accept }
 
 func (r *socketRead) run() {
 	s := (*DatagramSocket)(r)
+	if s.stopped {
+		return
+	}
 	// An error can only be ICMP's word about one of many peers, and does not say which.
 	_ = s.reader.read(s, &s.own, r, s)
 }

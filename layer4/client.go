@@ -30,6 +30,9 @@ func (c *Client) ID() uint64 { return c.id }
 // Loop returns the loop that the client is on.
 func (c *Client) Loop() *eventloop.Loop { return c.origin.Socket().Loop() }
 
+// Routed reports whether the client has reached its last handler.
+func (c *Client) Routed() bool { return c.position == nil }
+
 // IsDatagram reports whether the client sends datagrams, and not a stream.
 func (c *Client) IsDatagram() bool {
 	_, isStream := c.origin.Socket().(*eventloop.Stream)

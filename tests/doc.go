@@ -14,6 +14,7 @@
 //	routing     routes and matchers
 //	soak        everything at once, under faults
 //	tls         termination and certificates
+//	upgrade     upgrades, and sockets that Caddy inherits
 //	wrapper     ports shared with Caddy's sites
 //
 // A helper that two folders need belongs in the harness. No folder imports Caddy or the plugin, which would make it slow

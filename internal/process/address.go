@@ -42,7 +42,7 @@ func (a Address) Covers(other Address) bool { return a.endpoint.covers(other.end
 
 // applyPermissions sets the mode of a Unix socket's file, as Caddy does when it opens one.
 func (a Address) applyPermissions() error {
-	if !a.IsUnixNetwork() || strings.HasPrefix(a.Host, abstractPrefix) {
+	if !a.endpoint.hasFile() {
 		return nil
 	}
 	const caddysDefault = "0200"
@@ -56,7 +56,7 @@ func (a Address) applyPermissions() error {
 
 // An endpoint is what an address binds, however it was spelled.
 type endpoint struct {
-	path   string     // of a Unix socket
+	path   string     // of a Unix socket, or fd/N
 	ip     netip.Addr // zero for all addresses
 	port   uint
 	v4, v6 bool
@@ -83,7 +83,7 @@ func ParseAddresses(text string) ([]Address, error) {
 	if err != nil {
 		return nil, err
 	}
-	address, err := layer4.ParseAddress(text)
+	address, err := ParseListenAddress(text)
 	if err != nil {
 		return nil, err
 	}
@@ -100,6 +100,9 @@ func ParseAddresses(text string) ([]Address, error) {
 }
 
 func resolveEndpoint(address caddy.NetworkAddress) (endpoint, error) {
+	if address.IsFdNetwork() {
+		return endpoint{path: inheritedPrefix + address.Host, udp: address.Network == "fdgram"}, nil
+	}
 	if address.IsUnixNetwork() {
 		path, _, _ := strings.Cut(address.Host, "|") // the permissions follow
 		if strings.HasPrefix(path, abstractPrefix) {

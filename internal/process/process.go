@@ -5,6 +5,7 @@ package process
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -50,7 +51,8 @@ var process = lifecycle{sockets: map[endpoint]*socket{}}
 type lifecycle struct {
 	sync.Mutex
 	sockets map[endpoint]*socket
-	started []*Config // and not released
+	handed  map[endpoint][]*os.File // by an upgrade, for the first config
+	started []*Config               // and not released
 	active  *Config
 
 	gracePeriod time.Duration // of the last active config
@@ -68,9 +70,13 @@ func (p *lifecycle) start(config *Config) error {
 	// This is for connections that outlive the last config to have had this app.
 	p.exitHook.Do(func() { caddy.OnExit(func(context.Context) { p.drain() }) })
 
+	if err := p.adoptHanded(config.Loops); err != nil {
+		return err
+	}
 	p.started = append(p.started, config)
 	config.sockets = map[*socket]*Server{}
 	p.share(config)
+	p.closeUnused()
 	defer p.share(p.active)
 	for _, server := range config.Servers {
 		for _, address := range server.Addresses {

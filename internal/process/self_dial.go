@@ -17,7 +17,7 @@ func (c *connection) ListensOn(address netip.AddrPort) bool {
 // listensOn asks the client's socket, which may cost a system call, only if the server listens on that port.
 func (s *Settings) listensOn(address netip.AddrPort, socket layer4.Socket, udp bool) bool {
 	listening := s.Addresses
-	onPort := func(a Address) bool { return a.endpoint.port == uint(address.Port()) }
+	onPort := func(a Address) bool { return a.endpoint.port == uint(address.Port()) || a.endpoint.isInherited() }
 	if len(listening) > 0 && !slices.ContainsFunc(listening, onPort) {
 		return false
 	}

@@ -47,7 +47,10 @@ var activePorts struct {
 	list []*SharedPort
 }
 
-var nextLoop atomic.Uint32
+var (
+	nextLoop        atomic.Uint32
+	sharedAcceptors atomic.Int32 // calls of acceptClients
+)
 
 // SharePort starts to accept from one of Caddy's listeners.
 func SharePort(listener net.Listener, server *Server, keepAlive net.KeepAliveConfig) *SharedPort {
@@ -111,6 +114,8 @@ func fitOf(bound, local net.Addr) fit {
 
 // acceptClients serves the listener of a port or, if that is nil, of a keptSocket.
 func acceptClients(listener net.Listener, port *SharedPort) {
+	sharedAcceptors.Add(1)
+	defer sharedAcceptors.Add(-1)
 	for {
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -218,11 +223,12 @@ func (p *SharedPort) Addr() net.Addr { return p.listener.Addr() }
 func HandOver(ports []*SharedPort) (lastAccept time.Time, replaced bool) {
 	activateSuccessor()
 	for _, p := range ports {
-		if successor := portFor(p.Addr()); successor == nil || successor == p {
+		if successor := portFor(p.Addr()); successor != nil && successor != p {
+			p.leave()
+		} else if !isRetired() { // whose successor is in another process
 			continue
 		}
 		replaced = true
-		p.leave()
 		p.mu.Lock()
 		if p.lastAccept.After(lastAccept) {
 			lastAccept = p.lastAccept

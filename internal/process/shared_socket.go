@@ -50,12 +50,16 @@ func (p *SharedPort) keepSocket() error {
 		if kept == nil {
 			return err
 		}
-		keptSockets[address] = kept
-		go acceptClients(kept.duplicate, nil)
-		go acceptClients(kept.control, nil)
+		keep(address, kept)
 	}
 	// Every time, because another process that had the port takes the program with it when it leaves.
 	return steerToFirst(keptSockets[address].control)
+}
+
+func keep(address string, kept *keptSocket) {
+	keptSockets[address] = kept
+	go acceptClients(kept.duplicate, nil)
+	go acceptClients(kept.control, nil)
 }
 
 // socketOf looks inside Caddy's listener, whose type is not exported.
@@ -81,6 +85,8 @@ func (p *SharedPort) releaseSocket() {
 		return
 	}
 	delete(keptSockets, address)
-	_ = stopSteering(kept.control) // the program would stay with the group, and so with a site that has no wrapper
+	if !isRetired() { // or else the next process has the socket
+		_ = stopSteering(kept.control) // the program would stay with the group, and so with a site that has no wrapper
+	}
 	_, _ = kept.control.Close(), kept.duplicate.Close()
 }

@@ -36,9 +36,7 @@ func duplicateListener(fd int) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	file := os.NewFile(uintptr(duplicate), "listener")
-	defer file.Close()
-	return net.FileListener(file)
+	return listenerOf(os.NewFile(uintptr(duplicate), "listener"))
 }
 
 // listenBeside opens a plain TCP socket in the group of fd, which must have the same families.

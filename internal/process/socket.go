@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"sync/atomic"
 	"syscall"
 
@@ -17,15 +18,24 @@ import (
 // reload, as Caddy would, loses the connections in its accept queue.
 type socket struct {
 	endpoint  endpoint
-	users     int          // configs
-	opened    net.Listener // by Caddy
+	users     int      // configs
+	byCaddy   *Address // unless it was inherited or handed over
+	opened    net.Listener
+	source    syscall.Conn // of that
 	listener  *eventloop.Listener
-	datagrams datagramGroup // in place of those two
+	datagrams datagramGroup // in place of those
 	server    atomic.Pointer[Server]
 }
 
 // openSocket binds an address. Clients wait in its backlog until giveTo.
 func openSocket(ctx caddy.Context, address Address, loops int) (_ *socket, err error) {
+	if address.endpoint.isInherited() {
+		file, err := inheritedFile(address)
+		if err != nil {
+			return nil, err
+		}
+		return adoptSocket(address.endpoint, []*os.File{file}, loops)
+	}
 	if address.endpoint.udp {
 		s := &socket{endpoint: address.endpoint}
 		s.datagrams, err = openDatagramGroup(ctx, address, loops, &s.server)
@@ -47,13 +57,18 @@ func openSocket(ctx caddy.Context, address Address, loops int) (_ *socket, err e
 		source = controlled
 	}
 
-	s := &socket{endpoint: address.endpoint, opened: opened.(net.Listener)}
+	s := &socket{endpoint: address.endpoint, byCaddy: &address}
+	return s, s.listenOn(opened.(net.Listener), source)
+}
+
+func (s *socket) listenOn(opened net.Listener, source syscall.Conn) (err error) {
+	s.opened, s.source = opened, source
 	s.listener, err = eventloop.NewListener(source, func(stream *eventloop.Stream) { s.server.Load().serve(stream) })
 	if err != nil {
-		return nil, errors.Join(err, s.opened.Close())
+		return errors.Join(err, s.opened.Close())
 	}
 	s.listener.SetScreen(func(loop *eventloop.Loop, peer netip.Addr) bool { return s.server.Load().screenConnection(loop, peer) })
-	return s, nil
+	return nil
 }
 
 type rawSocket struct{ syscall.RawConn }

@@ -91,7 +91,7 @@ func (a *App) parseServer(line directive.Line) error {
 		return err
 	}
 	for _, address := range addresses.List() {
-		if _, err := layer4.ParseAddress(address); err != nil && !strings.Contains(address, "{") {
+		if _, err := process.ParseListenAddress(address); err != nil && !strings.Contains(address, "{") {
 			return line.Errorf("%w", err)
 		}
 		server.Listen = append(server.Listen, address)
@@ -130,7 +130,9 @@ func (s *Server) parseBlock(line directive.Line) error {
 }
 
 func (s *Server) parseIdleTimeout(line directive.Line) error {
-	hasStreams := len(s.Listen) == 0 && s.networks == 0 || slices.ContainsFunc(s.Listen, func(address string) bool { return !strings.HasPrefix(address, "udp") })
+	hasStreams := len(s.Listen) == 0 && s.networks == 0 || slices.ContainsFunc(s.Listen, func(address string) bool {
+		return !strings.HasPrefix(address, "udp") && !strings.HasPrefix(address, "fdgram")
+	})
 	if err := directive.OrOff(directive.Duration(&s.IdleTimeout))(line); err != nil || s.IdleTimeout > 0 || hasStreams {
 		return err
 	}

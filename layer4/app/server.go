@@ -14,7 +14,7 @@ import (
 
 // A Server listens on some addresses, and routes their connections.
 type Server struct {
-	// Listen holds Caddy network addresses: tcp, tcp4, tcp6, udp, udp4, udp6 or unix, with ports or port ranges.
+	// Listen holds Caddy network addresses: tcp, tcp4, tcp6, udp, udp4, udp6 or unix, with ports or port ranges, and fd or fdgram.
 	Listen []string `json:"listen,omitempty"`
 
 	// Name stands for the server in logs, metrics and commands. No other may have it. Default: its addresses.

@@ -74,6 +74,7 @@ func (r *members) add(entries []*entry, serving func(*entry) bool) {
 			m = &member{name: e.target.name, stats: openHostStats()} // only to count this config's connections
 		case m == nil:
 			m = &member{name: e.target.name, created: now(), stats: newStats(e.target.name)}
+			m.inheritDrain()
 			if r.byName[m.name] = m; late {
 				m.readyAt.Store(int64(m.created))
 			}

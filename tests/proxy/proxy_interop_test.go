@@ -83,8 +83,8 @@ func TestCurlSpeaksHTTP2ThroughTheProxy(t *testing.T) {
 	}
 }
 
-func TestSSHReachesSSHDThroughTheProxy(t *testing.T) {
-	t.Parallel()
+// startSSHD returns the address of a server, and a way to run a command there through another address.
+func startSSHD(t *testing.T) (address string, sshTo func(through, command string) *exec.Cmd) {
 	dir, address := t.TempDir(), harness.FreeAddr(t)
 	newKey := func(name string) string {
 		path := filepath.Join(dir, name)
@@ -99,10 +99,18 @@ func TestSSHReachesSSHDThroughTheProxy(t *testing.T) {
 		"ListenAddress %s\nHostKey %s\nAuthorizedKeysFile %s.pub\nAuthenticationMethods publickey\nStrictModes no\nPidFile none\n", address, hostKey, userKey))
 	startDaemon(t, harness.Command(t, harness.Program(t, "/usr/sbin/sshd", "openssh-server"), "-D", "-e", "-f", config), "Server listening")
 
-	server := harness.Serve(t, "matching_timeout 1m\n@ssh ssh\nroute @ssh {\nproxy "+address+"\n}")
 	known := harness.WriteFile(t, "known_hosts", "* "+harness.ReadFile(t, hostKey+".pub"))
-	ssh := harness.Command(t, harness.Program(t, "ssh", "openssh-client"), "-F", "none", "-i", userKey, "-p", harness.Port(server.Addr),
-		"-o", "BatchMode=yes", "-o", "IdentityAgent=none", "-o", "UserKnownHostsFile="+known, "127.0.0.1", "sha256sum")
+	return address, func(through, command string) *exec.Cmd {
+		return harness.Command(t, harness.Program(t, "ssh", "openssh-client"), "-F", "none", "-i", userKey, "-p", harness.Port(through),
+			"-o", "BatchMode=yes", "-o", "IdentityAgent=none", "-o", "UserKnownHostsFile="+known, "127.0.0.1", command)
+	}
+}
+
+func TestSSHReachesSSHDThroughTheProxy(t *testing.T) {
+	t.Parallel()
+	address, sshTo := startSSHD(t)
+	server := harness.Serve(t, "matching_timeout 1m\n@ssh ssh\nroute @ssh {\nproxy "+address+"\n}")
+	ssh := sshTo(server.Addr, "sha256sum")
 	upload := bytes.Repeat([]byte("0123456789"), 500_000)
 	ssh.Stdin = bytes.NewReader(upload)
 	expectOutput(t, outputOf(t, ssh), fmt.Sprintf("%x  -\n", sha256.Sum256(upload)))

@@ -42,22 +42,22 @@ func Start(t testing.TB, config string, env ...string) *Caddy {
 // TryStart is [Start] for a config that may fail to load.
 func TryStart(t testing.TB, config string, env ...string) (*Caddy, error) {
 	t.Helper()
-	return tryStart(t, Binary(t), config, env)
+	return tryStart(t, Binary(t), config, func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, env...) })
 }
 
 // StartBinary is Start for a caddy that the test has built.
 func StartBinary(t testing.TB, binary, config string) *Caddy {
 	t.Helper()
-	c, err := tryStart(t, binary, config, nil)
+	c, err := tryStart(t, binary, config, func(*exec.Cmd) {})
 	Must(t, err)
 	return c
 }
 
-func tryStart(t testing.TB, binary, config string, env []string) (*Caddy, error) {
+func tryStart(t testing.TB, binary, config string, prepare func(*exec.Cmd)) (*Caddy, error) {
 	t.Helper()
 	c := &Caddy{Home: shortTempDir(t), t: t, exited: make(chan struct{})}
 	c.cmd = caddyCommand(t, binary, c.Home, "run", "--config", writeConfig(t, withoutTrustInstall(config)))
-	c.cmd.Env = append(c.cmd.Env, env...)
+	prepare(c.cmd)
 	c.cmd.Stdout, c.cmd.Stderr = &c.log, &c.log
 	Must(t, c.cmd.Start())
 	go func() {

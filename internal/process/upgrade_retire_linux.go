@@ -1,0 +1,286 @@
+package process
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/certmagic"
+	"go.uber.org/zap"
+)
+
+const (
+	// routingTime is how long a new client may keep the old config running. It is above the default matching_timeout.
+	routingTime  = 5 * time.Second
+	routingCheck = 20 * time.Millisecond
+	// replyTime is how long it waits for the reply to a datagram, which may never come.
+	replyTime = 2 * time.Second
+	// retiredCheck is how often an old process counts its connections.
+	retiredCheck = 250 * time.Millisecond
+	// lastAnswerTime lets the answers on their way out, the upgrade's own among them, outlast a short drain.
+	lastAnswerTime = time.Second
+)
+
+// A retirement is the rest of a process's life once another is in charge.
+type retirement struct {
+	OldProcess
+	drain          *time.Duration
+	config         []byte          // which keeps the logs and serves nothing
+	socketFiles    []Address       // of Caddy's own Unix sockets
+	sharedWithNext map[uint64]bool // the inodes of sockets
+	pidFile        string
+	reports        *net.UnixConn
+}
+
+func planRetirement(running json.RawMessage, options UpgradeOptions) (*retirement, error) {
+	var config struct {
+		Admin   struct{ Listen string }
+		Logging json.RawMessage
+		Apps    struct {
+			Ioloop struct {
+				GracePeriod json.RawMessage `json:"grace_period"`
+			}
+		}
+	}
+	if err := json.Unmarshal(running, &config); err != nil {
+		return nil, err
+	}
+	r := &retirement{OldProcess: OldProcess{PID: os.Getpid(), Version: options.Version, Since: time.Now()}, drain: options.Drain}
+
+	listening := []string{cmp.Or(config.Admin.Listen, caddy.DefaultAdminListen)}
+	if sites := runningSites(); sites != nil {
+		for _, server := range sites.Servers {
+			listening = append(listening, server.Listen...)
+		}
+	}
+	for _, text := range listening {
+		addresses, _ := ParseAddresses(text)
+		r.socketFiles = append(r.socketFiles, slices.DeleteFunc(addresses, func(a Address) bool { return !a.endpoint.hasFile() })...)
+	}
+
+	type object = map[string]any
+	var err error
+	r.config, err = json.Marshal(object{
+		"admin":   object{"disabled": true, "config": object{"persist": false}},
+		"logging": config.Logging,
+		"apps":    object{"ioloop": object{"loops": 1, "grace_period": config.Apps.Ioloop.GracePeriod}},
+	})
+	return r, err
+}
+
+func runningSites() *caddyhttp.App {
+	app, _ := caddy.ActiveContext().AppIfConfigured("http")
+	sites, _ := app.(*caddyhttp.App)
+	return sites
+}
+
+// retire gives up the ports and the admin endpoint, and leaves the process to exit after its last connection.
+func (r *retirement) retire(next successor) OldProcess {
+	role.Store(retired)
+	if r.Since = time.Now(); r.drain != nil {
+		r.Until = r.Since.Add(*r.drain)
+	}
+	forgetOldProcesses()
+	go r.obey()
+	if next.PIDFile != "" {
+		r.pidFile = oldName(next.PIDFile)
+		_ = caddy.PIDFile(r.pidFile) // Caddy removes the latest one at its exit
+	}
+
+	listeners := listeningAddresses()
+	for _, address := range r.socketFiles {
+		keepSocketFile(address)
+	}
+	stopAccepting()
+	awaitLastClients()
+	if sites := runningSites(); sites != nil {
+		sites.ShutdownDelay = 0 // their ports stay open
+	}
+	if err := caddy.Load(r.config, true); err != nil {
+		logger.Error("the old process cannot unload its config, and keeps its admin endpoint until it exits", zap.Error(err))
+	}
+	leaveUDPGroups(r.sharedWithNext)
+
+	// Last, because systemd listens only to the main process, and Load has told it of a reload.
+	if err := notifySystemd("MAINPID=" + strconv.Itoa(next.PID) + "\nREADY=1"); err != nil {
+		logger.Error("cannot tell systemd of the new main process", zap.Error(err))
+	}
+	report := r.sendReport()
+	logger.Info("another process has taken over, and this one exits after its last connection",
+		zap.Int("pid", r.PID), zap.Int("new_pid", next.PID), zap.Int("connections", report.Connections))
+	go r.exitWhenDrained(listeners)
+	return report
+}
+
+func stopAccepting() {
+	process.Lock()
+	for e, s := range process.sockets {
+		if e.udp { // it closes with the config
+			for _, d := range s.datagrams {
+				d.worker.loop.Post(func() { d.serving.StopReading() })
+			}
+			continue
+		}
+		if s.byCaddy != nil && e.hasFile() {
+			keepSocketFile(*s.byCaddy)
+		}
+		s.close()
+		delete(process.sockets, e)
+		for _, config := range process.started {
+			delete(config.sockets, s)
+		}
+	}
+	process.Unlock()
+
+	activePorts.RLock()
+	ports := slices.Clone(activePorts.list)
+	activePorts.RUnlock()
+	for _, p := range ports {
+		_ = p.StopAccepting()
+	}
+}
+
+// keepSocketFile stops Caddy from removing the file of a Unix socket that it has open. It counts
+// the copies of such a socket, and removes the file with the last; this one is closed uncounted.
+func keepSocketFile(address Address) {
+	opened, err := address.Listen(caddy.ActiveContext(), 0, net.ListenConfig{})
+	if err != nil {
+		logger.Error("a Unix socket's file may be removed, and Caddy must then be restarted", zap.String("address", address.String()), zap.Error(err))
+		return
+	}
+	if outer := reflect.Indirect(reflect.ValueOf(opened)); outer.Kind() == reflect.Struct && outer.FieldByName("UnixListener").IsValid() {
+		_ = outer.FieldByName("UnixListener").Interface().(io.Closer).Close()
+	}
+}
+
+// awaitLastClients keeps the config, with its certificates, HTTP servers and UDP sockets, while clients still need it.
+func awaitLastClients() {
+	const checks = 2 // in a row, since a client may be on its way to a loop
+	for passed, limit := 0, time.Now().Add(routingTime); passed < checks && time.Now().Before(limit); time.Sleep(routingCheck) {
+		var needed atomic.Bool
+		needed.Store(sharedAcceptors.Load() > 0)
+		eachWorker(func(w *worker) {
+			w.eachConn(func(c client) {
+				if needsConfig(c) {
+					needed.Store(true)
+				}
+			})
+		})
+		if passed++; needed.Load() {
+			passed = 0
+		}
+	}
+}
+
+// needsConfig reports whether a client may yet go to the sites, is new and on its way to a handler, or waits for a datagram.
+func needsConfig(c client) bool {
+	if shared, ok := c.(*sharedConnection); ok && shared.original != nil {
+		return true
+	}
+	if s, ok := c.(*session); ok && s.owed > 0 && s.IdleFor() < replyTime {
+		return true
+	}
+	return !c.known().Routed() && !c.Closed() && time.Since(processStart)-c.kept().began < routingTime
+}
+
+// notifySystemd is needed because Caddy's package notify sends only messages of its own.
+func notifySystemd(message string) error {
+	path := os.Getenv("NOTIFY_SOCKET")
+	if path == "" {
+		return nil
+	}
+	conn, err := net.Dial("unixgram", path)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = io.WriteString(conn, message)
+	return err
+}
+
+func (r *retirement) report() OldProcess {
+	report := r.OldProcess
+	report.Connections, _ = countOpen()
+	return report
+}
+
+func (r *retirement) sendReport() OldProcess {
+	report := r.report()
+	_ = r.reports.SetWriteDeadline(time.Now().Add(retiredCheck))
+	_ = json.NewEncoder(r.reports).Encode(report) // the process in charge may be gone
+	return report
+}
+
+// countOpen also reports whether any upstream stream is still delivering what a departed client sent.
+func countOpen() (clients int, delivering bool) {
+	var open, closing atomic.Int64
+	eachWorker(func(w *worker) {
+		w.do(func() {
+			open.Add(int64(w.open))
+			closing.Add(int64(w.loop.ClosingStreams()))
+		})
+	})
+	return int(open.Load()), closing.Load() > 0
+}
+
+// obey carries out the orders of whichever process is in charge. If that one crashes, the connections here go on.
+func (r *retirement) obey() {
+	for message := make([]byte, maxMessage); ; {
+		n, err := r.reports.Read(message)
+		var o order
+		if err != nil || json.Unmarshal(message[:n], &o) != nil {
+			return
+		}
+		for _, ban := range o.Bans {
+			Bans.Add(ban)
+		}
+		if o.CloseBanned {
+			CloseBanned()
+		}
+		if o.Stop {
+			_ = syscall.Kill(r.PID, syscall.SIGTERM)
+		}
+	}
+}
+
+// exitWhenDrained waits for the sites' clients too, of which Caddy tells nothing once their config has gone.
+func (r *retirement) exitWhenDrained(listeners addressSet) {
+	for earliestExit := time.Now().Add(lastAnswerTime); ; time.Sleep(retiredCheck) {
+		open, delivering := countOpen()
+		if open == 0 && !delivering && !hasClientOf(listeners) {
+			break
+		}
+		if !r.Until.IsZero() && time.Now().After(r.Until) {
+			time.Sleep(time.Until(earliestExit))
+			break
+		}
+		r.sendReport()
+	}
+	r.exit()
+}
+
+// exit does not go through Caddy's, which would tell systemd that the service is stopping.
+func (r *retirement) exit() {
+	process.Lock()
+	process.exitAt = time.Now()
+	process.Unlock()
+	logger.Info("the old process exits", zap.Int("pid", r.PID))
+	Drain()
+	_ = caddy.Stop() // which closes the logs
+	certmagic.CleanUpOwnLocks(context.Background(), caddy.Log())
+	if r.pidFile != "" {
+		_ = os.Remove(r.pidFile)
+	}
+	os.Exit(caddy.ExitCodeSuccess)
+}

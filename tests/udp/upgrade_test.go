@@ -1,0 +1,74 @@
+//go:build linux
+
+package udp_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/quic-go/quic-go"
+	"github.com/quic-go/quic-go/http3"
+
+	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
+)
+
+func TestOldProcessWithAnUnfinishedHTTP3RequestTakesNoNewClient(t *testing.T) {
+	t.Parallel()
+	for name, options := range map[string]string{
+		"plain":   "",
+		"wrapped": "servers {\npacket_conn_wrappers {\nioloop {\n@wg wireguard\nroute @wg {\necho\n}\n}\n}\n}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			upgradeDuringHTTP3Request(t, options)
+		})
+	}
+}
+
+func upgradeDuringHTTP3Request(t *testing.T, options string) {
+	ca, address, backend := harness.NewCA(t), harness.FreeAddr(t), harness.Listen(t, nil)
+	cert := ca.Issue("site.test")
+	caddy := harness.StartUpgradable(t, fmt.Sprintf("{\nauto_https disable_redirects\n%s\n}\nhttps://site.test:%s {\nbind 127.0.0.1\ntls %s %s\nreverse_proxy %s\n}",
+		options, harness.Port(address), cert.CertFile, cert.KeyFile, backend.Addr), nil)
+	dial := func() *quic.Conn {
+		config := ca.Client("site.test")
+		config.NextProtos = []string{http3.NextProtoH3}
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		defer cancel()
+		conn, err := newClientPort(t).Dial(ctx, net.UDPAddrFromAddrPort(addrPort(address)), config, patientQUIC(quic.Version1))
+		harness.Must(t, err)
+		return conn
+	}
+	client := http.Client{Transport: new(http3.Transport).NewClientConn(dial())}
+	go client.Get("https://site.test") //nolint:bodyclose // it is never answered
+	backend.Accept()
+
+	caddy.Upgrade(nil)
+	for range 16 { // the kernel would give the old socket half of them
+		dial()
+	}
+}
+
+func TestUpgradeDeliversAReplyThatIsOnItsWay(t *testing.T) {
+	t.Parallel()
+	address, upstream := harness.FreeAddr(t), harness.ListenUDP(t, "")
+	caddy := harness.StartUpgradable(t, harness.Appf("udp/%s {\nproxy %s\n}", address, upstream.LocalAddr()), nil)
+	client := harness.DialUDP(t, address)
+	client.Send("first")
+	oldSession := upstream.Expect("first")
+
+	upgrade := caddy.Command("ioloop", "upgrade")
+	harness.Must(t, upgrade.Start())
+	harness.Eventually(t, "the new process to take over", func() bool {
+		client.Send("again") // so that the old session's wait is a fresh one
+		return len(caddy.Logs("took over from the old process")) > 0
+	})
+	time.Sleep(300 * time.Millisecond) // a slow upstream
+	upstream.SendTo(oldSession, "late")
+	client.Expect("late")
+	harness.Must(t, upgrade.Wait())
+}
