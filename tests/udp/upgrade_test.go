@@ -31,25 +31,28 @@ func TestOldProcessWithAnUnfinishedHTTP3RequestTakesNoNewClient(t *testing.T) {
 
 func upgradeDuringHTTP3Request(t *testing.T, options string) {
 	ca, address, backend := harness.NewCA(t), harness.FreeAddr(t), harness.Listen(t, nil)
-	cert := ca.Issue("site.test")
-	caddy := harness.StartUpgradable(t, fmt.Sprintf("{\nauto_https disable_redirects\n%s\n}\nhttps://site.test:%s {\nbind 127.0.0.1\ntls %s %s\nreverse_proxy %s\n}",
+	cert, echo := ca.Issue("site.test"), harness.FreeAddr(t)
+	options += "\nioloop {\n" + echo + " {\necho\n}\n}"
+	caddy := harness.StartUpgradable(t, fmt.Sprintf("{\nauto_https disable_redirects\n%s\n}\nhttps://site.test:%s {\nbind 127.0.0.1\ntls %s %s\nreverse_proxy /slow %s\n}",
 		options, harness.Port(address), cert.CertFile, cert.KeyFile, backend.Addr), nil)
-	dial := func() *quic.Conn {
+	dial := func() *http.Client {
 		config := ca.Client("site.test")
 		config.NextProtos = []string{http3.NextProtoH3}
 		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 		defer cancel()
 		conn, err := newClientPort(t).Dial(ctx, net.UDPAddrFromAddrPort(addrPort(address)), config, patientQUIC(quic.Version1))
 		harness.Must(t, err)
-		return conn
+		return &http.Client{Transport: new(http3.Transport).NewClientConn(conn), Timeout: harness.Patience}
 	}
-	client := http.Client{Transport: new(http3.Transport).NewClientConn(dial())}
-	go client.Get("https://site.test") //nolint:bodyclose // it is never answered
+	go dial().Get("https://site.test/slow") //nolint:bodyclose // it is never answered
 	backend.Accept()
+	harness.Must(t, harness.Exchange(harness.Dial(t, echo), "a", "a")) // which keeps the old process running
 
 	caddy.Upgrade(nil)
 	for range 16 { // the kernel would give the old socket half of them
-		dial()
+		response, err := dial().Get("https://site.test")
+		harness.Must(t, err)
+		response.Body.Close()
 	}
 }
 
