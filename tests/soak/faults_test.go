@@ -83,6 +83,7 @@ var soakSteps = []struct {
 	{"faults", "upstream died or returned", func(r *soakRig, _ *rand.Rand) { r.killOrRevive("C") }},
 	{"faults", "web outage", (*soakRig).interruptWeb},
 	{"faults", "descriptor shortage", (*soakRig).starve},
+	{"faults", "descriptor limit lowered or raised", (*soakRig).changeLimit},
 }
 
 func (r *soakRig) reloadAnyConfig(random *rand.Rand) {
@@ -127,6 +128,24 @@ func (r *soakRig) starve(random *rand.Rand) {
 			}
 			return r.starved
 		})
-		r.LimitDescriptors(soakDescriptors)
 	})
+	r.applyLimit()
+}
+
+// changeLimit goes from ample descriptors to fewer than there are clients, or back. The other faults go on under either.
+func (r *soakRig) changeLimit(*rand.Rand) {
+	r.tight = !r.tight
+	r.applyLimit()
+}
+
+func (r *soakRig) applyLimit() {
+	if !r.tight {
+		r.LimitDescriptors(soakDescriptors)
+		return
+	}
+	const caddysReserve = 32
+	limit := r.restingDescriptors + caddysReserve + soakClients
+	r.LimitDescriptors(limit)
+	// The streams that were accepted under the higher limit may hold the reserve, which a reload needs.
+	harness.Eventually(r.t, "the reserve of descriptors to be free", func() bool { return r.Descriptors() <= limit-caddysReserve/2 })
 }

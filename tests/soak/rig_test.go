@@ -40,7 +40,8 @@ type soakRig struct {
 	upstreams              map[string]*soakUpstream
 	web                    *http.Server
 	webAddr, secureWebAddr string
-	starved                bool
+	starved, tight         bool
+	restingDescriptors     int
 }
 
 type soakDoor struct {

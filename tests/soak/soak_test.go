@@ -37,6 +37,7 @@ func TestSoakLosesNoByteNoConnectionAndNoResource(t *testing.T) {
 
 	s := &soak{t: t, seed: seed, rig: startSoakRig(t), counts: map[string]map[string]int{}}
 	before := s.warmUp()
+	s.rig.restingDescriptors = before.descriptors
 
 	stopDatagrams := s.startDatagrams()
 	defer stopDatagrams()
@@ -58,6 +59,7 @@ func TestSoakLosesNoByteNoConnectionAndNoResource(t *testing.T) {
 	if len(s.counts["whole after a stall"]) == 0 {
 		t.Error("no stalled stream came through whole")
 	}
+	s.rig.LimitDescriptors(soakDescriptors)
 	s.rig.rest()
 	s.expectUsage(before)
 	s.visitEveryService()
