@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -137,11 +138,12 @@ type plot struct {
 const plotHeight = 20
 
 func plotsOf(samples []sample) []plot {
-	number := func(n float64) string { return humanize.CommafWithDigits(n, 1) }
+	whole := func(n float64) string { return humanize.Comma(int64(math.Round(n))) }
+	rate := func(n float64) string { return humanize.CommafWithDigits(n, 1) + "/s" }
 	bytes := func(n float64) string { return size(int64(n)) + "/s" }
 	return []plot{
-		newPlot("Open connections", samples, func(s sample) float64 { return s.open }, number),
-		newPlot("New connections", samples, func(s sample) float64 { return s.accepted }, func(n float64) string { return number(n) + "/s" }),
+		newPlot("Open connections", samples, func(s sample) float64 { return s.open }, whole),
+		newPlot("New connections", samples, func(s sample) float64 { return s.accepted }, rate),
 		newPlot("From clients", samples, func(s sample) float64 { return s.bytesIn }, bytes),
 		newPlot("To clients", samples, func(s sample) float64 { return s.bytesOut }, bytes),
 	}
