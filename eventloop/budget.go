@@ -39,6 +39,8 @@ type budget struct {
 	used      atomic.Int64
 	spares    atomic.Int64 // those of used that are kept for a dial, and are not open yet
 	datagrams atomic.Int64 // those of used that are UDP sockets
+	dials     atomic.Int64 // those of used that were taken forDial
+	minDials  atomic.Int64 // see ceiling
 
 	ceilings    [purposes]atomic.Int64 // for used
 	nextMeasure atomic.Int64           // since programStart
@@ -59,12 +61,29 @@ var programStart = time.Now()
 func (b *budget) take(n int64, p purpose) bool {
 	for {
 		used := b.used.Load()
-		if used+n > b.ceilings[p].Load() {
+		if used+n > b.ceiling(p) {
 			return false
 		}
 		if b.used.CompareAndSwap(used, used+n) {
+			b.countDials(n, p)
 			return true
 		}
+	}
+}
+
+// ceiling always leaves room for a few dials. A shared port's clients may fill more than
+// the budget, and would otherwise all wait for fetches that none of them can make.
+func (b *budget) ceiling(p purpose) int64 {
+	if few := b.minDials.Load(); p == forDial && b.dials.Load() < few {
+		return b.ceilings[fromReserve].Load() + few
+	}
+	return b.ceilings[p].Load()
+}
+
+// countDials must be called with -n before descriptors that were taken forDial are released.
+func (b *budget) countDials(n int64, p purpose) {
+	if p == forDial {
+		b.dials.Add(n)
 	}
 }
 
@@ -112,6 +131,7 @@ func (b *budget) measure() {
 	ours := free - reserve
 	b.ceilings[fromReserve].Store(ours + reserve/2)
 	b.ceilings[forDial].Store(ours)
+	b.minDials.Store(reserve / 8)
 	b.ceilings[forClient].Store(ours - min(ours/16, maxHeadroom))
 	b.ceilings[forPipe].Store(ours / 2)
 }
@@ -143,6 +163,7 @@ func (b *budget) listOthers() {
 // Until the next measure, there is room only for those that are open.
 func (b *budget) overdrawn(n int64) {
 	b.nextMeasure.Store(int64(time.Since(programStart) + measureInterval))
+	b.minDials.Store(0)
 	for p := range b.ceilings {
 		b.ceilings[p].Store(min(b.ceilings[p].Load(), b.open()-n))
 	}
@@ -198,6 +219,7 @@ func (b *budget) grant() {
 			}
 			b.dequeue(c)
 			if !c.loop.Post(c.settle) {
+				b.countDials(-c.count, p)
 				b.used.Add(-c.count)
 			}
 		}
@@ -221,6 +243,7 @@ func (b *budget) retry() {
 
 func (c *claim) settle() {
 	if c.granted == nil {
+		descriptors.countDials(-c.count, c.purpose)
 		descriptors.release(c.count)
 		return
 	}

@@ -18,10 +18,11 @@ type attempt struct {
 	lender *Stream // whose spare descriptor it has
 	claim  *claim  // while it waits for a descriptor
 
-	fd    int32
-	slot  slot // once it has a socket
-	flags sys.Flags
-	ended bool
+	fd      int32
+	slot    slot // once it has a socket
+	flags   sys.Flags
+	purpose purpose // of its descriptor
+	ended   bool
 }
 
 func (d *dial) try(remote netip.AddrPort) {
@@ -34,9 +35,9 @@ func (d *dial) try(remote netip.AddrPort) {
 	d.scope.add(&a.link, a)
 	switch client := streamOf(d.owner); {
 	case client.lendSpare():
-		a.lender = client
+		a.lender, a.purpose = client, forClient
 		a.connect()
-	case d.takeDescriptor():
+	case a.takeDescriptor():
 		a.connect()
 	case d.Probe:
 		a.link.remove()
@@ -47,15 +48,21 @@ func (d *dial) try(remote netip.AddrPort) {
 	}
 }
 
-func (d *dial) takeDescriptor() bool {
-	if descriptors.refresh(); d.Probe {
-		return descriptors.take(1, fromReserve)
+func (a *attempt) takeDescriptor() bool {
+	if a.purpose = forDial; a.dial.Probe {
+		a.purpose = fromReserve
 	}
-	return descriptors.take(1, forDial)
+	descriptors.refresh()
+	return descriptors.take(1, a.purpose)
+}
+
+func (a *attempt) releaseDescriptor() {
+	descriptors.countDials(-1, a.purpose)
+	descriptors.release(1)
 }
 
 func (a *attempt) awaitDescriptor() {
-	a.dial.starved = true
+	a.dial.starved, a.purpose = true, forDial
 	a.claim = descriptors.wait(a.dial.loop, 1, forDial, a.connect)
 }
 
@@ -116,7 +123,7 @@ func (a *attempt) await(fd int, err error) {
 	}
 	a.keepSpare()
 	descriptors.overdrawn(1)
-	descriptors.release(1)
+	a.releaseDescriptor()
 	a.awaitDescriptor()
 }
 
@@ -151,7 +158,7 @@ func (a *attempt) ownerEnded(bool) {
 		backlogs.leave(a)
 	}
 	if !a.lender.returnSpare() {
-		descriptors.release(1)
+		a.releaseDescriptor()
 	}
 }
 
@@ -176,6 +183,9 @@ func (a *attempt) run() {
 
 	s := d.loop.newStream(fd, a.remote)
 	s.slot, s.watchedFor = a.slot, allEvents
+	if a.purpose == forDial {
+		s.spare = furtherDial
+	}
 	d.loop.watched.at(a.slot).watcher = s
 	if a.remote.IsValid() {
 		d.loop.finishLater(s)

@@ -8,7 +8,8 @@ const (
 	noSpare       spareState = iota
 	spareInAccept            // the accept callback has not said whether it is wanted
 	spareKept
-	spareLent // to a dial, which returns it if it fails
+	spareLent   // to a dial, which returns it if it fails
+	furtherDial // not a client, but a stream that was dialled without a spare
 )
 
 // ExpectDial says whether a new client may yet need a dial. A listener accepts a client only if there is
@@ -29,7 +30,9 @@ func (s *Stream) dropSpare() {
 	if s.lendSpare() {
 		descriptors.release(1)
 	}
-	s.spare = noSpare
+	if s.spare != furtherDial {
+		s.spare = noSpare
+	}
 }
 
 // lendSpare reports whether the stream, which may be nil, had one.
@@ -54,7 +57,9 @@ func (s *Stream) returnSpare() bool {
 
 // releaseDescriptors follows the close of the stream's socket.
 func (s *Stream) releaseDescriptors() {
-	s.dropSpare()
+	if s.dropSpare(); s.spare == furtherDial {
+		descriptors.countDials(-1, forDial)
+	}
 	descriptors.release(1)
 }
 
