@@ -79,9 +79,12 @@ func TestDialFuncCarriesNothingOverFromOneDialToTheNext(t *testing.T) {
 		timeout time.Duration
 		want    error
 	}{
-		{alive, time.Hour, nil}, {hanging, time.Millisecond, os.ErrDeadlineExceeded},
-		{alive, time.Hour, nil}, {dead, time.Hour, syscall.ECONNREFUSED},
-		{alive, time.Hour, nil}, {alive, time.Hour, nil},
+		{alive, time.Hour, nil},
+		{hanging, time.Millisecond, os.ErrDeadlineExceeded},
+		{alive, time.Hour, nil},
+		{dead, time.Hour, syscall.ECONNREFUSED},
+		{alive, time.Hour, nil},
+		{alive, time.Hour, nil},
 	} {
 		owner, calls := st.owner(), 0
 		var stream *eventloop.Stream

@@ -3,6 +3,7 @@
 package eventloop_test
 
 import (
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -81,6 +82,7 @@ func TestBulkWorkTakesTurnsAndAFloodOfCallbacksCannotStarveIt(t *testing.T) {
 		var piece func()
 		piece = func() {
 			for began := time.Now(); time.Since(began) < slowWork; {
+				runtime.Gosched()
 			}
 			if order = append(order, job); len(order) == pieces {
 				owner.Cancel()

@@ -3,7 +3,6 @@ package postgrestls
 
 import (
 	"errors"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -57,7 +56,7 @@ func (n *negotiation) scan(in []byte) (size int, whole bool, err error) {
 		n.answer("N")
 		n.answered = len(request)
 		return n.scan(in)
-	case strings.HasPrefix(pgwire.SSLRequest, request):
+	case request == pgwire.SSLRequest[:len(request)]:
 		return 0, false, nil
 	}
 	return 0, false, errNoTLS

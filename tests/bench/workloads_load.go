@@ -10,19 +10,23 @@ var loadWorkloads = []workload{
 		scenario: scenario{Service: proxy, Clients: 8, Size: 64, Beside: background{Clients: 4000, TLS: true, Burst: true}},
 		targets:  beatHAProxy(2),
 		further:  []figure{{"pace", "The 4,000 handshakes themselves", "µs of wall time each", beatHAProxy(0)}},
-	}, {
+	},
+	{
 		name: "load/idle-16-loops", title: "Idle, 9,000 connections, 16 loops", method: memoryPerConnection,
 		scenario: scenario{Service: proxy, Clients: 9000, Size: 64, Loops: 16},
 		targets:  beatHAProxy(0), ceiling: idleBytes,
-	}, {
+	},
+	{
 		name: "load/idle-64-loops", title: "Idle, 9,000 connections, 64 loops", method: memoryPerConnection,
 		scenario: scenario{Service: proxy, Clients: 9000, Size: 64, Loops: 64},
 		targets:  beatHAProxy(0), ceiling: idleBytes,
-	}, {
+	},
+	{
 		name: "load/stalled-tls", title: "1,000 TLS clients that have stopped reading", method: memoryPerStalledClient,
 		scenario: scenario{Service: download, TLS: true, Ethernet: true, Clients: 1000},
 		targets:  beatHAProxy(1),
-	}, {
+	},
+	{
 		name: "load/dead-upstreams", title: "A client of 1,000 dead upstreams", method: cpuPerRefusal,
 		scenario: scenario{Service: proxy, Clients: 16, Size: 64, Dead: 1000},
 		targets:  beatHAProxy(1),
