@@ -32,6 +32,7 @@ type acceptor struct {
 
 func (a *acceptor) start() {
 	ln := a.listener
+	a.next = nil
 	var err error
 	ln.mutex.RLock()
 	if ln.acceptor == a {
@@ -67,7 +68,7 @@ func (a *acceptor) run() {
 	case wouldBlock(err), errors.Is(err, net.ErrClosed):
 	case isShortage(err):
 		a.report(err)
-		a.claim = descriptors.wait(a.loop, perClient, a.listener.purpose(), a.granted)
+		a.claim = descriptors.wait(a.loop, perClient, forClient, a.granted)
 	default:
 		a.report(err)
 		a.next = CallLater(a.loop, acceptRetry, a.resume)
@@ -98,7 +99,7 @@ func (a *acceptor) acceptSome() error {
 	ln := a.listener
 	descriptors.refresh()
 	for range acceptShare {
-		if !descriptors.take(perClient, ln.purpose()) {
+		if !descriptors.take(perClient, forClient) {
 			return errOverBudget
 		}
 		if err := a.acceptOne(); err != nil && !errors.Is(err, syscall.ECONNABORTED) {
@@ -149,13 +150,6 @@ func (ln *Listener) hasClient() bool {
 	return sys.IsReadable(ln.fd)
 }
 
-func (ln *Listener) purpose() purpose {
-	if ln.useReserve.Load() {
-		return fromReserve
-	}
-	return forClient
-}
-
 var errOverBudget = fmt.Errorf("%w for another client; raise the limit (ulimit -n, or LimitNOFILE under systemd)", syscall.EMFILE)
 
 func isShortage(err error) bool {
@@ -198,12 +192,13 @@ func (c arrival) drop() {
 
 // Adopt makes a stream of a duplicate of a connection from package net, and calls
 // accept with it on the loop. The caller closes conn, or keeps it for after
-// [Stream.Detach]. Any goroutine may call Adopt. It fails with EMFILE where a
-// Listener would wait that has been told to [Listener.UseReserve].
+// [Stream.Detach]. Any goroutine may call Adopt. When Listeners wait for descriptors, it goes
+// on into half of the reserve for the rest of the program, and then fails with EMFILE.
 //
 // If the loop is stuck, or gets stuck before it has come to conn, one of standIns takes its place.
 func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream), standIns ...*Loop) error {
 	if descriptors.refresh(); !descriptors.take(perClient, fromReserve) {
+		descriptors.announceShortage()
 		return errOverBudget
 	}
 	fd, err := duplicate(conn)

@@ -40,7 +40,10 @@ type budget struct {
 	spares    atomic.Int64 // those of used that are kept for a dial, and are not open yet
 	datagrams atomic.Int64 // those of used that are UDP sockets
 	dials     atomic.Int64 // those of used that were taken forDial
-	minDials  atomic.Int64 // see ceiling
+
+	// assuredDials is how many of those there may be whatever the ceiling. Clients can be over it, on a shared
+	// port or because the budget has shrunk, and they will not leave while they wait for their dials.
+	assuredDials atomic.Int64
 
 	ceilings    [purposes]atomic.Int64 // for used
 	nextMeasure atomic.Int64           // since programStart
@@ -61,7 +64,7 @@ var programStart = time.Now()
 func (b *budget) take(n int64, p purpose) bool {
 	for {
 		used := b.used.Load()
-		if used+n > b.ceiling(p) {
+		if used+n > b.ceilings[p].Load() && (p != forDial || b.dials.Load()+n > b.assuredDials.Load()) {
 			return false
 		}
 		if b.used.CompareAndSwap(used, used+n) {
@@ -71,20 +74,16 @@ func (b *budget) take(n int64, p purpose) bool {
 	}
 }
 
-// ceiling always leaves room for a few dials. A shared port's clients may fill more than
-// the budget, and would otherwise all wait for fetches that none of them can make.
-func (b *budget) ceiling(p purpose) int64 {
-	if few := b.minDials.Load(); p == forDial && b.dials.Load() < few {
-		return b.ceilings[fromReserve].Load() + few
-	}
-	return b.ceilings[p].Load()
-}
-
-// countDials must be called with -n before descriptors that were taken forDial are released.
 func (b *budget) countDials(n int64, p purpose) {
 	if p == forDial {
 		b.dials.Add(n)
 	}
+}
+
+// releaseFor is release for descriptors that may have been taken forDial.
+func (b *budget) releaseFor(n int64, p purpose) {
+	b.countDials(-n, p)
+	b.release(n)
 }
 
 func (b *budget) release(n int64) {
@@ -131,9 +130,9 @@ func (b *budget) measure() {
 	ours := free - reserve
 	b.ceilings[fromReserve].Store(ours + reserve/2)
 	b.ceilings[forDial].Store(ours)
-	b.minDials.Store(reserve / 8)
 	b.ceilings[forClient].Store(ours - min(ours/16, maxHeadroom))
 	b.ceilings[forPipe].Store(ours / 2)
+	b.assuredDials.Store(reserve / 4)
 }
 
 func (b *budget) open() int64 { return b.used.Load() - b.spares.Load() }
@@ -163,7 +162,7 @@ func (b *budget) listOthers() {
 // Until the next measure, there is room only for those that are open.
 func (b *budget) overdrawn(n int64) {
 	b.nextMeasure.Store(int64(time.Since(programStart) + measureInterval))
-	b.minDials.Store(0)
+	b.assuredDials.Store(0)
 	for p := range b.ceilings {
 		b.ceilings[p].Store(min(b.ceilings[p].Load(), b.open()-n))
 	}
@@ -211,7 +210,7 @@ func (b *budget) dequeue(c *claim) {
 func (b *budget) grant() {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	for _, p := range [...]purpose{forDial, fromReserve, forClient} {
+	for _, p := range [...]purpose{forDial, forClient} {
 		for b.claims[p].Len() > 0 {
 			c := b.claims[p].Front().Value.(*claim)
 			if !b.take(c.count, p) {
@@ -243,8 +242,7 @@ func (b *budget) retry() {
 
 func (c *claim) settle() {
 	if c.granted == nil {
-		descriptors.countDials(-c.count, c.purpose)
-		descriptors.release(c.count)
+		descriptors.releaseFor(c.count, c.purpose)
 		return
 	}
 	c.granted()

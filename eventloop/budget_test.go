@@ -123,7 +123,7 @@ func TestEveryDescriptorGoesBackToTheBudget(t *testing.T) {
 		looptest.Do(t, loop, func() { s.Reset(eventloop.CauseShutdown, nil) })
 		looptest.Eventually(t, "the descriptors of "+c.name+" are back", func() bool {
 			used, spares := eventloop.BudgetUsed()
-			return used == 0 && spares == 0
+			return used == 0 && spares == 0 && eventloop.FurtherDials() == 0
 		})
 	}
 	client, upstream := relayOn(t, loop, overTCP, overTCP)
@@ -133,4 +133,20 @@ func TestEveryDescriptorGoesBackToTheBudget(t *testing.T) {
 	if used, spares := eventloop.BudgetUsed(); used != 0 || spares != 0 {
 		t.Errorf("a closed loop leaves %d descriptors counted, and %d spares", used, spares)
 	}
+}
+
+func TestAClientThatCannotBeAdoptedAsksPoolsForTheirDescriptors(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
+	loop := looptest.Start(t)
+	conn := netDial(t, "tcp", netListen(t, "tcp", "127.0.0.1:0").Addr().String()).(syscall.Conn)
+	leaveRoomFor(t, 40)
+	_, err := looptest.Await(t, loop, func() *eventloop.Future[struct{}] {
+		short := eventloop.WaitShortage(loop)
+		for loop.Adopt(conn, func(*eventloop.Stream) {}) == nil {
+		}
+		return short
+	})
+	succeed(t, err)
 }

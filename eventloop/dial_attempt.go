@@ -18,11 +18,11 @@ type attempt struct {
 	lender *Stream // whose spare descriptor it has
 	claim  *claim  // while it waits for a descriptor
 
-	fd      int32
-	slot    slot // once it has a socket
-	flags   sys.Flags
-	purpose purpose // of its descriptor
-	ended   bool
+	fd    int32
+	slot  slot // once it has a socket
+	flags sys.Flags
+	ended bool
+	taken purpose // what its descriptor was taken for, unless that is a spare
 }
 
 func (d *dial) try(remote netip.AddrPort) {
@@ -35,7 +35,7 @@ func (d *dial) try(remote netip.AddrPort) {
 	d.scope.add(&a.link, a)
 	switch client := streamOf(d.owner); {
 	case client.lendSpare():
-		a.lender, a.purpose = client, forClient
+		a.lender = client
 		a.connect()
 	case a.takeDescriptor():
 		a.connect()
@@ -49,20 +49,15 @@ func (d *dial) try(remote netip.AddrPort) {
 }
 
 func (a *attempt) takeDescriptor() bool {
-	if a.purpose = forDial; a.dial.Probe {
-		a.purpose = fromReserve
+	if a.taken = forDial; a.dial.Probe {
+		a.taken = fromReserve
 	}
 	descriptors.refresh()
-	return descriptors.take(1, a.purpose)
-}
-
-func (a *attempt) releaseDescriptor() {
-	descriptors.countDials(-1, a.purpose)
-	descriptors.release(1)
+	return descriptors.take(1, a.taken)
 }
 
 func (a *attempt) awaitDescriptor() {
-	a.dial.starved, a.purpose = true, forDial
+	a.dial.starved, a.taken = true, forDial
 	a.claim = descriptors.wait(a.dial.loop, 1, forDial, a.connect)
 }
 
@@ -123,7 +118,7 @@ func (a *attempt) await(fd int, err error) {
 	}
 	a.keepSpare()
 	descriptors.overdrawn(1)
-	a.releaseDescriptor()
+	descriptors.releaseFor(1, a.taken)
 	a.awaitDescriptor()
 }
 
@@ -158,7 +153,7 @@ func (a *attempt) ownerEnded(bool) {
 		backlogs.leave(a)
 	}
 	if !a.lender.returnSpare() {
-		a.releaseDescriptor()
+		descriptors.releaseFor(1, a.taken)
 	}
 }
 
@@ -182,10 +177,7 @@ func (a *attempt) run() {
 	d.running--
 
 	s := d.loop.newStream(fd, a.remote)
-	s.slot, s.watchedFor = a.slot, allEvents
-	if a.purpose == forDial {
-		s.spare = furtherDial
-	}
+	s.slot, s.watchedFor, s.taken = a.slot, allEvents, a.taken
 	d.loop.watched.at(a.slot).watcher = s
 	if a.remote.IsValid() {
 		d.loop.finishLater(s)

@@ -1,5 +1,7 @@
 package eventloop
 
+import "github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+
 // What tests outside the package may see and set of the turn, listeners and the budget.
 
 func (s *Stream) IsBulk() bool { s.endBulkAfterPause(); return s.bulk != 0 }
@@ -31,8 +33,15 @@ func BudgetUsed() (used, spares int) {
 	return int(descriptors.used.Load()), int(descriptors.spares.Load())
 }
 
+func FurtherDials() int { return int(descriptors.dials.Load()) }
+
 // MeasureBudget returns how many more descriptors dials may have.
 func MeasureBudget() int {
 	descriptors.measure()
 	return int(descriptors.ceilings[forDial].Load() - descriptors.used.Load())
+}
+
+// ObstructWatch makes l's attempts to watch the socket fail, until undo is called.
+func (ln *Listener) ObstructWatch(l *Loop) (undo func(), err error) {
+	return func() { l.poller.Remove(ln.fd) }, l.poller.Add(ln.fd, sys.Tag{}, 0)
 }

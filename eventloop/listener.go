@@ -24,7 +24,6 @@ type Listener struct {
 	loops      atomic.Pointer[[]*Loop]
 	dealt      atomic.Uint32
 	helpers    atomic.Int32
-	useReserve atomic.Bool
 	nextReport atomic.Int64 // keeps one that lives from one freed descriptor to the next from flooding the log
 
 	// mutex is never held while a callback runs, so a loop that is stuck holds up nobody.
@@ -98,10 +97,6 @@ func (ln *Listener) Addr() netip.AddrPort {
 	defer ln.mutex.RUnlock()
 	return sys.LocalAddr(ln.fd)
 }
-
-// UseReserve is for a port that also serves the rest of the program. When other
-// listeners stop for lack of descriptors, it goes on into half of that program's reserve.
-func (ln *Listener) UseReserve() { ln.useReserve.Store(true) }
 
 // SetScreen has the accepting loop ask screen about each new peer. One that it refuses is reset, and costs no memory.
 func (ln *Listener) SetScreen(screen func(l *Loop, peer netip.Addr) bool) { ln.screen.Store(&screen) }

@@ -196,3 +196,18 @@ func TestRunningOutOfDescriptorsIsSurvivedQuietly(t *testing.T) {
 		t.Errorf("reported again: %v", <-reports)
 	}
 }
+
+func TestAListenerThatEpollRefusedAtFirstAcceptsLater(t *testing.T) {
+	t.Parallel()
+	loop, reports := looptest.StartReporting(t)
+	socket := netListen(t, "tcp", "127.0.0.1:0")
+	ln, err := eventloop.NewListener(socket.(syscall.Conn), func(s *eventloop.Stream) { s.SetReceiver(echoing) })
+	succeed(t, err)
+	t.Cleanup(ln.Close)
+	undo, err := ln.ObstructWatch(loop)
+	succeed(t, err)
+	ln.Spread(loop)
+	looptest.Receive(t, reports)
+	undo()
+	(&wire{t: t, peer: netDial(t, "tcp", socket.Addr().String())}).roundTrip()
+}

@@ -8,8 +8,7 @@ const (
 	noSpare       spareState = iota
 	spareInAccept            // the accept callback has not said whether it is wanted
 	spareKept
-	spareLent   // to a dial, which returns it if it fails
-	furtherDial // not a client, but a stream that was dialled without a spare
+	spareLent // to a dial, which returns it if it fails
 )
 
 // ExpectDial says whether a new client may yet need a dial. A listener accepts a client only if there is
@@ -30,9 +29,7 @@ func (s *Stream) dropSpare() {
 	if s.lendSpare() {
 		descriptors.release(1)
 	}
-	if s.spare != furtherDial {
-		s.spare = noSpare
-	}
+	s.spare = noSpare
 }
 
 // lendSpare reports whether the stream, which may be nil, had one.
@@ -57,10 +54,8 @@ func (s *Stream) returnSpare() bool {
 
 // releaseDescriptors follows the close of the stream's socket.
 func (s *Stream) releaseDescriptors() {
-	if s.dropSpare(); s.spare == furtherDial {
-		descriptors.countDials(-1, forDial)
-	}
-	descriptors.release(1)
+	s.dropSpare()
+	descriptors.releaseFor(1, s.taken)
 }
 
 // asStream lets a dial that a Future owns find the stream that it is for.

@@ -32,6 +32,7 @@ type Stream struct {
 	remote packedAddr
 	bulk   bulkMark
 	spare  spareState
+	taken  purpose // what a dial took its descriptor for
 	origin streamOrigin
 	state  streamState
 	input  inputState

@@ -40,3 +40,33 @@ func TestIdleHTTPConnectionsMakeRoomForClientsAtTheDescriptorLimit(t *testing.T)
 		t.Errorf("the clients waited %v, as if for the connections to expire", waited)
 	}
 }
+
+func TestASharedPortsClientsLeaveDescriptorsForTheirOwnRequests(t *testing.T) {
+	t.Parallel()
+	const reserve, budget, clients = 32, 64, 100
+	service := startWebService(t, respondWith(http.StatusOK, ""))
+	for name, c := range map[string]struct{ routes, reply string }{
+		"fetch": {"fetch " + service.URL + "/{l4.line} {\ntimeout 10s\n}", fetchFrame(http.StatusOK, "")},
+		// These also hold Caddy's descriptor for them, which shrinks the budget after they were accepted.
+		"lookup": {"matching_timeout 1m\n@l regexp ^l 1\nroute @l {\nlookup " + service.URL + "/{l4.conn.id} {\ntimeout 10s\n}\necho\n}", "line\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := harness.Wrapper.Serve(t, c.routes)
+			server.LimitDescriptors(server.Descriptors() + reserve + budget)
+			var waiting []*harness.Conn
+			for range clients {
+				waiting = append(waiting, server.Dial())
+			}
+			server.WaitLog("too many open files")
+			server.ExpectIdle()
+			for _, client := range waiting {
+				client.Send("line\n")
+				client.HalfClose()
+			}
+			for _, client := range waiting {
+				client.Expect(c.reply)
+			}
+		})
+	}
+}

@@ -111,3 +111,26 @@ func TestSOCKS5ThatWouldBeOpenOrDoMoreThanConnectIsRefused(t *testing.T) {
 		harness.ExpectError(t, harness.Validate(t, harness.Appf(":1080 {\nsocks5 {\n%s\n}\n}", options)), advice)
 	}
 }
+
+func TestSOCKS5AcceptsOnlyTheClientsThatItHasDescriptorsFor(t *testing.T) {
+	t.Parallel()
+	const reserve, budget, clients, served = 32, 64, 80, 24
+	upstream, server := harness.Listen(t, harness.Echo), harness.Serve(t, "socks5 {\nallow_hosts 127.0.0.1\n}")
+	server.LimitDescriptors(server.Descriptors() + reserve + budget)
+	var waiting []*harness.Conn
+	for range clients {
+		waiting = append(waiting, server.Dial())
+	}
+	server.WaitLog("too many open files")
+	server.ExpectIdle()
+	for i, client := range waiting {
+		if i >= served {
+			waiting[i-served].Close()
+		}
+		client.Send(greeting + connectTo("127.0.0.1", upstream.Addr))
+		client.Expect(greeted)
+		if expectReply(t, client, 0); t.Failed() {
+			return
+		}
+	}
+}
