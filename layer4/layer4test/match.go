@@ -1,6 +1,7 @@
 package layer4test
 
 import (
+	"encoding/json"
 	"slices"
 	"testing"
 
@@ -11,16 +12,25 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
+// LoadMatcher loads a matcher, which is written as after @name in a Caddyfile, or as one of a route's "match" in JSON.
+// It is for a test of what is refused, or one that asks the matcher itself with a [NewConn].
+func LoadMatcher(t testing.TB, matcher string) (layer4.Matcher, error) {
+	var set caddy.ModuleMap
+	if json.Unmarshal([]byte(matcher), &set) != nil {
+		var err error
+		if set, err = layer4.ParseMatcherSet(directive.Read(caddyfile.NewTestDispenser("@name " + matcher))); err != nil {
+			return nil, err
+		}
+	}
+	return layer4.LoadMatcherSets(newContext(t), []caddy.ModuleMap{set})
+}
+
 // Match returns a matcher's verdict on input that has not ended. The matcher is written as
-// after @name in a Caddyfile. It is also asked a byte at a time, and the test
+// for [LoadMatcher]. It is also asked a byte at a time, and the test
 // fails if that gives another verdict, or if the matcher changes its input.
 func Match(t testing.TB, matcher, input string) layer4.Verdict {
 	t.Helper()
-	set, err := layer4.ParseMatcherSet(directive.Read(caddyfile.NewTestDispenser("@name " + matcher)))
-	if err != nil {
-		t.Fatalf("%s: %v", matcher, err)
-	}
-	loaded, err := layer4.LoadMatcherSets(newContext(t), []caddy.ModuleMap{set})
+	loaded, err := LoadMatcher(t, matcher)
 	if err != nil {
 		t.Fatalf("%s: %v", matcher, err)
 	}

@@ -1,38 +1,19 @@
 package matchers
 
 import (
-	"encoding/json"
 	"strings"
 	"testing"
-
-	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	_ "github.com/caddy-ioloop/ioloop/handlers/vars"
 	"github.com/caddy-ioloop/ioloop/internal/firstbytes"
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
 )
 
-// tryLoad takes what follows `@name` in a Caddyfile, or a set in JSON.
-func tryLoad(t testing.TB, text string) (layer4.Matcher, error) {
-	var set caddy.ModuleMap
-	if json.Unmarshal([]byte(text), &set) != nil {
-		var err error
-		if set, err = layer4.ParseMatcherSet(directive.Read(caddyfile.NewTestDispenser("@name " + text))); err != nil {
-			return nil, err
-		}
-	}
-	ctx, cancel := caddy.NewContext(caddy.Context{Context: t.Context()})
-	t.Cleanup(cancel)
-	return layer4.LoadMatcherSets(ctx, []caddy.ModuleMap{set})
-}
-
 func load(t testing.TB, text string) layer4.Matcher {
 	t.Helper()
-	matcher, err := tryLoad(t, text)
+	matcher, err := layer4test.LoadMatcher(t, text)
 	if err != nil {
 		t.Fatalf("%s: %v", text, err)
 	}
@@ -63,10 +44,8 @@ type example struct{ matcher, input string }
 func expectVerdicts(t *testing.T, want layer4.Verdict, examples []example) {
 	t.Setenv("TEST_DOMAIN", "example")
 	for _, e := range examples {
-		matcher := load(t, e.matcher)
-		whole := matcher.Match(newConn(), []byte(e.input))
-		if cut, _ := dribble(matcher, newConn(), []byte(e.input)); whole != want || cut != want {
-			t.Errorf("%s on %.40q: got %v at once and %v by the byte, want %v", e.matcher, e.input, whole, cut, want)
+		if got := layer4test.Match(t, e.matcher, e.input); got != want {
+			t.Errorf("%s on %.40q: got %v, want %v", e.matcher, e.input, got, want)
 		}
 	}
 }
@@ -275,7 +254,7 @@ func TestBadMatchersAreRefusedWithAdvice(t *testing.T) {
 
 func expectRefusals(t *testing.T, refusals map[string]string) {
 	for text, want := range refusals {
-		if _, err := tryLoad(t, text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := layer4test.LoadMatcher(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got error %v, want one with %q", text, err, want)
 		}
 	}
