@@ -38,6 +38,7 @@ type netConn struct {
 	inputStopped     bool // until Read has made room
 	sending          bool // the loop is on its way to send, or waits for a Drain
 	closed           bool
+	end              func(*Stream) // Close or CloseWrite, once the program has called it
 }
 
 // A connHalf is one direction of a netConn.
@@ -85,7 +86,7 @@ func (c *netConn) OnData(s *Stream, in []byte) int {
 	c.update(func() {
 		c.reading.buffer.append(in)
 		if c.inputStopped = c.reading.buffer.len() >= connBuffer; c.inputStopped {
-			s.SetReceiver(nil)
+			s.Pause()
 		}
 	})
 	return len(in)
@@ -105,7 +106,7 @@ func (c *netConn) Read(p []byte) (int, error) {
 	in.discard(n)
 	if c.inputStopped && in.len() < connBuffer {
 		c.inputStopped = false
-		c.stream.loop.Post(func() { c.stream.SetReceiver(c) })
+		c.stream.loop.Post(c.stream.Resume)
 	}
 	return n, nil
 }
@@ -169,11 +170,20 @@ func (c *netConn) Close() error {
 func (c *netConn) finish(end func(*Stream), change func()) error {
 	return c.ifOpen("close", func() {
 		change()
-		c.stream.loop.Post(func() {
-			c.takeOutput()
-			end(c.stream)
-		})
+		c.end = end
+		c.stream.loop.Post(c.endOutput)
 	})
+}
+
+// endOutput carries out a Close or CloseWrite, if there has been one. It runs on the loop.
+func (c *netConn) endOutput() {
+	c.mutex.Lock()
+	end := c.end
+	c.mutex.Unlock()
+	if end != nil {
+		c.takeOutput()
+		end(c.stream)
+	}
 }
 
 func (c *netConn) ifOpen(op string, change func()) (err error) {

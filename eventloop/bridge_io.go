@@ -8,8 +8,8 @@ import (
 // ReadWriter returns the stream as an [io.Reader] and [io.Writer] that only co may
 // use, for bufio, encoding/json and the like. A call that would block suspends co.
 //
-// Read has the errors of [Stream.ReadBytes]. Write waits only while the stream is
-// [Stream.Congested], and what is written in one turn is sent together, so it needs no [bufio.Writer].
+// Read has the errors of [Stream.ReadBytes]. Write waits while the stream is [Stream.Congested], and
+// when co has had its share of the turn. What is written in one turn is sent together, so it needs no [bufio.Writer].
 func (s *Stream) ReadWriter(co *Coroutine) io.ReadWriter { return &coroutineIO{s, co} }
 
 type coroutineIO struct {
@@ -38,6 +38,9 @@ func (c *coroutineIO) Write(p []byte) (n int, err error) {
 		piece := p[n:min(len(p), n+highWater)]
 		s.Write(piece)
 		n += len(piece)
+		if !c.co.hasShareLeft() { // a peer that keeps up would never make it wait
+			_, _ = Sleep(c.co, 0).Await(c.co) // it has no error to give
+		}
 	}
 	return n, nil
 }

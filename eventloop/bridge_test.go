@@ -3,8 +3,10 @@
 package eventloop_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -54,6 +56,24 @@ func TestACoroutinesWriteWaitsForThePeerAndFailsOnceOutputHasEnded(t *testing.T)
 	w.expectEnd()
 	succeed(t, looptest.Receive(t, results))
 	wantIs(t, looptest.Receive(t, results), syscall.EPIPE)
+}
+
+func TestACoroutineWhosePeerTakesAllThatItWritesLetsOthersRun(t *testing.T) {
+	const pieces = 100
+	w, writtenFirst := overTCP.accepted(t, looptest.Start(t)), make(chan int, 1)
+	w.spawn(func(co *eventloop.Coroutine, s *eventloop.Stream) error {
+		written := 0
+		eventloop.CallSoon(s.Loop(), func() { writtenFirst <- written })
+		for out := s.ReadWriter(co); written < pieces; written++ {
+			out.Write([]byte("x"))
+			time.Sleep(50 * time.Microsecond)
+		}
+		return io.EOF
+	})
+	w.expect(bytes.Repeat([]byte("x"), pieces))
+	if n := looptest.Receive(t, writtenFirst); n > 10 {
+		t.Errorf("a callback waited for %d slow writes", n)
+	}
 }
 
 func (w *wire) netConn() net.Conn {
@@ -120,6 +140,22 @@ func TestANetConnThatIsNotReadHoldsItsPeerBack(t *testing.T) {
 	w.peer.SetWriteDeadline(time.Now().Add(200 * time.Millisecond))
 	_, err := w.peer.Write(noise())
 	wantIs(t, err, os.ErrDeadlineExceeded)
+}
+
+func TestANetConnsCloseDeliversThoughItsLoopIsClosedRightAfter(t *testing.T) {
+	st := newStepper(t)
+	var conn net.Conn
+	ln, err := eventloop.Listen(st.loop, "tcp", "127.0.0.1:0", func(s *eventloop.Stream) { conn = s.NetConn() })
+	succeed(t, err)
+	peer := netDial(t, "tcp", ln.Addr().String())
+	st.runUntil("the client is accepted", func() bool { return conn != nil })
+
+	_, err = conn.Write([]byte("goodbye"))
+	succeed(t, errors.Join(err, conn.Close()))
+	st.loop.Close()
+	got, err := io.ReadAll(peer)
+	succeed(t, err)
+	wantEqual(t, string(got), "goodbye")
 }
 
 func TestRunOnReturnsTheOutcomeOrCancelsWithItsContext(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// coroutineShare is how long a coroutine may go on reading buffered input before the loop's other work has a turn.
+// coroutineShare is how long a coroutine may go on reading and writing, with no need to wait, before the loop's other work has a turn.
 const coroutineShare = 200 * time.Microsecond
 
 // A Coroutine is a function that runs on the loop and can wait, with
@@ -26,7 +26,7 @@ type Coroutine struct {
 	state     coroutineState
 	orphaned  bool  // its owner ended while it was running
 	failed    bool  // it returned an error
-	reads     uint8 // since it was resumed, modulo 256
+	calls     uint8 // to hasShareLeft since it was resumed, modulo 256
 }
 
 type coroutineState uint8
@@ -51,8 +51,8 @@ func (unwind) String() string { return "the coroutine was cancelled" }
 // error, and if nothing is waiting for the Future, it ends owner too.
 //
 // If owner is a stream and nothing is waiting for the Future, an error from body
-// ends the stream. The end of input closes it in order. Any other error resets
-// it, and is reported as a [*CoroutineError].
+// ends the stream. A bare [io.EOF], or the end of the stream's own input, closes it
+// in order. Any other error resets it, and is reported as a [*CoroutineError].
 func Go[T any](owner Owner, body func(co *Coroutine) (T, error)) *Future[T] {
 	return &start(owner, body).Future
 }
@@ -144,13 +144,13 @@ func (co *Coroutine) checkRunning(l *Loop) {
 	l.checkCaller()
 }
 
-// hasShareLeft counts a read. It looks at the clock only now and then, which costs as much as the read.
+// hasShareLeft counts a read or a write. It looks at the clock only now and then, which costs as much as they do.
 func (co *Coroutine) hasShareLeft() bool {
-	const readsBetweenChecks = 8
-	if (co.reads+1)%readsBetweenChecks == 0 && co.loop.elapsed()-co.loop.stopwatch.began >= coroutineShare {
+	const callsBetweenChecks = 8
+	if (co.calls+1)%callsBetweenChecks == 0 && co.loop.elapsed()-co.loop.stopwatch.began >= coroutineShare {
 		return false
 	}
-	co.reads++
+	co.calls++
 	return true
 }
 
@@ -207,7 +207,7 @@ func (r *routine[T]) run() {
 		}
 		r.co.resume, _ = iter.Pull(r.main) // main always runs to its end, so there is nothing to stop
 	}
-	r.co.state, r.co.reads = executing, 0
+	r.co.state, r.co.calls = executing, 0
 	r.loop.switchTo(&r.co)
 	defer r.loop.switchTo(nil)
 	r.co.resume()

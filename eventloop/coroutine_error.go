@@ -39,10 +39,11 @@ func (co *Coroutine) endConnection(owner Owner, err error) bool {
 }
 
 func (s *Stream) endFor(err error) (ordinary bool) {
+	ownEnd := s.input == inputEnded || s.input == endReported // or else the error tells of another stream, or a file
 	switch {
-	case errors.Is(err, io.EOF):
+	case isEOF(err), ownEnd && errors.Is(err, io.EOF):
 		s.Close()
-	case errors.Is(err, io.ErrUnexpectedEOF) && (s.input == inputEnded || s.input == endReported): // and not another stream's
+	case ownEnd && errors.Is(err, io.ErrUnexpectedEOF):
 		s.CloseWith(CauseDone, err)
 	case s.Closed() && (errors.Is(err, net.ErrClosed) || errors.Is(err, ErrCanceled)):
 	case errors.Is(err, ErrTooLarge):
@@ -56,7 +57,7 @@ func (s *Stream) endFor(err error) (ordinary bool) {
 }
 
 func (f *Flow) endFor(err error) (ordinary bool) {
-	if errors.Is(err, io.EOF) {
+	if isEOF(err) {
 		f.Close()
 		return true
 	}

@@ -51,6 +51,9 @@ func TestAnErrorThatNobodyAwaitsResetsTheStreamAndNamesTheCoroutine(t *testing.T
 		"another stream's early end": {func(s *eventloop.Stream) {
 			eventloop.Go(s, func(*eventloop.Coroutine) (int, error) { return 0, io.ErrUnexpectedEOF })
 		}, "coroutine_error_test.go", io.ErrUnexpectedEOF},
+		"a failure that wraps another's EOF": {func(s *eventloop.Stream) {
+			eventloop.Go(s, func(*eventloop.Coroutine) (int, error) { return 0, fmt.Errorf("asking the database: %w", io.EOF) })
+		}, "coroutine_error_test.go", io.EOF},
 		"awaiting what was cancelled": {func(s *eventloop.Stream) {
 			eventloop.Go(s, func(*eventloop.Coroutine) (int, error) { return 0, eventloop.ErrCanceled })
 		}, "coroutine_error_test.go", eventloop.ErrCanceled},

@@ -41,7 +41,8 @@ type Flow struct {
 // rareFlowFields are those that a relayed flow does without. Idle flows are many.
 type rareFlowFields struct {
 	held        DatagramQueue
-	receive     *Future[[]byte] // until its result is taken
+	receive     *Future[[]byte]            // until its result is taken
+	accept      func(datagram []byte) bool // of that Receive
 	onHeld      func(datagram []byte, kept bool)
 	claim       func([]byte) Claim
 	control     []byte // see Control

@@ -41,7 +41,11 @@ func (f *Flow) Receiver() DatagramReceiver { return f.receiver }
 
 // Receive returns a Future for a copy of the next datagram, on a flow that has no receiver. It fails with
 // [net.ErrClosed] if the flow is closed, and with the network's error if a dialled peer is unreachable.
-func (f *Flow) Receive(owner Owner) *Future[[]byte] {
+func (f *Flow) Receive(owner Owner) *Future[[]byte] { return f.ReceiveIf(owner, nil) }
+
+// ReceiveIf is Receive for the next datagram that accept, unless it is nil, returns true for. Those before it are
+// discarded. Accept may be called before ReceiveIf returns, and sees a datagram again that a cancellation put back.
+func (f *Flow) ReceiveIf(owner Owner, accept func(datagram []byte) bool) *Future[[]byte] {
 	next, rare := NewFuture[[]byte](owner), f.extra()
 	switch earlier := rare.receive; {
 	case next.Done():
@@ -50,7 +54,7 @@ func (f *Flow) Receive(owner Owner) *Future[[]byte] {
 	case f.receiver != nil, earlier != nil && (!earlier.Done() || earlier.err == nil):
 		next.SetError(errConcurrentReceive)
 	default:
-		rare.receive = next
+		rare.receive, rare.accept = next, accept
 		f.offerHeld()
 	}
 	return next
@@ -112,8 +116,15 @@ func (f *Flow) replay() {
 
 // offerHeld completes a waiting Receive. The datagram stays in the queue until the result is taken.
 func (f *Flow) offerHeld() {
-	if next := f.rare.receive; next != nil && !next.Done() && f.holding() {
-		next.lend(bytes.Clone(f.rare.held.First()), lentDatagram{f, next})
+	for next := f.rare.receive; next != nil && !next.Done() && f.holding(); {
+		datagram := bytes.Clone(f.rare.held.First())
+		switch accepted := f.rare.accept == nil || f.rare.accept(datagram); {
+		case next.Done(): // accept has closed the flow
+		case accepted:
+			next.lend(datagram, lentDatagram{f, next})
+		default:
+			f.rare.held.Pop()
+		}
 	}
 }
 

@@ -28,6 +28,9 @@ func (l *Loop) ResetStreams(cause Cause) {
 }
 
 func (s *Stream) leaveIfWhole(cause Cause) {
+	if conn, ok := s.receiver.(*netConn); ok {
+		conn.endOutput() // its Post may not have run yet
+	}
 	if s.output == writable || s.state == resetting {
 		return
 	}

@@ -3,6 +3,7 @@ package layer4
 import (
 	"crypto/tls"
 	"fmt"
+	"net"
 	"net/netip"
 	"time"
 
@@ -32,6 +33,24 @@ func (c *Conn) RemoteAddr() netip.AddrPort { return c.Client.RemoteAddr() }
 
 // LocalAddr is [Client.LocalAddr].
 func (c *Conn) LocalAddr() netip.AddrPort { return c.Client.LocalAddr() }
+
+// NetConn is [eventloop.Stream.NetConn], with the client's addresses.
+func (c *Conn) NetConn() net.Conn {
+	return &netConn{c.Stream.NetConn().(halfCloser), eventloop.NetAddr(c.LocalAddr()), eventloop.NetAddr(c.RemoteAddr())}
+}
+
+type halfCloser interface {
+	net.Conn
+	CloseWrite() error
+}
+
+type netConn struct {
+	halfCloser
+	local, remote net.Addr
+}
+
+func (c *netConn) LocalAddr() net.Addr  { return c.local }
+func (c *netConn) RemoteAddr() net.Addr { return c.remote }
 
 // Next passes the connection on, with the input that has not been consumed. It
 // takes effect when the current callback returns.

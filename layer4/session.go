@@ -79,10 +79,23 @@ func (s *Session) SetReceiver(receiver SessionReceiver) {
 type sessionInput Session
 
 func (in *sessionInput) OnDatagram(_ *eventloop.Flow, datagram []byte) {
-	if s := (*Session)(in); s.filter == nil || s.filter(datagram, false) {
-		s.host().Received()
+	if s := (*Session)(in); s.admit(datagram) {
 		s.receiver.OnDatagram(s, datagram)
 	}
+}
+
+// admit reports whether a datagram from the client passes the filters, and counts it if so.
+func (s *Session) admit(datagram []byte) bool {
+	if s.filter != nil && !s.filter(datagram, false) {
+		return false
+	}
+	s.host().Received()
+	return true
+}
+
+// Receive is [eventloop.Flow.Receive], for the next datagram that passes the filters.
+func (s *Session) Receive(owner eventloop.Owner) *eventloop.Future[[]byte] {
+	return s.ReceiveIf(owner, s.admit)
 }
 
 // Send sends a datagram to the client, as [eventloop.Flow.Send] does.

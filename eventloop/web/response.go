@@ -65,10 +65,18 @@ func (w *Response) Flush() *eventloop.Future[struct{}] {
 }
 
 func (w *Response) start(loop *eventloop.Loop, serve Func, r *http.Request) {
+	returned := false
 	w.running = eventloop.Go(loop, func(co *eventloop.Coroutine) (struct{}, error) {
-		return struct{}{}, serve(co, w, r)
+		err := serve(co, w, r)
+		returned = true
+		return struct{}{}, err
 	})
-	w.running.AddDoneCallback(func(_ struct{}, err error) { w.handOver(part{err: err, header: w.header.Clone()}) })
+	w.running.AddDoneCallback(func(_ struct{}, err error) {
+		if !returned && errors.Is(err, eventloop.ErrCanceled) {
+			err = errStopped
+		}
+		w.handOver(part{err: err, header: w.header.Clone()})
+	})
 }
 
 func (w *Response) cancel() { w.running.Cancel() }

@@ -26,6 +26,9 @@ import (
 
 const defaultMaxBody = 10 << 20
 
+// errStopped is no failure of the Func's, and so is not logged.
+var errStopped = errors.New("the client has left, or the loop has closed")
+
 // A Func answers one request, as a coroutine. It is cancelled if the client leaves.
 // The request's body is in memory, so reading it does not block.
 //
@@ -61,7 +64,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	loop := h.loops[h.requests.Add(1)%uint64(len(h.loops))]
 	response := &Response{header: w.Header().Clone(), handedOver: make(chan struct{}, 1)}
 	if !loop.Post(func() { response.start(loop, h.serve, r) }) {
-		fail(w, r, false, eventloop.ErrCanceled)
+		fail(w, r, false, errStopped)
 		return
 	}
 
@@ -70,7 +73,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case <-response.handedOver:
 		case <-r.Context().Done():
 			loop.Post(response.cancel)
-			fail(w, r, begun, eventloop.ErrCanceled)
+			fail(w, r, begun, errStopped)
 			return
 		}
 		for _, p := range response.takeParts() {
@@ -94,9 +97,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // withBodyRead returns a copy of r that a cancelled coroutine may still use after ServeHTTP has returned.
 func (h *Handler) withBodyRead(w http.ResponseWriter, r *http.Request) (_ *http.Request, ok bool) {
-	r = r.Clone(r.Context())
 	if r.Body == nil || r.Body == http.NoBody {
-		return r, true
+		return r.Clone(r.Context()), true
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, h.MaxBody))
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
@@ -104,13 +106,14 @@ func (h *Handler) withBodyRead(w http.ResponseWriter, r *http.Request) (_ *http.
 	} else if err != nil {
 		http.Error(w, "the body is incomplete", http.StatusBadRequest)
 	}
+	r = r.Clone(r.Context()) // only now does it have its trailers
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	return r, err == nil
 }
 
 func fail(w http.ResponseWriter, r *http.Request, begun bool, err error) {
 	status := http.StatusServiceUnavailable
-	if !errors.Is(err, eventloop.ErrCanceled) {
+	if clientLeft := errors.Is(err, eventloop.ErrCanceled) && r.Context().Err() != nil; !clientLeft && !errors.Is(err, errStopped) {
 		status = http.StatusInternalServerError
 		slog.ErrorContext(r.Context(), "request failed", "method", r.Method, "path", r.URL.EscapedPath(), "error", err)
 	}

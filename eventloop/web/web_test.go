@@ -83,6 +83,24 @@ func TestACoroutineAwaitsAndThenAnswers(t *testing.T) {
 	})
 }
 
+func TestARequestHasItsTrailers(t *testing.T) {
+	eachProtocol(t, web.NewHandler(func(_ *eventloop.Coroutine, w *web.Response, r *http.Request) error {
+		w.Header().Set("Sum", r.Trailer.Get("Sum"))
+		return nil
+	}, looptest.Start(t)), func(t *testing.T, s site) {
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL, io.NopCloser(strings.NewReader("1+2")))
+		request.Trailer = http.Header{"Sum": {"3"}}
+		response, err := s.Client().Do(request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer response.Body.Close()
+		if got := response.Header.Get("Sum"); got != "3" {
+			t.Errorf("the trailer is %q, want 3", got)
+		}
+	})
+}
+
 func TestAFailureIsA500BeforeTheFirstFlushAndACutAfterIt(t *testing.T) {
 	loop, _ := looptest.StartReporting(t)
 	eachProtocol(t, web.NewHandler(func(co *eventloop.Coroutine, w *web.Response, r *http.Request) error {
@@ -92,11 +110,14 @@ func TestAFailureIsA500BeforeTheFirstFlushAndACutAfterIt(t *testing.T) {
 			w.Flush().Await(co)
 		case "/panic":
 			panic("secret")
+		case "/cancelled":
+			return fmt.Errorf("secret: %w", context.Canceled)
 		}
 		return errors.New("secret")
 	}, loop), func(t *testing.T, s site) {
 		s.expect("/", "", 500, "Internal Server Error\n")
 		s.expect("/panic", "", 500, "Internal Server Error\n")
+		s.expect("/cancelled", "", 500, "Internal Server Error\n")
 		s.ask(t.Context(), "/flush", "", func(response *http.Response) {
 			if body, err := io.ReadAll(response.Body); err == nil {
 				t.Errorf("%q looks whole", body)
