@@ -122,7 +122,8 @@ func (s *Search) Suspect() {
 // Dropped is Suspect for a client that has neither sent nor closed. It reports whether
 // the client can go to another upstream, or wait for one, in which case call Retry.
 func (s *Search) Dropped(err error) (retry bool) {
-	if now()-s.connectedAt >= earlyTime {
+	mayOnlyListen := errors.Is(err, ErrClosedEarly) && s.pool.config.HealthChecks.Passive.failDuration() == 0
+	if mayOnlyListen || now()-s.connectedAt >= earlyTime {
 		return false
 	}
 	s.noteFailure(err)

@@ -212,7 +212,7 @@ func (s *source) records(a *answer) (records []record) {
 		records = append(records, record{host: address.String(), port: s.port, weight: 1})
 	}
 	for _, srv := range a.services {
-		records = append(records, record{srv.Target, uint64(srv.Port), int(srv.Priority), max(int(srv.Weight), 1)})
+		records = append(records, record{srv.Target, uint64(srv.Port), int(srv.Priority), int(srv.Weight)})
 	}
 	return records
 }

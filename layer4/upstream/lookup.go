@@ -186,7 +186,7 @@ func (k nameKey) querySRV(ctx context.Context, resolver *net.Resolver) (services
 	_, found, err := resolver.LookupSRV(ctx, "", "", k.host)
 	for _, srv := range found {
 		if srv.Target != "." && srv.Port != 0 { // which says that there is no such service
-			srv.Target = strings.ToLower(srv.Target)
+			srv.Target, srv.Weight = strings.ToLower(srv.Target), max(srv.Weight, 1)
 			services = append(services, *srv)
 		}
 	}

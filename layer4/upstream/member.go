@@ -83,7 +83,7 @@ func (m *member) announce(level zapcore.Level, change string, why error, affects
 	m.eachEntry(func(e *entry) {
 		if affects(e) {
 			e.pool.changed()
-			layer4.Log().Log(level, "upstream "+m.name+" "+change, append(e.pool.logFields(), m.logField(), zap.Error(why))...)
+			e.pool.healthLog.log(level, "upstream "+m.name+" "+change, m.logField(), zap.Error(why))
 		}
 	})
 }

@@ -118,7 +118,7 @@ func (m *monitor) excuses(err error) bool {
 	if !isOurShortage(err) {
 		return false
 	}
-	layer4.Log().Warn("upstream "+m.member.name+" could not be checked", m.member.logField(), zap.Error(err))
+	shortageLog.log(zap.WarnLevel, "upstream "+m.member.name+" could not be checked", m.member.logField(), zap.Error(err))
 	if m.verdict.Load().health == Checking {
 		eventloop.CallLater(m.owner(), shortageRetry, func() { m.checkAddresses(true) })
 	}

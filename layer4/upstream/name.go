@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 const (
@@ -285,8 +284,8 @@ func (n *name) refreshIn(pause time.Duration) {
 func (n *name) report(before, a *answer) {
 	switch {
 	case a.err != nil && (before.err == nil || isNotFound(before.err) != isNotFound(a.err)):
-		layer4.Log().Warn("the name "+n.host+" does not resolve", zap.Error(a.err))
+		nameLog.log(zap.WarnLevel, "the name "+n.host+" does not resolve", zap.Error(a.err))
 	case a.err == nil && before.err != nil:
-		layer4.Log().Info("the name " + n.host + " resolves again")
+		nameLog.log(zap.InfoLevel, "the name "+n.host+" resolves again")
 	}
 }

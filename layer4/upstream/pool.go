@@ -33,6 +33,8 @@ type Pool struct {
 	changes  atomic.Uint64
 	indexing atomic.Bool
 	queue    queue
+
+	healthLog *limitedLog // apart, so that its timer does not keep the pool alive
 }
 
 // A Place says which handler a pool belongs to.
@@ -70,6 +72,7 @@ func newPool(ctx caddy.Context, config Config, datagrams bool) (*Pool, error) {
 	if err := p.provisionNetworks(layer4.NetworksOf(ctx)); err != nil {
 		return nil, err
 	}
+	p.healthLog = &limitedLog{summary: p.String() + " has had more changes of health than are logged", fields: p.logFields()}
 	for _, u := range config.Upstreams {
 		e, err := u.compile(ctx, p)
 		if err != nil {

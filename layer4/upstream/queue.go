@@ -9,20 +9,25 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
+// lateAfter is how long a loop's turn may last before its clients are passed over.
+const lateAfter = time.Second
+
 // A queue has the clients of all loops that wait for one pool. Its lock is taken only while there are some.
 //
 // Those that wait for room, or for an upstream to come up, stand in a line. Only the first is called, and
 // newcomers join the end. Those whose own dials failed, or whose own upstream is undecided, are set aside,
 // where they hold nobody up, and go back to their place in the line at the next change or interval.
+// One whose loop is stuck is late: it is passed over, and goes back to its place when that loop runs again.
 type queue struct {
 	interval     time.Duration
 	inLine, size atomic.Int32
+	anyAside     atomic.Bool
 	round        atomic.Uint64 // when it moves on, a client may try the same upstreams again
 
-	lock  sync.Mutex
-	line  line
-	aside map[*waiter]bool
-	timer *time.Timer // nil while nobody waits
+	lock        sync.Mutex
+	line        line
+	aside, late map[*waiter]bool
+	timer       *time.Timer // nil while nobody waits
 }
 
 // A waiter is a client's place in a queue.
@@ -68,6 +73,7 @@ func (q *queue) remove(w *waiter) {
 }
 
 func (q *queue) take(w *waiter) {
+	delete(q.late, w)
 	if delete(q.aside, w); w.position > 0 {
 		heap.Remove(&q.line, w.position-1)
 	}
@@ -75,20 +81,44 @@ func (q *queue) take(w *waiter) {
 
 // callFirst follows every change, with the lock.
 func (q *queue) callFirst() {
-	q.inLine.Store(int32(len(q.line)))
-	q.size.Store(int32(len(q.line) + len(q.aside)))
-	if len(q.line) > 0 && !q.line[0].called {
+	q.publish()
+	for len(q.line) > 0 {
 		w := q.line[0]
-		w.called = true
-		w.loop.Post(func() {
-			q.lock.Lock()
-			w.called = false
-			isFirst := w.position == 1
-			q.lock.Unlock()
-			if isFirst {
-				w.call()
-			}
-		})
+		if !w.called {
+			w.called = true
+			w.loop.Post(func() { q.answer(w) })
+		}
+		if w.loop.TurnDuration() < lateAfter {
+			return
+		}
+		if q.late == nil {
+			q.late = map[*waiter]bool{}
+		}
+		q.take(w)
+		q.late[w] = true
+		q.publish()
+	}
+}
+
+// publish updates what is read without the lock.
+func (q *queue) publish() {
+	q.anyAside.Store(len(q.aside) > 0)
+	q.inLine.Store(int32(len(q.line)))
+	q.size.Store(int32(len(q.line) + len(q.aside) + len(q.late)))
+}
+
+// answer takes a call, on the waiter's loop.
+func (q *queue) answer(w *waiter) {
+	q.lock.Lock()
+	if w.called = false; q.late[w] {
+		q.take(w)
+		heap.Push(&q.line, w)
+		q.publish()
+	}
+	isFirst := w.position == 1
+	q.lock.Unlock()
+	if isFirst {
+		w.call()
 	}
 }
 
@@ -120,7 +150,7 @@ func (q *queue) tick() {
 	q.lock.Lock()
 	defer q.lock.Unlock()
 	if q.waiting() == 0 {
-		q.timer, q.line = nil, nil
+		q.timer, q.line, q.late = nil, nil, nil
 	} else {
 		q.timer.Reset(q.interval)
 	}

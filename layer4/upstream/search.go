@@ -119,6 +119,9 @@ func (s *Search) tryNext() {
 			s.endRound(chosen, changes)
 			return
 		}
+		if s.leavesToEarlierClients(e, at) {
+			continue
+		}
 		if err := s.aimAt(e); err != nil {
 			s.noteTried(e).refusal = fmt.Errorf("upstream %s: %w", e.target.name, err)
 		} else if e.member.reserve(e.limit) { // or another loop took its last place
@@ -132,6 +135,20 @@ func (s *Search) tryNext() {
 			return
 		}
 	}
+}
+
+// leavesToEarlierClients rules out the failing upstreams for this round, if e is one and they have already refused
+// a client that waits. So one that comes back serves that client first, and a long line does not dial it once each.
+func (s *Search) leavesToEarlierClients(e *entry, at time.Duration) bool {
+	if !s.pool.queue.anyAside.Load() || at >= s.lastTry() || e.passive == nil || e.passive.trial.Load() {
+		return false
+	}
+	failing := e.passive.outage.Load()
+	if failing != nil {
+		r := s.currentRound()
+		r.failingTried, r.dialErr = maxFailingTries, cmp.Or(r.dialErr, failing.why)
+	}
+	return failing != nil
 }
 
 func (s *Search) currentRound() *round {
@@ -160,7 +177,7 @@ func (s *Search) endRound(chosen choice, changes uint64) {
 	case chosen.undecided:
 		s.waitUntil(s.lastWait(), true)
 	case now() < s.lastTry() && !onlyRefused:
-		s.waitUntil(s.lastTry(), len(r.tried) > 0 && !chosen.full)
+		s.waitUntil(s.lastTry(), s.round != nil && !chosen.full)
 	case onlyRefused:
 		s.giveUp(layer4.CauseRefused, r.refusal)
 		return

@@ -194,6 +194,17 @@ func TestClientsWaitForASourcesFirstAnswer(t *testing.T) {
 	client.Expect("a")
 }
 
+func TestSRVRecordsOfWeights0And1LeaveNothingBehind(t *testing.T) {
+	t.Parallel()
+	const host, srv = "host.test. A 127.0.0.1", "_db._tcp.test. SRV 10 "
+	dns := harness.ServeDNS(t, "127.0.0.1:0", host, srv+"0 1 host.test.", srv+"1 1 host.test.")
+	server := harness.Serve(t, proxyWith("resolvers "+dns.Addr, "dynamic srv _db._tcp.test {\nrefresh 20ms\n}"))
+	server.WaitMetric(1, "upstream_healthy", "host.test:1")
+	dns.Set(host, srv+"1 2 host.test.")
+	server.WaitMetric(1, "upstream_healthy", "host.test:2")
+	server.WaitMetric(0, "upstream_healthy", "host.test:1")
+}
+
 func TestSRVWeightsCountAndHigherPrioritiesAreBackups(t *testing.T) {
 	t.Parallel()
 	u, _ := letteredUpstreams(t, 3)

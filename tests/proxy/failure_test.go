@@ -193,6 +193,38 @@ func TestAnUpstreamThatOnlyListensStillGetsItsClientsBytes(t *testing.T) {
 	server.Expect("a log line")
 }
 
+func TestWithoutFailuresAnUpstreamThatOnlyListensKeepsItsSilentClient(t *testing.T) {
+	t.Parallel()
+	upstream, other := harness.Listen(t, nil), harness.Listen(t, harness.Greet("other"))
+	proxy := harness.Serve(t, proxyWith(upstreamWith(upstream.Addr), upstreamWith(other.Addr), "lb_policy first", "fail_duration off"))
+	client, server := proxy.Dial(), upstream.Accept()
+	server.HalfClose()
+	client.ExpectEOF()
+	client.Send("a log line")
+	server.Expect("a log line")
+}
+
+func TestALargePoolThatGoesDownDoesNotFloodTheLog(t *testing.T) {
+	t.Parallel()
+	const n = 300
+	lines := []string{"health_interval 1h"}
+	for i := range n {
+		lines = append(lines, fmt.Sprint("upstream unix/missing-", i))
+	}
+	server := harness.Serve(t, proxyWith(lines...))
+	server.WaitLog("has no available upstream")
+	harness.Eventually(t, "every change to be logged or counted", func() bool {
+		told := len(server.Logs(" is down"))
+		for _, entry := range server.Logs("more changes of health") {
+			told += int(entry.Number("left_out"))
+		}
+		return told == n
+	})
+	if logged := len(server.Logs(" is down")); logged > n/3 {
+		t.Errorf("%d upstreams got a line each", logged)
+	}
+}
+
 func TestAClientTriesAtMostThreeUpstreamsThatAreKnownToFail(t *testing.T) {
 	t.Parallel()
 	for _, n := range []int{10, 1000} {

@@ -5,6 +5,7 @@ package proxy_test
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 
@@ -89,6 +90,38 @@ func TestWaitingClientsAreServedInOrderAsSoonAsThereIsRoom(t *testing.T) {
 		served = upstream.Accept()
 		served.Expect(fmt.Sprintln(i))
 		served.Send("ok")
+	}
+}
+
+func TestANewClientDoesNotOvertakeThoseThatAnUpstreamHasRefused(t *testing.T) {
+	t.Parallel()
+	address := harness.FreeAddr(t)
+	server := harness.Serve(t, proxyWith(upstreamWith(address, "max_connections 1"), "lb_try_duration 1h", "lb_try_interval 1h", "fail_duration 2s"))
+	const n = 5
+	var upstream *harness.Upstream
+	for i := range n {
+		if i == n-1 {
+			if dials := server.Metric("upstream_dial_errors_total"); dials != 1 {
+				t.Errorf("%d clients made %v dials in one round", i, dials)
+			}
+			upstream = harness.ListenOn(t, address, nil, nil)
+		}
+		server.Dial().Send(fmt.Sprintln(i))
+		if i < n-1 {
+			server.WaitMetric(float64(i+1), "upstream_waiting")
+			server.WaitMetric(0, "upstream_connections")
+		}
+	}
+	for i := 0; i < n; {
+		served := upstream.Accept()
+		if got, _ := io.ReadAll(io.LimitReader(served, 2)); len(got) > 0 { // or it is the probe
+			if string(got) != fmt.Sprintln(i) {
+				t.Fatalf("client %q was served in place %d", got, i)
+			}
+			served.Send("ok")
+			i++
+		}
+		served.Reset()
 	}
 }
 

@@ -58,6 +58,22 @@ func TestPatroniRecipeFollowsAFailoverAndReadsFallBackToThePrimary(t *testing.T)
 	})
 }
 
+func TestPostgresRecipePassesACancelOnWhicheverDatabaseIsDown(t *testing.T) {
+	t.Parallel()
+	harness.InOwnNetwork(t, func() {
+		const cancel = "\x00\x00\x00\x10\x04\xd2\x16\x2epid.key."
+		cert := harness.NewCA(t).Issue("orders.example.com", "billing.example.com")
+		startRecipe(t, "PostgreSQL by name", "tls_automate_names orders.example.com billing.example.com", "",
+			"automate orders.example.com billing.example.com", "", "\ttls {", "\ttls "+cert.CertFile+" "+cert.KeyFile+" {")
+		for _, address := range []string{"127.0.0.31:5432", "127.0.0.30:5432"} {
+			database := harness.ListenOn(t, address, nil, nil)
+			harness.Dial(t, "127.0.0.1:5432").Send(cancel)
+			database.Accept().Expect(cancel)
+			database.Close()
+		}
+	})
+}
+
 func TestServiceNamesRecipeFindsContainersAndPods(t *testing.T) {
 	withSystemDNS(t, "options ndots:0\n", func(dns *harness.DNS) {
 		const service = "rabbitmq.default.svc.cluster.local."
