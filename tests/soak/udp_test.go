@@ -49,8 +49,7 @@ func (s *soak) startDatagrams() (stop func()) {
 	var stopped atomic.Bool
 	var clients sync.WaitGroup
 	going := func() bool { return !stopped.Load() && !s.t.Failed() }
-	for i := range soakSessions {
-		client := harness.DialUDP(s.t, s.rig.udp.lasting)
+	for i, client := range s.establishSessions() {
 		source, random := client.Ask(""), rand.New(rand.NewPCG(s.seed, uint64(i)))
 		clients.Go(func() {
 			for going() {
@@ -76,6 +75,17 @@ func (s *soak) startDatagrams() (stop func()) {
 			s.rig.closeSessions()
 		}
 	})
+}
+
+// establishSessions returns clients whose next datagram establishes their session. Until then it may be evicted.
+func (s *soak) establishSessions() (clients []*harness.UDP) {
+	for range soakSessions {
+		client := harness.DialUDP(s.t, s.rig.udp.lasting)
+		client.Ask("")
+		clients = append(clients, client)
+	}
+	time.Sleep(time.Second) // only age establishes a session
+	return clients
 }
 
 // sendBurst sends runs of equal and of mixed sizes, few enough for the smallest socket buffer that Linux gives by default.
@@ -123,8 +133,9 @@ func (s *soak) accountFor(unanswered map[*harness.UDP]string) {
 	for range unanswered {
 		s.count("datagrams", "dropped for want of a descriptor")
 	}
-	if lost := s.rig.Metric("closes_total", s.rig.udp.oneShot, `cause="over_limit"`); lost != float64(len(unanswered)) {
-		s.t.Errorf("%d queries were dropped, and %v sessions found no descriptor", len(unanswered), lost)
+	closes := func(cause string) float64 { return s.rig.Metric("closes_total", s.rig.udp.oneShot, `cause="`+cause+`"`) }
+	if lost := closes("over_limit") + closes("evicted"); lost != float64(len(unanswered)) {
+		s.t.Errorf("%d queries were dropped, and %v sessions found no descriptor or gave theirs up", len(unanswered), lost)
 	}
 }
 
