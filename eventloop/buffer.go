@@ -63,7 +63,12 @@ func (b *buffer) discard(n int) {
 	}
 	b.start += n
 	// The start of a message may wait for long, and must not keep a burst's storage meanwhile.
-	if len(b.data) > keptSize && b.len() < len(b.data)/16 {
+	b.shrink(16)
+}
+
+// shrink trades the storage for less, if it is over factor times what is needed.
+func (b *buffer) shrink(factor int) {
+	if b.storage != nil && len(b.data) > keptSize && b.len() < len(b.data)/factor {
 		b.moveTo(newStorage(b.len()))
 	}
 }

@@ -123,6 +123,7 @@ func (s *Stream) receive() {
 	if s.shouldRead() && !s.splice() {
 		if arrived := s.read(); len(arrived) > 0 {
 			s.offer(arrived)
+			s.sendBeforeReadingOn()
 		}
 	}
 	if s.input == inputEnded && !s.hasUnseen() && s.listening() {
@@ -137,6 +138,13 @@ func (s *Stream) receive() {
 		s.closeBroken()
 	case s.input == endReported && s.relay != nil && s.rare != nil && s.rare.peerGone:
 		s.closeRelaySoon()
+	}
+}
+
+// sendBeforeReadingOn finds out whether the sink is full. Several reads in one turn would otherwise pile up in it.
+func (s *Stream) sendBeforeReadingOn() {
+	if sink := s.sink(); s.filled && sink != nil && sink.takesOutput() && sink.out.len() > 0 {
+		sink.sendOutput()
 	}
 }
 

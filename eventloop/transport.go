@@ -76,5 +76,8 @@ func (s *Stream) sendFrom(b *buffer, to transport) {
 		if sent := to.send(b.bytes()); !s.broken() {
 			b.discard(sent)
 		}
+		if s.full {
+			b.shrink(4) // the rest may wait for long
+		}
 	}
 }
