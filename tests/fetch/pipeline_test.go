@@ -153,6 +153,9 @@ func TestFetchDeliversChunkedBodiesBesideClientsThatStoppedReading(t *testing.T)
 	if each := (caddy.Heap() - heap) / len(clients); each > 450_000 {
 		t.Errorf("a client takes %d bytes", each)
 	}
+	// The descriptor budget would not know of a file for each.
+	service.CloseClientConnections()
+	harness.Eventually(t, "the bodies to share one file", func() bool { return caddy.Descriptors() <= descriptors+len(clients)+1 })
 
 	clients[0].Expect(text + "\n")
 	for range 15 {

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package fetch
+
+import "os"
+
+func discardBlock(*os.File, int64) {}
