@@ -4,7 +4,6 @@ package tls
 import (
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -118,7 +117,7 @@ func (h *Handler) parsePolicy(line directive.Line) error {
 		return keepList(func(text string) (string, error) { return change(text), nil })
 	}
 	options := directive.Options{
-		"alpn":                 keepList(cleanProtocol),
+		"alpn":                 keepList(directive.ALPN),
 		"ciphers":              inCase(strings.ToUpper),
 		"curves":               inCase(strings.ToLower),
 		"protocols":            inCase(strings.ToLower),
@@ -144,19 +143,6 @@ func checkName(text string) (string, error) {
 		return text, nil
 	}
 	return parseName(text)
-}
-
-// cleanProtocol knows the usual misspellings of ALPN protocols. Clients compare them byte by byte.
-func cleanProtocol(text string) (string, error) {
-	switch lower := strings.ToLower(text); lower {
-	case "h2", "http/1.0", "http/1.1", "imap", "pop3", "smtp", "mqtt", "postgresql", "dot", "ftp", "irc", "xmpp-client", "xmpp-server":
-		return lower, nil
-	case "http2", "http/2", "http/2.0":
-		return "", fmt.Errorf("no client asks for %q; write h2", text)
-	case "h1", "http", "https", "http1", "http1.1", "http/1":
-		return "", fmt.Errorf("no client asks for %q; write http/1.1", text)
-	}
-	return text, nil
 }
 
 var (

@@ -94,22 +94,13 @@ func checkName(name string) error {
 	}
 }
 
-// protocolNames are what clients offer for the names that people know protocols by.
-var protocolNames = map[string]string{
-	"h2": "h2", "http2": "h2", "http/2": "h2", "http/2.0": "h2", "h3": "h3", "http3": "h3", "http/3": "h3",
-	"http/1.1": "http/1.1", "http1.1": "http/1.1", "http1": "http/1.1", "http/1": "http/1.1", "h1": "http/1.1",
-	"postgresql": "postgresql", "postgres": "postgresql", "acme-tls/1": "acme-tls/1", "acme-tls": "acme-tls/1",
-}
-
 func protocolsOption(into *[]string) directive.Option {
 	return checked(into, directive.List(into), func(protocol string) error {
-		if meant := protocolNames[strings.ToLower(protocol)]; meant != "" && meant != protocol {
+		meant, err := directive.ALPN(protocol)
+		if err == nil && meant != protocol {
 			return fmt.Errorf("clients do not call it %s; write %s", protocol, meant)
 		}
-		if meant, ok := strings.CutSuffix(protocol, ";"); ok {
-			return fmt.Errorf("a line does not end in a semicolon; write %s", meant)
-		}
-		return nil
+		return err
 	})
 }
 
