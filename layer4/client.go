@@ -35,8 +35,8 @@ func (c *Client) Routed() bool { return c.position == nil }
 
 // IsDatagram reports whether the client sends datagrams, and not a stream.
 func (c *Client) IsDatagram() bool {
-	_, isStream := c.origin.Socket().(*eventloop.Stream)
-	return !isStream
+	_, isFlow := c.origin.Socket().(*eventloop.Flow)
+	return isFlow
 }
 
 // TLS returns the state of the TLS that a handler has terminated, or nil.

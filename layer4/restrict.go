@@ -1,7 +1,8 @@
 package layer4
 
 import (
-	"slices"
+	"errors"
+	"net/netip"
 
 	"github.com/caddyserver/caddy/v2"
 
@@ -19,20 +20,58 @@ func Restrict(ctx caddy.Context, what string) {
 // RestrictByAddress is Restrict for a matcher that looks at the client's address.
 func RestrictByAddress(ctx caddy.Context) { Restrict(ctx, "depends on the client's address") }
 
-// excludesTLS reports whether each of the route's sets has a matcher that rules a TLS client out.
-func (route *Route) excludesTLS() bool {
-	mayMatch := func(set MatcherSet) bool { return !slices.ContainsFunc(set, rulesOutTLS) }
-	return len(route.matchers) > 0 && !slices.ContainsFunc(route.matchers, mayMatch)
+// A TLSPredictor is a Matcher that knows what it will say to TLS clients. Any other is asked about the start of a ClientHello.
+type TLSPredictor interface {
+	// PredictTLS returns Yes if every TLS client matches, No if none does, and otherwise NeedMore.
+	PredictTLS() Verdict
 }
 
-// rulesOutTLS asks a matcher about the start of a ClientHello. Only a No that is due to those bytes counts.
+// PredictTLS implements TLSPredictor.
+func (sets MatcherSets) PredictTLS() Verdict {
+	predicted := make(MatcherSets, len(sets))
+	for i, set := range sets {
+		for _, matcher := range set {
+			predicted[i] = append(predicted[i], predictTLS(matcher))
+		}
+	}
+	return predicted.Match(&Client{origin: unknownPeer{}}, nil)
+}
+
+// A prediction stands in for a matcher, so that predictions combine as verdicts do.
+type prediction Verdict
+
+func (p prediction) Match(*Client, []byte) Verdict { return Verdict(p) }
+
+func predictTLS(matcher Matcher) prediction {
+	if predictor, ok := matcher.(TLSPredictor); ok {
+		return prediction(predictor.PredictTLS())
+	}
+	if rulesOutTLS(matcher) {
+		return prediction(No)
+	}
+	return prediction(NeedMore)
+}
+
+// rulesOutTLS counts only a No that is due to the bytes with which every ClientHello starts.
 func rulesOutTLS(matcher Matcher) (ruledOut bool) {
-	defer func() { _ = recover() }() // the matcher has asked for more than the bytes
-	c := &Client{origin: bytesOnly{}}
+	defer func() { _ = recover() }() // errUnknownPeer, or a fault that the matcher's first real client will report
+	c := &Client{origin: unknownPeer{}}
 	return matcher.Match(c, nil) == NeedMore && matcher.Match(c, []byte("\x16\x03\x01")) == No
 }
 
-// bytesOnly is the Origin of a client of which only the input is known. Asking it for anything else panics.
-type bytesOnly struct{ Origin }
+// errUnknownPeer stops a matcher that asks for more than the input, since any answer would be true of only some clients.
+var errUnknownPeer = errors.New("only this client's input is known")
 
-func (bytesOnly) Socket() Socket { return (*eventloop.Stream)(nil) }
+// unknownPeer is the Origin and the Socket of such a client.
+type unknownPeer struct{}
+
+func (p unknownPeer) Socket() Socket              { return p }
+func (unknownPeer) Loop() *eventloop.Loop         { panic(errUnknownPeer) }
+func (unknownPeer) RemoteAddr() netip.AddrPort    { panic(errUnknownPeer) }
+func (unknownPeer) LocalAddr() netip.AddrPort     { panic(errUnknownPeer) }
+func (unknownPeer) Server() string                { panic(errUnknownPeer) }
+func (unknownPeer) ListensOn(netip.AddrPort) bool { panic(errUnknownPeer) }
+func (unknownPeer) ListensOnPath(string) bool     { panic(errUnknownPeer) }
+func (unknownPeer) Admit(Handler) bool            { panic(errUnknownPeer) }
+func (unknownPeer) AddrsChanged()                 { panic(errUnknownPeer) }
+func (unknownPeer) Unrouted()                     { panic(errUnknownPeer) }

@@ -131,7 +131,7 @@ func (route *Route) provision(ctx caddy.Context) (err error) {
 	}
 	defer s.narrow(route.matchers)()
 	route.handlers, route.terminal, err = loadHandlers(ctx, route.HandlersRaw)
-	if len(s.server.TLSRules) > rules && route.excludesTLS() {
+	if len(s.server.TLSRules) > rules && len(route.matchers) > 0 && route.matchers.PredictTLS() == No {
 		s.server.TLSRules = s.server.TLSRules[:rules]
 	}
 	return err

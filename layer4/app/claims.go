@@ -79,28 +79,31 @@ func claimsOfCaddy(ctx caddy.Context) (claims, error) {
 	}
 	take("Caddy's admin endpoint; choose another port", admin)
 	if app, err := ctx.AppIfConfigured("http"); err == nil { // Caddy reports that app's errors itself
-		for _, server := range app.(*caddyhttp.App).Servers {
-			for i, text := range server.Listen {
-				if !servesTCP(server, i) {
-					continue
-				}
+		sites := app.(*caddyhttp.App)
+		for _, server := range sites.Servers {
+			for _, text := range streamAddresses(server) {
 				take("Caddy's HTTP app; choose another port, or share this one with the ioloop listener wrapper", text)
 			}
+			if !awaitsGuard(server) {
+				taken.addHTTP3(sites, server)
+			}
 		}
-	}
-	if app, err := ctx.AppIfConfigured("http"); err == nil {
-		taken.addHTTP3(app.(*caddyhttp.App))
 	}
 	return taken, nil
 }
 
-// servesTCP reports whether Caddy opens a TCP socket for one of a server's addresses. HTTP/3 alone needs none.
-func servesTCP(server *caddyhttp.Server, address int) bool {
-	protocols := server.Protocols
-	if address < len(server.ListenProtocols) && server.ListenProtocols[address] != nil {
-		protocols = server.ListenProtocols[address]
+// streamAddresses returns those of a server's addresses for which Caddy opens a TCP or Unix socket. HTTP/3 alone needs none.
+func streamAddresses(server *caddyhttp.Server) (addresses []string) {
+	for i, address := range server.Listen {
+		protocols := server.Protocols
+		if i < len(server.ListenProtocols) && server.ListenProtocols[i] != nil {
+			protocols = server.ListenProtocols[i]
+		}
+		if len(protocols) == 0 || slices.ContainsFunc(protocols, func(protocol string) bool { return protocol != "h3" && protocol != noProtocol }) {
+			addresses = append(addresses, address)
+		}
 	}
-	return len(protocols) == 0 || slices.ContainsFunc(protocols, func(protocol string) bool { return protocol != "h3" })
+	return addresses
 }
 
 // adminAddress uses reflection because Caddy gives modules no way to ask.

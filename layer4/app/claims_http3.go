@@ -1,6 +1,7 @@
 package app
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -27,9 +28,9 @@ func http3Sockets(app *caddyhttp.App, server *caddyhttp.Server) (sockets []strin
 	return sockets
 }
 
-// eachHTTP3 calls f with each of them in a whole config.
-func eachHTTP3(app *caddyhttp.App, f func(socket string, address process.Address)) {
-	for _, server := range app.Servers {
+// eachHTTP3 calls f with each of those of some servers.
+func eachHTTP3(app *caddyhttp.App, servers []*caddyhttp.Server, f func(socket string, address process.Address)) {
+	for _, server := range servers {
 		for _, socket := range http3Sockets(app, server) {
 			if addresses, _ := process.ParseAddresses(socket); len(addresses) > 0 {
 				f(socket, addresses[0])
@@ -38,8 +39,8 @@ func eachHTTP3(app *caddyhttp.App, f func(socket string, address process.Address
 	}
 }
 
-func (c claims) addHTTP3(app *caddyhttp.App) {
-	eachHTTP3(app, func(_ string, address process.Address) { c.add(http3User, address) })
+func (c claims) addHTTP3(app *caddyhttp.App, servers ...*caddyhttp.Server) {
+	eachHTTP3(app, servers, func(_ string, address process.Address) { c.add(http3User, address) })
 }
 
 // warnOfLastingHTTP3 is for a reload that gives a port of HTTP/3 to one of our servers. Caddy keeps its socket until its connections end.
@@ -48,7 +49,8 @@ func (a *App) warnOfLastingHTTP3(ctx caddy.Context) {
 	if err != nil {
 		return
 	}
-	eachHTTP3(running.(*caddyhttp.App), func(socket string, address process.Address) {
+	sites := running.(*caddyhttp.App)
+	eachHTTP3(sites, slices.Collect(maps.Values(sites.Servers)), func(socket string, address process.Address) {
 		if !slices.ContainsFunc(a.config.Servers, func(s *process.Server) bool { return slices.ContainsFunc(s.Addresses, address.Overlaps) }) {
 			return
 		}

@@ -63,7 +63,7 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 		return err
 	}
 	var addresses []process.Address
-	for _, text := range host.Listen {
+	for _, text := range streamAddresses(host) {
 		some, _ := process.ParseAddresses(text) // only for Client.CameInOn, which can do without
 		addresses = append(addresses, some...)
 	}
@@ -87,6 +87,9 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 		Idle: time.Duration(host.KeepAliveIdle), Count: host.KeepAliveCount,
 	}
 	guardHTTP3(ctx, host, w.running.Name, w.running.TLSRules)
+	if err := app.checkHTTP3(ctx, host); err != nil {
+		return err
+	}
 	process.KeepSharedSockets()
 	return awaitFirstRequests(ctx, w, host)
 }

@@ -39,7 +39,13 @@ func (m *Not) Provision(ctx caddy.Context) (err error) {
 
 // Match implements layer4.Matcher.
 func (m *Not) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
-	verdict := m.sets.Match(c, peeked)
+	return negate(m.sets.Match(c, peeked))
+}
+
+// PredictTLS implements layer4.TLSPredictor.
+func (m *Not) PredictTLS() layer4.Verdict { return negate(m.sets.PredictTLS()) }
+
+func negate(verdict layer4.Verdict) layer4.Verdict {
 	if verdict == layer4.NeedMore {
 		return verdict
 	}

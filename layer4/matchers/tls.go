@@ -94,6 +94,14 @@ func (m *TLS) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 	return verdictOf(m.holds(h))
 }
 
+// PredictTLS implements layer4.TLSPredictor.
+func (m *TLS) PredictTLS() layer4.Verdict {
+	if len(m.conditions) > 0 {
+		return layer4.NeedMore
+	}
+	return layer4.Yes
+}
+
 // MatchHandshake is Match for a hello that crypto/tls has read. Any goroutine may call it.
 func (m *TLS) MatchHandshake(info *tls.ClientHelloInfo) bool {
 	return len(m.conditions) == 0 ||
