@@ -56,6 +56,9 @@ func (w *ListenerWrapper) Provision(ctx caddy.Context) error {
 }
 
 func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) error {
+	if isUnused(host) {
+		return nil
+	}
 	if len(w.Listen) > 0 {
 		return errors.New(`the listener wrapper uses the HTTP server's addresses; remove its "listen"`)
 	}

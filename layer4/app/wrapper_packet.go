@@ -54,6 +54,9 @@ func (w *PacketWrapper) Provision(ctx caddy.Context) error {
 }
 
 func (w *PacketWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) error {
+	if isUnused(host) {
+		return nil
+	}
 	sites, err := ctx.App("http")
 	if err != nil {
 		return err
@@ -83,6 +86,9 @@ func (w *PacketWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) e
 	app.OnActive(func() { w.running.ActivateUDP(sockets) })
 	return nil
 }
+
+// isUnused is for the server without addresses that a Caddyfile yields beside one whose binds differ in their protocols.
+func isUnused(host *caddyhttp.Server) bool { return len(host.Listen) == 0 }
 
 func (w *PacketWrapper) check(host *caddyhttp.Server, sockets []string) error {
 	switch {

@@ -3,40 +3,17 @@
 package upgrade_test
 
 import (
-	"net"
-	"os"
-	"os/exec"
+	"fmt"
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
 
-// passSockets gives Caddy a TCP socket as descriptor 3 and a UDP one as 4, both blocking, as systemd does.
-func passSockets(t *testing.T, address string) func(*exec.Cmd) {
-	t.Helper()
-	stream, err := net.Listen("tcp", address)
-	harness.Must(t, err)
-	datagrams, err := net.ListenPacket("udp", address)
-	harness.Must(t, err)
-	var files []*os.File
-	for _, socket := range []interface {
-		File() (*os.File, error)
-		Close() error
-	}{stream.(*net.TCPListener), datagrams.(*net.UDPConn)} {
-		file, err := socket.File()
-		harness.Must(t, err)
-		harness.Must(t, socket.Close())
-		t.Cleanup(func() { file.Close() })
-		files = append(files, file)
-	}
-	return func(cmd *exec.Cmd) { cmd.ExtraFiles = files }
-}
-
 func TestInheritedSocketsServeThroughReloadsAndUpgrades(t *testing.T) {
 	t.Parallel()
 	address, config := harness.FreeAddr(t), harness.Appf("fd/3 fdgram/4 {\necho\n}")
 	harness.Must(t, harness.Validate(t, config)) // which has no such descriptors
-	prepare := passSockets(t, address)
+	prepare := harness.PassSockets(t, address)
 	early := harness.Dial(t, address)
 	caddy := harness.StartUpgradable(t, config, prepare)
 	expectEchoes(early)
@@ -51,10 +28,59 @@ func TestInheritedSocketsServeThroughReloadsAndUpgrades(t *testing.T) {
 	expectEchoes(early)
 }
 
+func TestSharedPortOnInheritedSocketsLosesNoClientInReloadsAndUpgrades(t *testing.T) {
+	t.Parallel()
+	ca, address := harness.NewCA(t), harness.FreeAddr(t)
+	cert, client := ca.Issue("site.test"), ca.Client("site.test")
+	config := fmt.Sprintf(`{
+		auto_https disable_redirects
+		servers {
+			listener_wrappers {
+				ioloop {
+					name shared
+					matching_timeout 10m
+					@ssh ssh
+					route @ssh {
+						echo
+					}
+				}
+				tls
+			}
+		}
+	}
+	https://site.test {
+		bind fd/3 {
+			protocols h1 h2
+		}
+		bind fdgram/4 {
+			protocols h3
+		}
+		tls %s %s
+		respond ok
+	}`, cert.CertFile, cert.KeyFile)
+	caddy := harness.StartUpgradable(t, config, harness.PassSockets(t, address))
+	storms := []*harness.Storm{
+		harness.StartStorm(t, 2, func() error { return harness.Visit(address, nil, sshGreeting, sshGreeting) }),
+		harness.StartStorm(t, 2, func() error { return visitSite(address, client) }),
+	}
+	for range 2 {
+		caddy.Reload(config)
+		session := harness.Dial(t, address)
+		expectEchoes(session)
+		old := caddy.Upgrade(storms)
+		expectEchoes(session)
+		session.Close()
+		harness.AwaitExit(t, old)
+	}
+	for _, storm := range storms {
+		storm.Await(20)
+	}
+}
+
 func TestMistakesWithInheritedSocketsAreExplained(t *testing.T) {
 	t.Parallel()
 	address := harness.FreeAddr(t)
-	caddy := harness.StartUpgradable(t, harness.Appf(""), passSockets(t, address))
+	caddy := harness.StartUpgradable(t, harness.Appf(""), harness.PassSockets(t, address))
 	for listen, want := range map[string]string{
 		"fd/4":       "write fdgram/4",
 		"fdgram/3":   "write fd/3",

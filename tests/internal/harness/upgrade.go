@@ -5,6 +5,7 @@ package harness
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -81,6 +82,27 @@ func (u *Upgradable) TryUpgrade(storms []*Storm, flags ...string) error {
 	Must(u.t, json.Unmarshal([]byte(printed), &answer))
 	u.PID = answer.PID
 	return nil
+}
+
+// PassSockets gives Caddy a TCP socket as descriptor 3 and a UDP one as 4, both blocking, as systemd does.
+func PassSockets(t testing.TB, address string) func(*exec.Cmd) {
+	t.Helper()
+	stream, err := net.Listen("tcp", address)
+	Must(t, err)
+	datagrams, err := net.ListenPacket("udp", address)
+	Must(t, err)
+	var files []*os.File
+	for _, socket := range []interface {
+		File() (*os.File, error)
+		Close() error
+	}{stream.(*net.TCPListener), datagrams.(*net.UDPConn)} {
+		file, err := socket.File()
+		Must(t, err)
+		Must(t, socket.Close())
+		t.Cleanup(func() { file.Close() })
+		files = append(files, file)
+	}
+	return func(cmd *exec.Cmd) { cmd.ExtraFiles = files }
 }
 
 // Running reports whether a process has yet to exit.
