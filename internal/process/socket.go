@@ -18,8 +18,7 @@ import (
 // reload, as Caddy would, loses the connections in its accept queue.
 type socket struct {
 	endpoint  endpoint
-	users     int      // configs
-	byCaddy   *Address // unless it was inherited or handed over
+	users     int // configs
 	opened    net.Listener
 	source    syscall.Conn // of that
 	listener  *eventloop.Listener
@@ -57,7 +56,7 @@ func openSocket(ctx caddy.Context, address Address, loops int) (_ *socket, err e
 		source = controlled
 	}
 
-	s := &socket{endpoint: address.endpoint, byCaddy: &address}
+	s := &socket{endpoint: address.endpoint}
 	return s, s.listenOn(opened.(net.Listener), source)
 }
 

@@ -88,13 +88,13 @@ func upgrade(options UpgradeOptions) (Upgraded, error) {
 		return Upgraded{}, fmt.Errorf("cannot pass the sockets on: %w", err)
 	}
 	files := saveSocketFiles(r.socketFiles)
-	defer files.discard()
 	next, err := runSuccessor(ctx, h)
 	if err != nil {
 		files.restore()
 		_ = r.reports.Close()
 		return Upgraded{}, fmt.Errorf("%s did not take over: %w", ownPath, cmp.Or(context.Cause(ctx), err))
 	}
+	files.discard()
 	r.sharedWithNext = inodesOfNext(h.descriptors)
 	h.closeDescriptors()
 	return Upgraded{Binary: ownPath, PID: next.PID, Version: next.Version, Old: r.retire(next)}, nil
@@ -176,7 +176,7 @@ func saveSocketFiles(addresses []Address) savedFiles {
 		path := address.endpoint.path
 		link := oldName(path)
 		if err := os.Link(path, link); err != nil {
-			logger.Warn("if this upgrade fails, a Unix socket may be unreachable until a restart", zap.Error(err))
+			logger.Warn("this upgrade may leave a Unix socket unreachable until a restart", zap.Error(err))
 			continue
 		}
 		saved[path] = link
@@ -187,6 +187,7 @@ func saveSocketFiles(addresses []Address) savedFiles {
 func oldName(path string) string { return path + ".old-" + strconv.Itoa(os.Getpid()) }
 
 func (saved savedFiles) restore() {
+	defer saved.discard() // renaming leaves a link to the same file
 	for path, link := range saved {
 		if err := os.Rename(link, path); err != nil {
 			logger.Error("cannot put back the file of a Unix socket", zap.Error(err))

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"reflect"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -99,9 +98,7 @@ func (r *retirement) retire(next successor) OldProcess {
 	}
 
 	listeners := listeningAddresses()
-	for _, address := range r.socketFiles {
-		keepSocketFile(address)
-	}
+	atRisk := keepSocketFiles(r.socketFiles)
 	stopAccepting()
 	awaitLastClients()
 	if sites := runningSites(); sites != nil {
@@ -110,7 +107,9 @@ func (r *retirement) retire(next successor) OldProcess {
 	if err := caddy.Load(r.config, true); err != nil {
 		logger.Error("the old process cannot unload its config, and keeps its admin endpoint until it exits", zap.Error(err))
 	}
+	atRisk.restoreOnceRemoved()
 	leaveUDPGroups(r.sharedWithNext)
+	closeInheritedHTTP3()
 
 	// Last, because systemd listens only to the main process, and Load has told it of a reload.
 	if err := notifySystemd("MAINPID=" + strconv.Itoa(next.PID) + "\nREADY=1"); err != nil {
@@ -128,14 +127,12 @@ func stopAccepting() {
 	for e, s := range process.sockets {
 		if e.udp { // it closes with the config
 			for _, d := range s.datagrams {
-				d.worker.loop.Post(func() { d.serving.StopReading() })
+				d.worker.loop.Post(d.stopReading)
 			}
 			continue
 		}
-		if s.byCaddy != nil && e.hasFile() {
-			keepSocketFile(*s.byCaddy)
-		}
-		s.close()
+		s.listener.Close()
+		closeKeepingFile(s.opened)
 		delete(process.sockets, e)
 		for _, config := range process.started {
 			delete(config.sockets, s)
@@ -148,19 +145,6 @@ func stopAccepting() {
 	activePorts.RUnlock()
 	for _, p := range ports {
 		_ = p.StopAccepting()
-	}
-}
-
-// keepSocketFile stops Caddy from removing the file of a Unix socket that it has open. It counts
-// the copies of such a socket, and removes the file with the last; this one is closed uncounted.
-func keepSocketFile(address Address) {
-	opened, err := address.Listen(caddy.ActiveContext(), 0, net.ListenConfig{})
-	if err != nil {
-		logger.Error("a Unix socket's file may be removed, and Caddy must then be restarted", zap.String("address", address.String()), zap.Error(err))
-		return
-	}
-	if outer := reflect.Indirect(reflect.ValueOf(opened)); outer.Kind() == reflect.Struct && outer.FieldByName("UnixListener").IsValid() {
-		_ = outer.FieldByName("UnixListener").Interface().(io.Closer).Close()
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -24,17 +25,26 @@ func TestOldProcessWithAnUnfinishedHTTP3RequestTakesNoNewClient(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			upgradeDuringHTTP3Request(t, options)
+			upgradeDuringHTTP3Request(t, options, false)
+		})
+		t.Run(name+" on an inherited socket", func(t *testing.T) {
+			t.Parallel()
+			upgradeDuringHTTP3Request(t, options, true)
 		})
 	}
 }
 
-func upgradeDuringHTTP3Request(t *testing.T, options string) {
+func upgradeDuringHTTP3Request(t *testing.T, options string, inherited bool) {
 	ca, address, backend := harness.NewCA(t), harness.FreeAddr(t), harness.Listen(t, nil)
 	cert, echo := ca.Issue("site.test"), harness.FreeAddr(t)
 	options += "\nioloop {\n" + echo + " {\necho\n}\n}"
-	caddy := harness.StartUpgradable(t, fmt.Sprintf("{\nauto_https disable_redirects\n%s\n}\nhttps://site.test:%s {\nbind 127.0.0.1\ntls %s %s\nreverse_proxy /slow %s\n}",
-		options, harness.Port(address), cert.CertFile, cert.KeyFile, backend.Addr), nil)
+	bind := "bind 127.0.0.1"
+	var prepare func(*exec.Cmd)
+	if inherited {
+		bind, prepare = "bind fd/3 {\nprotocols h1 h2\n}\nbind fdgram/4 {\nprotocols h3\n}", harness.PassSockets(t, address)
+	}
+	caddy := harness.StartUpgradable(t, fmt.Sprintf("{\nauto_https disable_redirects\n%s\n}\nhttps://site.test:%s {\n%s\ntls %s %s\nreverse_proxy /slow %s\n}",
+		options, harness.Port(address), bind, cert.CertFile, cert.KeyFile, backend.Addr), prepare)
 	dial := func() *http.Client {
 		config := ca.Client("site.test")
 		config.NextProtos = []string{http3.NextProtoH3}
