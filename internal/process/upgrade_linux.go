@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -100,8 +101,14 @@ func upgrade(options UpgradeOptions) (Upgraded, error) {
 	return Upgraded{Binary: ownPath, PID: next.PID, Version: next.Version, Old: r.retire(next)}, nil
 }
 
+// crashLine says why a Go program has crashed. Its stacks follow.
+var crashLine = regexp.MustCompile(`(?m)^(panic|fatal error): .*`)
+
 // validate finds most faults before the new binary has bound anything.
 func validate(ctx context.Context, config json.RawMessage) error {
+	if string(bytes.TrimSpace(config)) == "null" { // no config has been loaded, and `caddy validate` would panic
+		config = []byte("{}")
+	}
 	cmd := exec.CommandContext(ctx, ownPath, "validate", "--config", "-")
 	cmd.Stdin, cmd.WaitDelay = bytes.NewReader(config), time.Second
 	output, err := cmd.CombinedOutput()
@@ -109,10 +116,13 @@ func validate(ctx context.Context, config json.RawMessage) error {
 		return context.Cause(ctx)
 	}
 	output = bytes.TrimSpace(output)
-	lastLine := output[bytes.LastIndexByte(output, '\n')+1:]
+	line := crashLine.Find(output)
+	if line == nil {
+		line = output[bytes.LastIndexByte(output, '\n')+1:]
+	}
 	var logged struct{ Msg string }
-	_ = json.Unmarshal(lastLine, &logged) // it need not be Caddy's
-	if said := cmp.Or(logged.Msg, strings.TrimPrefix(string(lastLine), "Error: ")); said != "" {
+	_ = json.Unmarshal(line, &logged) // it need not be Caddy's
+	if said := cmp.Or(logged.Msg, strings.TrimPrefix(string(line), "Error: ")); said != "" {
 		return fmt.Errorf("%.1000s (%w)", said, err)
 	}
 	return err

@@ -181,7 +181,8 @@ func TestUpgradeToABinaryThatFailsChangesNothing(t *testing.T) {
 
 	const ifValidating = `[ "$1" = validate ] && `
 	for script, want := range map[string]string{
-		"echo 'cannot load libfoo' >&2; exit 127": "cannot load libfoo (exit status 127)",
+		"echo 'cannot load libfoo' >&2; exit 127":         "cannot load libfoo (exit status 127)",
+		`printf 'panic: oh\n\nmain.main()\n' >&2; exit 2`: "panic: oh (exit status 2)",
 		// To a binary that lacks a module, that module's name is unknown.
 		`/bin/sed 's/"echo"/"absent"/' | "$caddy" "$@"`: "unknown handler",
 		ifValidating + "exit 0; kill -KILL $$":          "it ended before it was serving",

@@ -4,6 +4,7 @@ package upgrade_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -27,4 +28,16 @@ func TestUpgradeAfterAFailedReloadKeepsASitesUnixSocket(t *testing.T) {
 	}
 	harness.AwaitExit(t, caddy.Upgrade(nil))
 	harness.Must(t, visitSite(site, nil))
+}
+
+func TestUpgradeOfACaddyThatHasNoConfigYet(t *testing.T) {
+	t.Parallel()
+	caddy := harness.StartUpgradable(t, harness.Appf(""), nil)
+	if status, answer := caddy.Admin(http.MethodDelete, "/config/", ""); status != http.StatusOK {
+		t.Fatalf("got %d %s", status, answer)
+	}
+	harness.AwaitExit(t, caddy.Upgrade(nil))
+	address := harness.FreeAddr(t)
+	caddy.Reload(harness.Appf("%s {\necho\n}", address))
+	expectEchoes(harness.Dial(t, address))
 }
