@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // Caddy is a running caddy process. A data race or a panic in it fails the test.
@@ -150,12 +151,13 @@ func (c *Caddy) AdminAddr() string {
 // request tries again when it gets no answer at all. Each reload replaces Caddy's admin server, and for a moment the old
 // one still accepts connections, which it closes without acting on them.
 func (c *Caddy) request(method, path, body string, header http.Header) (status int, answer string, err error) {
-	for range 3 {
-		if status, answer, err = c.requestOnce(method, path, body, header); status != 0 || os.IsTimeout(err) {
-			break
+	for deadline := time.Now().Add(Patience); ; {
+		status, answer, err = c.requestOnce(method, path, body, header)
+		var failed *net.OpError
+		if status != 0 || errors.As(err, &failed) && failed.Op == "dial" || time.Now().After(deadline) {
+			return status, answer, err
 		}
 	}
-	return status, answer, err
 }
 
 func (c *Caddy) requestOnce(method, path, body string, header http.Header) (int, string, error) {
