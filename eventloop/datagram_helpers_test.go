@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"net"
 	"net/netip"
+	"runtime"
 	"testing"
 	"time"
 	"unsafe"
@@ -72,6 +73,27 @@ func (p udpPeer) expect(datagrams ...string) (from netip.AddrPort) {
 		}
 	}
 	return from
+}
+
+// failBatchesOfOne stands in for an interface that cannot segment, which recent kernels hide. For the
+// rest of the test, on its own thread, sendmmsg fails if it is given one message, as joined datagrams are.
+func failBatchesOfOne(t *testing.T, with unix.Errno) {
+	runtime.LockOSThread() // never unlocked, so that the thread and its filter end with the test
+	const load, skipUnless, answer = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_RET
+	const callAt, thirdArgumentAt = 0, 32
+	filter := []unix.SockFilter{
+		{Code: load, K: callAt},
+		{Code: skipUnless, K: unix.SYS_SENDMMSG, Jf: 3},
+		{Code: load, K: thirdArgumentAt},
+		{Code: skipUnless, K: 1, Jf: 1},
+		{Code: answer, K: unix.SECCOMP_RET_ERRNO | uint32(with)},
+		{Code: answer, K: unix.SECCOMP_RET_ALLOW},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	succeed(t, unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	if _, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		t.Skipf("this kernel takes no seccomp filter: %v", errno)
+	}
 }
 
 type onDatagram func(*eventloop.Flow, []byte)

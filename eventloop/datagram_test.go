@@ -95,6 +95,23 @@ func TestDatagramsGoSinglyWhereOffloadIsRefused(t *testing.T) {
 	}
 }
 
+func TestDatagramsGoSinglyWhereTheInterfaceCannotSegment(t *testing.T) {
+	st := newStepper(t)
+	accepted, peer := st.acceptedFlow()
+	dialled, log := st.connectFlow(st.loop, peer.addr())
+	peer.setOption(unix.SOL_UDP, unix.UDP_GRO, 1)
+	failBatchesOfOne(t, unix.EIO)
+	for _, f := range []*eventloop.Flow{accepted, dialled, accepted, dialled} {
+		datagrams := sized(500, 500, 500, 20)
+		for _, datagram := range datagrams {
+			f.Send([]byte(datagram))
+		}
+		st.settle()
+		peer.expect(datagrams...)
+	}
+	wantEqual(t, len(log.errors), 0)
+}
+
 func TestMoreDatagramsThanOneFlushHoldsKeepTheirOrder(t *testing.T) {
 	st := newStepper(t)
 	log := new(datagramLog)

@@ -10,7 +10,8 @@ import (
 
 // A SessionHandler does something with a UDP session. A module may be both that and a [Handler], and the same rules hold.
 type SessionHandler interface {
-	// HandleSession sets a receiver, or calls s.Next, now or from a callback.
+	// HandleSession sets a receiver, or calls s.Next, now or from a callback. One that dials
+	// says so with SetUpstream, so that its sessions are those evicted when sockets are scarce.
 	HandleSession(s *Session)
 }
 
@@ -34,29 +35,13 @@ type Session struct {
 	filter   DatagramFilter
 }
 
-// A SessionOrigin is the host's side of a [Session].
-type SessionOrigin interface {
-	Origin
-
-	// Received and Sent are called for each datagram that passes the filters.
-	Received()
-	Sent(datagram []byte)
-
-	// These do the work of the methods of the same names on Session and Client.
-	EndAfterReplies(each int)
-	Split(Splitter)
-	Join(handler any, upstream netip.AddrPort) bool
-	UpstreamAddr() netip.AddrPort
-	PreferredUpstream(handler any) netip.AddrPort
-	PreferUpstream(netip.AddrPort)
+// Session returns the session of a client that sends datagrams, and nil for a stream.
+func (c *Client) Session() *Session {
+	if host, ok := c.origin.(SessionOrigin); ok {
+		return host.AsSession()
+	}
+	return nil
 }
-
-// MakeSession is for the host, which then gives the Session to [Router.HandleSession].
-func MakeSession(flow *eventloop.Flow, id uint64, origin SessionOrigin) Session {
-	return Session{Flow: flow, Client: Client{origin: origin, id: id}}
-}
-
-func (s *Session) host() SessionOrigin { return s.origin.(SessionOrigin) }
 
 // Loop returns the loop that the session is on.
 func (s *Session) Loop() *eventloop.Loop { return s.Flow.Loop() }
@@ -84,13 +69,11 @@ func (in *sessionInput) OnDatagram(_ *eventloop.Flow, datagram []byte) {
 	}
 }
 
-// admit reports whether a datagram from the client passes the filters, and counts it if so.
+// admit reports whether a datagram from the client passes the filters, and tells the host.
 func (s *Session) admit(datagram []byte) bool {
-	if s.filter != nil && !s.filter(datagram, false) {
-		return false
-	}
-	s.host().Received()
-	return true
+	passed := s.filter == nil || s.filter(datagram, false)
+	s.host().Received(passed)
+	return passed
 }
 
 // Receive is [eventloop.Flow.Receive], for the next datagram that passes the filters.
@@ -98,11 +81,21 @@ func (s *Session) Receive(owner eventloop.Owner) *eventloop.Future[[]byte] {
 	return s.ReceiveIf(owner, s.admit)
 }
 
+// Siblings returns the other sessions of the client's port that have a receiver, oldest first. Package split makes them.
+func (s *Session) Siblings() (others []*Session) {
+	for _, flow := range s.Flow.Siblings() {
+		if other, ok := flow.Receiver().(*sessionInput); ok {
+			others = append(others, (*Session)(other))
+		}
+	}
+	return others
+}
+
 // Send sends a datagram to the client, as [eventloop.Flow.Send] does.
 func (s *Session) Send(datagram []byte) {
 	if !s.Closed() && (s.filter == nil || s.filter(datagram, true)) {
 		s.Flow.Send(datagram)
-		s.host().Sent(datagram)
+		s.host().Sent()
 	}
 }
 
@@ -119,6 +112,14 @@ func (s *Session) AddFilter(filter DatagramFilter) {
 // EndAfterReplies ends the session once each datagram from the client has had so many
 // replies. With 0, it ends after a second with no datagram. Call it before SetReceiver.
 func (s *Session) EndAfterReplies(each int) { s.host().EndAfterReplies(each) }
+
+// RouteAlone is for a matcher of a protocol in which each datagram is a request of its own. The
+// session takes no other datagram, so NeedMore counts as No, and it ends with its first reply.
+func (s *Session) RouteAlone() {
+	s.CloseRead()
+	s.EndAfterReplies(1)
+	s.beginMatching().sawEOF = true
+}
 
 // Next passes the session on, with the datagrams that are held. It takes effect when the current callback returns.
 func (s *Session) Next() {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/split"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
@@ -27,7 +28,7 @@ func (h *Handler) HandleSession(s *layer4.Session) {
 	if d.client, d.options = s, h.sessions; h.Responses != nil {
 		s.EndAfterReplies(*h.Responses)
 	}
-	d.search.StartSession(h.datagrams, s, s.PreferredUpstream(h.sessions), d)
+	d.search.StartSession(h.datagrams, s, split.Preferred(s, h.sessions), d)
 }
 
 // A sessionDial finds a session an upstream, and lasts until that upstream's first reply. Nothing else
@@ -72,7 +73,7 @@ func (d *sessionDial) located(addresses []netip.AddrPort, err error) {
 func (d *sessionDial) tryNextAddress(err error) {
 	for len(d.untried) > 0 {
 		to := d.untried[0]
-		if d.untried = d.untried[1:]; d.client.Join(d.options, to) {
+		if d.untried = d.untried[1:]; split.Join(d.client, d.options, to) {
 			d.search.Cancel()
 			return
 		}

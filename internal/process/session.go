@@ -28,7 +28,6 @@ type session struct {
 
 	table        *sessionTable // nil if it was refused, and once it is to close
 	older, newer *session      // in the table's list for its class
-	split        *split
 
 	owed             uint32 // replies
 	repliesEach      uint16
@@ -55,11 +54,12 @@ func (s *session) accept(server *Settings, flow *eventloop.Flow, origin layer4.S
 
 // enterTable has a session timed out and evicted from now on. If sessions have all that they may, it takes another's place.
 func (s *session) enterTable() bool {
+	madeRoom := eventloop.FlowsAreScarce() && s.worker.evictOne(func(key tableKey) bool { return key.dials })
 	tooMany := s.server.MaxConnections == 0 && openSessions.Load() > maxSessions
-	if (tooMany || eventloop.FlowsAreScarce()) && !s.worker.makeRoom(nil) && tooMany {
+	if tooMany && !madeRoom && !s.worker.evictOne(func(tableKey) bool { return true }) {
 		return refuse(s, errTooManySessions)
 	}
-	s.worker.sessionTable(s.server).add(s, unanswered)
+	s.worker.sessionTable(tableKey{state: s.server.state, idleTimeout: s.server.IdleTimeout}).add(s, unanswered)
 	return true
 }
 
@@ -90,18 +90,24 @@ func (s *session) EndAfterReplies(each int) {
 	s.repliesEach, s.endsWhenAnswered = uint16(min(max(each, 0), math.MaxUint16)), true
 }
 
-// Received implements layer4.SessionOrigin.
-func (s *session) Received() {
-	s.owed = min(s.owed+uint32(s.repliesEach), math.MaxInt32)
+// AsSession implements layer4.SessionOrigin.
+func (s *session) AsSession() *layer4.Session { return &s.Session }
+
+// Received implements layer4.SessionOrigin. A datagram that was dropped is activity too, and the table must stay in its order.
+func (s *session) Received(passed bool) {
+	if passed {
+		s.owed = min(s.owed+uint32(s.repliesEach), math.MaxInt32)
+	}
+	if t := s.table; t != nil && !t.dials && s.Upstream() != "" {
+		t.remove(s)
+		s.worker.sessionTable(tableKey{t.state, t.idleTimeout, true}).add(s, s.class)
+	}
 	// A datagram that was held came earlier than now.
 	s.moved(s.class >= dormant || time.Since(processStart)-s.IdleFor()-s.began >= establishedAfter)
 }
 
 // Sent implements layer4.SessionOrigin.
-func (s *session) Sent(datagram []byte) {
-	if s.split != nil {
-		s.split.replied(&s.Session, datagram)
-	}
+func (s *session) Sent() {
 	if s.owed > 0 {
 		if s.owed--; s.owed == 0 && s.endsWhenAnswered {
 			s.Close()
@@ -132,9 +138,6 @@ func (s *session) Reset(cause eventloop.Cause, err error) { s.CloseWith(cause, e
 func (s *session) closed(cause eventloop.Cause, err error) {
 	if s.table != nil {
 		s.table.remove(s)
-	}
-	if s.split != nil {
-		delete(s.worker.sessions.splitBy, s.Flow)
 	}
 	openSessions.Add(-1)
 	forget(s, cause, err)

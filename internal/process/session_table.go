@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 const (
@@ -24,8 +25,6 @@ const (
 
 	sweepShare = 64 // sessions in one callback
 )
-
-var causeEvicted = eventloop.NewCause("evicted") // a new client needed its room
 
 // A class says how much a session would be missed. Room is made from the first class that has any, and never from the last.
 type class uint8
@@ -57,19 +56,10 @@ type sessionTable struct {
 type tableKey struct {
 	state       *serverState
 	idleTimeout time.Duration
+	dials       bool // its sessions have an upstream, and so a socket of their own
 }
 
 type sessionList struct{ head, tail *session }
-
-// loopSessions is a worker's part of the sessions.
-type loopSessions struct {
-	tables  map[tableKey]*sessionTable
-	splitBy map[*eventloop.Flow]*session // those that have a Splitter
-}
-
-func newLoopSessions() loopSessions {
-	return loopSessions{map[tableKey]*sessionTable{}, map[*eventloop.Flow]*session{}}
-}
 
 // sessionTables lists the tables of all loops. It changes seldom, and is replaced when it does.
 var sessionTables struct {
@@ -85,14 +75,13 @@ func changeSessionTables(change func([]*sessionTable) []*sessionTable) {
 	sessionTables.all.Store(new(change(slices.Clone(*sessionTables.all.Load()))))
 }
 
-func (w *worker) sessionTable(server *Settings) *sessionTable {
-	key := tableKey{server.state, server.IdleTimeout}
-	t := w.sessions.tables[key]
+func (w *worker) sessionTable(key tableKey) *sessionTable {
+	t := w.sessions[key]
 	if t != nil {
 		return t
 	}
 	t = &sessionTable{tableKey: key, worker: w}
-	w.sessions.tables[key] = t
+	w.sessions[key] = t
 	changeSessionTables(func(all []*sessionTable) []*sessionTable { return append(all, t) })
 	t.sweepIn(t.stay(unanswered))
 	return t
@@ -196,7 +185,7 @@ func (t *sessionTable) sweep() {
 		t.sweepIn(next)
 		return
 	}
-	delete(t.worker.sessions.tables, t.tableKey)
+	delete(t.worker.sessions, t.tableKey)
 	changeSessionTables(func(all []*sessionTable) []*sessionTable {
 		return slices.DeleteFunc(all, func(other *sessionTable) bool { return other == t })
 	})
@@ -213,19 +202,24 @@ func (t *sessionTable) expire(s *session) {
 	}
 }
 
-// makeRoom has a session evicted, and reports whether there was one. With a state, it must be that server's.
-// One on another loop goes a moment later, so a limit may be passed by the evictions that are under way.
+// makeRoom has one of a server's sessions evicted, and reports whether there was one.
 func (w *worker) makeRoom(state *serverState) bool {
+	return w.evictOne(func(key tableKey) bool { return key.state == state })
+}
+
+// evictOne is makeRoom among the tables that suit. A session on another loop
+// goes a moment later, so a limit may be passed by the evictions that are under way.
+func (w *worker) evictOne(suits func(tableKey) bool) bool {
 	all := *sessionTables.all.Load()
 	for c := range established {
-		for _, t := range w.sessions.tables {
-			if (state == nil || t.state == state) && t.hasUpTo(c, t.promised.Load()+1) {
+		for _, t := range w.sessions {
+			if suits(t.tableKey) && t.hasUpTo(c, t.promised.Load()+1) {
 				t.evict()
 				return true
 			}
 		}
 		for _, t := range all {
-			if t.worker != w && (state == nil || t.state == state) && t.promiseEviction(c) {
+			if t.worker != w && suits(t.tableKey) && t.promiseEviction(c) {
 				return true
 			}
 		}
@@ -257,7 +251,7 @@ func (t *sessionTable) evict() {
 	for c := range established {
 		if s := t.lists[c].head; s != nil {
 			t.remove(s)
-			s.CloseWith(causeEvicted, nil)
+			s.CloseWith(layer4.CauseEvicted, nil)
 			return
 		}
 	}

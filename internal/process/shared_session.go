@@ -25,7 +25,7 @@ func (u *sharedUDP) serveSession(flow *eventloop.Flow) {
 	if u.undecided.Len() == maxUndecided {
 		oldest := u.undecided.Front().Value.(*sharedSession)
 		oldest.decide()
-		oldest.CloseWith(causeEvicted, errTooManyUndecided)
+		oldest.CloseWith(layer4.CauseEvicted, errTooManyUndecided)
 	}
 	c := &sharedSession{socket: u}
 	c.accept(u.server.Settings, flow, c)

@@ -29,7 +29,7 @@ type worker struct {
 	conns      []client // with gaps: each keeps its slot, so that a scan can go a few at a time
 	gaps       []int32
 	open       int
-	sessions   loopSessions
+	sessions   map[tableKey]*sessionTable
 	recent     recentUse
 	counting   []*snapshot   // whose scans are under way
 	drained    chan struct{} // while the drain waits for it
@@ -65,7 +65,7 @@ func startWorkers(n int) error {
 			return err
 		}
 		go loop.Run()
-		w := &worker{loop: loop, sessions: newLoopSessions()}
+		w := &worker{loop: loop, sessions: map[tableKey]*sessionTable{}}
 		w.snapshot.Store(new(snapshot))
 		grown := append(slices.Clone(allWorkers()), w)
 		workers.Store(&grown)

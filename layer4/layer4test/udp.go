@@ -11,8 +11,7 @@ import (
 )
 
 // DialUDP loads routes as [NewServer] does, but for UDP, and returns a socket on loopback whose
-// datagrams they get. Those that they pass on come back. All are one session until
-// a handler closes it: calls such as EndAfterReplies and Split have no effect here.
+// datagrams they get. Those that they pass on come back. No session times out, and EndAfterReplies has no effect here.
 func DialUDP(t testing.TB, routes string) net.Conn {
 	t.Helper()
 	s := newServer(t, routes, layer4.Datagrams)
@@ -46,11 +45,7 @@ func (o *sessionOrigin) Socket() layer4.Socket                       { return o.
 func (o *sessionOrigin) Unrouted()                                   { o.session.SetReceiver(o) }
 func (*sessionOrigin) OnDatagram(s *layer4.Session, datagram []byte) { s.Send(datagram) }
 
-func (*sessionOrigin) Received()                            {}
-func (*sessionOrigin) Sent([]byte)                          {}
-func (*sessionOrigin) EndAfterReplies(int)                  {}
-func (*sessionOrigin) Split(layer4.Splitter)                {}
-func (*sessionOrigin) Join(any, netip.AddrPort) bool        { return false }
-func (*sessionOrigin) UpstreamAddr() netip.AddrPort         { return netip.AddrPort{} }
-func (*sessionOrigin) PreferredUpstream(any) netip.AddrPort { return netip.AddrPort{} }
-func (*sessionOrigin) PreferUpstream(netip.AddrPort)        {}
+func (o *sessionOrigin) AsSession() *layer4.Session { return &o.session }
+func (*sessionOrigin) Received(bool)                {}
+func (*sessionOrigin) Sent()                        {}
+func (*sessionOrigin) EndAfterReplies(int)          {}

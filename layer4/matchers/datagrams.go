@@ -15,13 +15,3 @@ func requireDatagrams(ctx caddy.Context) error {
 	}
 	return nil
 }
-
-type splitKey[T any] struct{}
-
-// splitOnce gives a session one splitter of each type, however many matchers and subroutes ask.
-func splitOnce[T layer4.Splitter](c *layer4.Client, splitter T) {
-	if c.Value(splitKey[T]{}) == nil {
-		c.SetValue(splitKey[T]{}, true)
-		c.Split(splitter)
-	}
-}

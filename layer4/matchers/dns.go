@@ -13,6 +13,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/split"
 )
 
 // From RFC 1035, section 4.1.
@@ -109,12 +110,13 @@ func (m *DNS) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 	question := readDNSQuery(in, size)
 	switch {
 	case c.IsDatagram() && !in.ok():
-		splitOnce(c, notDNS{})
+		split.Add(c.Session(), notDNS{})
 		return layer4.No
 	case !in.ok():
 		return in.verdict
+	case c.IsDatagram():
+		c.Session().RouteAlone()
 	}
-	c.RouteAlone()
 	return verdictOf(m.allows(question))
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/quicwire"
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/split"
 )
 
 var quicSource = &layer4.Source{Providers: "a quic matcher", Await: awaitQUIC, AwaitProvides: true, IgnoreCase: true}
@@ -63,16 +64,16 @@ func peekQUIC(c *layer4.Client, datagram []byte) (*hello, layer4.Verdict) {
 // begin takes a session's first datagram.
 func (memo *quicMemo) begin(c *layer4.Client, datagram []byte) layer4.Verdict {
 	if known := knownIDs.find(datagram); known != nil {
-		splitOnce(c, &quicSplitter{serverID: known.id, established: true})
-		c.PreferUpstream(known.upstream)
+		split.Add(c.Session(), &quicSplitter{serverID: known.id, established: true})
+		split.Prefer(c.Session(), known.upstream)
 		return memo.found(c, known.hello)
 	}
 	verdict := memo.read(c, datagram)
 	if verdict == layer4.No {
-		splitOnce(c, notQUIC{})
+		split.Add(c.Session(), notQUIC{})
 	} else {
 		h, _ := quicwire.ParseHeader(datagram)
-		splitOnce(c, &quicSplitter{clientID: quicwire.NewID(h.Source), firstID: quicwire.NewID(h.Destination)})
+		split.Add(c.Session(), &quicSplitter{clientID: quicwire.NewID(h.Source), firstID: quicwire.NewID(h.Destination)})
 	}
 	return verdict
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/quicwire"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/split"
 )
 
 // This file follows a QUIC connection to which a NAT has given a new port, by the ID that it was using.
@@ -131,7 +132,7 @@ func (ids *sessionIDs) add(id quicwire.ID, ours bool) {
 	}
 	seen := seenID{id: id, ours: ours}
 	if hello, ok := ids.session.Value(quicKey{}).(*quicHello); ok && ours {
-		seen.known = knownIDs.hold(id, hello, ids.session.UpstreamAddr())
+		seen.known = knownIDs.hold(id, hello, split.Upstream(ids.session))
 	}
 	ids.seen, ids.changed = append(ids.seen, seen), time.Now()
 }
@@ -145,11 +146,11 @@ func (ids *sessionIDs) claim(id quicwire.ID) eventloop.Claim {
 	case i >= 0:
 		return eventloop.MaybeMine
 	}
-	if known := knownIDs.get(id); known != nil && known.upstream != ids.session.UpstreamAddr() {
+	if known := knownIDs.get(id); known != nil && known.upstream != split.Upstream(ids.session) {
 		return eventloop.NotMine // its connection is elsewhere, or has just been given this port
 	}
 	if len(ids.seen) < idsPerSession || time.Since(ids.changed) > idInterval {
-		ids.add(id, len(ids.session.Siblings()) == 0)
+		ids.add(id, len(ids.session.Flow.Siblings()) == 0)
 	}
 	return eventloop.MaybeMine
 }

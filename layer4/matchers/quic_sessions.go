@@ -21,7 +21,7 @@ type quicSplitter struct {
 	ids         *sessionIDs // nil until the first reply
 }
 
-// Claim implements layer4.Splitter.
+// Claim implements split.Splitter.
 func (q *quicSplitter) Claim(datagram []byte) eventloop.Claim {
 	if quicwire.IsShort(datagram) {
 		return q.claimShort(datagram)
@@ -49,7 +49,7 @@ func (q *quicSplitter) claimShort(datagram []byte) eventloop.Claim {
 	return q.ids.claim(quicwire.NewID(datagram[1:][:len(known)]))
 }
 
-// Replied implements layer4.Splitter.
+// Replied implements split.Splitter.
 func (q *quicSplitter) Replied(s *layer4.Session, datagram []byte) {
 	if q.ids == nil {
 		if q.ids = idsOf(s); q.established { // it has moved here

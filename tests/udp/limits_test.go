@@ -4,6 +4,7 @@ package udp_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
@@ -111,5 +112,58 @@ func TestSessionsLeaveEphemeralPortsToOthers(t *testing.T) {
 		for range 5 {
 			harness.DialUDP(t, silent.Addr) // as a resolver would
 		}
+	})
+}
+
+func TestAShortageOfDescriptorsEvictsOnlySessionsThatHaveOne(t *testing.T) {
+	t.Parallel()
+	echo, proxy := "udp/"+harness.FreeAddr(t), "udp/"+harness.FreeAddr(t)
+	caddy := harness.Start(t, harness.Appf("loops 1\n%s {\nname echo\necho\n}\n%s {\nproxy %s\n}", echo, proxy, harness.EchoUDP(t, "", "").Addr))
+	caddy.LimitDescriptors(200)
+	for range 100 {
+		harness.DialUDP(t, echo).Ask("hello")
+	}
+	for range 200 {
+		client := harness.DialUDP(t, proxy)
+		client.Send("query")
+		harness.Eventually(t, "the query to be answered or dropped", func() bool {
+			_, _, err := client.Within(harness.Patience / 600)
+			return err == nil || caddy.Metric(dropped) > 0
+		})
+		client.Close()
+	}
+	expectEqual(t, "the number of drops", caddy.Metric(dropped), 0)
+	expectEqual(t, "the number of echo's evictions", caddy.Metric("closes_total", `server="echo"`, `cause="evicted"`), 0)
+	caddy.WaitMetric(100, "connections_total", `server="echo"`)
+}
+
+// This test takes the 30 s that it is about.
+func TestByDefaultAnEstablishedSessionOutlastsOthersAndIsEvictedOnceItIsIdle(t *testing.T) {
+	t.Parallel()
+	caddy, address := harness.ServeUDP(t, "log\nmax_connections 3\nproxy %s", tellSource(t, "a").Addr)
+	idle, resumed := harness.DialUDP(t, address), harness.DialUDP(t, address)
+	establish(idle, resumed)
+	source := resumed.Ask("where")
+	oneShot := harness.DialUDP(t, address)
+	oneShot.Ask("once")
+	caddy.WaitLog("handled connection", "idle_timeout", `"remote_port":`+harness.Port(oneShot.Addr))
+
+	expectEqual(t, "the source after 30 s", resumed.Ask("where"), source)
+	establish(harness.DialUDP(t, address))
+	harness.DialUDP(t, address).Ask("needs room")
+	caddy.WaitLog("handled connection", "evicted", `"remote_port":`+harness.Port(idle.Addr))
+	expectEqual(t, "the resumed session's source", resumed.Ask("where"), source)
+}
+
+func TestAThrottledFloodKeepsNoOtherSessionFromTimingOut(t *testing.T) {
+	t.Parallel()
+	address := "udp/" + harness.FreeAddr(t)
+	caddy := harness.Start(t, harness.Appf("loops 1\n%s {\nidle_timeout 2s\nthrottle {\nread_bytes_per_second 1\nread_burst_size 1000\n}\necho\n}", address))
+	flooder, large := harness.DialUDP(t, address), strings.Repeat("x", 1000)
+	flooder.Ask(large)
+	harness.DialUDP(t, address).Ask("once")
+	harness.Eventually(t, "the other to time out", func() bool {
+		flooder.Send(large)
+		return caddy.Metric("closes_total", `cause="idle_timeout"`) > 0
 	})
 }

@@ -186,8 +186,11 @@ func TestQUICFollowsANewPortWithoutRedirectingTheOld(t *testing.T) {
 func TestQUICThatMovesMeetsTheAddressRulesAgain(t *testing.T) {
 	t.Parallel()
 	upstream := harness.ListenUDP(t, "")
-	caddy, address := harness.ServeUDP(t, "%s", routeTo("a", "quic {\nsni a.test\nremote_ip 127.0.0.1 127.0.0.2\n}", upstream.Addr))
+	caddy, address := harness.ServeUDP(t, "%s", routeTo("a", "quic {\nsni a.test\nremote_ip 127.0.0.1 127.0.0.2 127.0.0.4\n}", upstream.Addr))
 	c := shake(harness.DialUDP(t, address), upstream, 1, "a.test")
+	caddy.Operate("ban", "127.0.0.4")
+	harness.ListenUDP(t, "127.0.0.4:0").SendTo(addrPort(address), firstbytes.Short(c.id, "banned"))
+	caddy.WaitMetric(1, dropped)
 	for _, ip := range []string{"127.0.0.3", "127.0.0.2"} {
 		harness.ListenUDP(t, ip+":0").SendTo(addrPort(address), firstbytes.Short(c.id, ip))
 		caddy.WaitMetric(1, "closes_total", `cause="no_route"`)
