@@ -31,7 +31,7 @@ func (r *soakRig) startUDP() {
 }
 
 func (u soakUDP) servers() string {
-	return fmt.Sprintf("%s {\nidle_timeout 5m\nproxy %s\n}\n%s {\nlog\nproxy %s %[2]s {\nresponses 1\nfail_duration 100ms\n}\n}",
+	return fmt.Sprintf("%s {\nlog\nidle_timeout 5m\nproxy %s\n}\n%s {\nlog\nproxy %s %[2]s {\nresponses 1\nfail_duration 100ms\n}\n}",
 		u.lasting, u.upstream, u.oneShot, u.dead)
 }
 
@@ -135,7 +135,8 @@ func (s *soak) accountFor(unanswered map[*harness.UDP]string) {
 	}
 	closes := func(cause string) float64 { return s.rig.Metric("closes_total", s.rig.udp.oneShot, `cause="`+cause+`"`) }
 	if lost := closes("over_limit") + closes("evicted"); lost != float64(len(unanswered)) {
-		s.t.Errorf("%d queries were dropped, and %v sessions found no descriptor or gave theirs up", len(unanswered), lost)
+		s.t.Errorf("%d queries were dropped, and %v sessions found no descriptor or gave theirs up; %v found no upstream",
+			len(unanswered), lost, closes("upstream_unavailable"))
 	}
 }
 
