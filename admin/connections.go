@@ -117,6 +117,11 @@ func closeConnections(r *http.Request) (any, error) {
 	if err = cmp.Or(err, filterErr); err == nil && len(query) == 0 {
 		err = errors.New("this would close every connection; add a filter, for example ?client=192.0.2.0/24")
 	}
+	for name := range query {
+		if err == nil && query.Get(name) == "" {
+			err = fmt.Errorf("%s is empty, which would close every connection that has none; give it a value", name)
+		}
+	}
 	if err != nil {
 		return nil, refusal(http.StatusBadRequest, err)
 	}

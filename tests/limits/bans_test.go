@@ -113,6 +113,10 @@ func TestConnectionsAreSortedAndClosedByClientOrUpstream(t *testing.T) {
 	if status, _ := server.Admin("DELETE", "/ioloop/connections", ""); status != 400 {
 		t.Errorf("closing with no filter answered %d", status)
 	}
+	for _, flag := range []string{"--server-name", "--upstream"} {
+		_, err = server.Run("ioloop", "close", flag, "") // as from a shell's variable that is not set
+		harness.ExpectError(t, err, "is empty")
+	}
 	expectOutput(t, server.Operate("close", "--upstream", first.Addr), `^Closed 1 connection.\n$`)
 	a.ExpectReset()
 	expectOutput(t, server.Operate("close", "--client", "127.0.0.0/24"), `^Closed 1 connection.\n$`)
