@@ -18,6 +18,9 @@ const (
 	finishTimeout = 30 * time.Second
 )
 
+// maxFinish is how long a branch may last once the client has gone. One that goes on replying is never idle.
+var maxFinish = 5 * time.Minute
+
 var errBehind = errors.New("the branch has fallen 1 MiB behind")
 
 var (
@@ -93,6 +96,7 @@ func (b *branch) closeIfEnded() {
 
 func (b *branch) mainClosed(cause eventloop.Cause, err error) {
 	b.feed.SetIdleTimeout(finishTimeout)
+	eventloop.CallLater(b.feed, maxFinish, func() { b.feed.Reset(eventloop.CauseIdleTimeout, nil) })
 	if b.inputEnded || cause == eventloop.CauseDone {
 		b.endInput()
 	} else {
