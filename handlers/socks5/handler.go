@@ -43,7 +43,10 @@ const (
 )
 
 // Handle implements layer4.Handler.
-func (h *Handler) Handle(c *layer4.Conn) {
+func (h *Handler) Handle(c *layer4.Conn) { h.negotiate(c, (*negotiation).connect) }
+
+// negotiate calls connect once a client that it knows has sent a whole request.
+func (h *Handler) negotiate(c *layer4.Conn, connect func(n *negotiation, host string, port uint16)) {
 	eventloop.Go(c, func(co *eventloop.Coroutine) (any, error) {
 		n := &negotiation{Handler: h, conn: c, co: co}
 		timeout := eventloop.CallLater(c, requestTimeout, func() {
@@ -52,7 +55,7 @@ func (h *Handler) Handle(c *layer4.Conn) {
 		n.authenticate()
 		host, port := n.readRequest()
 		if timeout.Cancel(); !c.Closed() {
-			n.connect(host, port)
+			connect(n, host, port)
 		}
 		return nil, nil
 	})

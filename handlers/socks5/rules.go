@@ -52,7 +52,14 @@ func (r *rules) check(host string, ip netip.Addr, own []netip.Addr) error {
 	return nil
 }
 
-func isLocal(ip netip.Addr) bool { return ip.IsLoopback() || ip.IsLinkLocalUnicast() }
+// cloudServices hold the metadata services that are not link-local: AWS's and Google's for IPv6, and Alibaba's.
+var cloudServices = layer4.NewRanges([]netip.Prefix{
+	netip.MustParsePrefix("fd00:ec2::/64"), netip.MustParsePrefix("fd20:ce::/64"), netip.MustParsePrefix("100.100.100.0/24"),
+})
+
+func isLocal(ip netip.Addr) bool {
+	return ip.IsLoopback() || ip.IsLinkLocalUnicast() || cloudServices.Contains(ip)
+}
 
 type addressList struct {
 	ips    []netip.Addr
