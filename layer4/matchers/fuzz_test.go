@@ -12,6 +12,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/firstbytes"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
 )
 
 // A udpOrigin tells a matcher only that its client sends datagrams.
@@ -53,7 +54,7 @@ func FuzzClockSplitsTheDayAtAnyTimeThatLoads(f *testing.F) {
 		}
 		clock := func(c Clock) (layer4.Matcher, error) {
 			text, _ := json.Marshal(map[string]Clock{"clock": c})
-			return tryLoad(t, string(text))
+			return layer4test.LoadMatcher(t, string(text))
 		}
 		early, earlyErr := clock(Clock{Before: moment, Timezone: zone})
 		late, lateErr := clock(Clock{After: moment, Timezone: zone})
