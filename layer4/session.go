@@ -78,7 +78,12 @@ func (s *Session) admit(datagram []byte) bool {
 
 // Receive is [eventloop.Flow.Receive], for the next datagram that passes the filters.
 func (s *Session) Receive(owner eventloop.Owner) *eventloop.Future[[]byte] {
-	return s.ReceiveIf(owner, s.admit)
+	return s.ReceiveIf(owner, nil)
+}
+
+// ReceiveIf is [eventloop.Flow.ReceiveIf], among the datagrams that pass the filters.
+func (s *Session) ReceiveIf(owner eventloop.Owner, wanted func(datagram []byte) bool) *eventloop.Future[[]byte] {
+	return s.Flow.ReceiveIf(owner, func(datagram []byte) bool { return s.admit(datagram) && (wanted == nil || wanted(datagram)) })
 }
 
 // Siblings returns the other sessions of the client's port that have a receiver, oldest first. Package split makes them.
