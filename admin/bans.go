@@ -112,7 +112,12 @@ func removeBans(r *http.Request) (any, error) {
 		case covered:
 			answer.StillBanned = append(answer.StillBanned, wider.String())
 		}
-		answer.Ranges = append(answer.Ranges, rangeText(prefix))
+		if removed {
+			answer.Ranges = append(answer.Ranges, rangeText(prefix))
+		}
+	}
+	if err != nil && len(answer.Ranges) > 0 {
+		err = fmt.Errorf("unbanned %s, but %w", strings.Join(answer.Ranges, ", "), err)
 	}
 	if err != nil {
 		return nil, refusal(http.StatusNotFound, err)

@@ -41,6 +41,9 @@ func TestBanClosesARangesConnectionsAndRefusesNewOnesThroughReloads(t *testing.T
 
 		_, err := server.Run("ioloop", "unban", "127.0.1.3")
 		harness.ExpectError(t, err, "it is within 127.0.1.0/24")
+		server.Operate("ban", "127.0.2.1")
+		_, err = server.Run("ioloop", "unban", "127.0.2.1", "127.0.2.2")
+		harness.ExpectError(t, err, "unbanned 127.0.2.1, but 127.0.2.2 is not banned")
 		server.Operate("unban", "127.0.1.0/24")
 		expectServed(t, server, "127.0.1.3", "", 1, 1)
 		expectOutput(t, server.Operate("bans"), `^No bans.\n$`)
