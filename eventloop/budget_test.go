@@ -144,7 +144,8 @@ func TestAClientThatCannotBeAdoptedAsksPoolsForTheirDescriptors(t *testing.T) {
 	leaveRoomFor(t, 40)
 	_, err := looptest.Await(t, loop, func() *eventloop.Future[struct{}] {
 		short := eventloop.WaitShortage(loop)
-		for loop.Adopt(conn, func(*eventloop.Stream) {}) == nil {
+		for refused := false; !refused; {
+			refused = loop.Adopt(conn, func(*eventloop.Stream) {}) != nil
 		}
 		return short
 	})

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/internal/sparse"
 )
 
 // disk has the stored bodies of the whole process.
@@ -119,7 +121,7 @@ func (d *spoolDisk) remove(b *storedBody) {
 		return
 	}
 	for _, offset := range blocks {
-		discardBlock(b.file, offset)
+		sparse.Discard(b.file, offset, blockSize)
 	}
 	slices.Reverse(blocks) // so that the next body gets them in order
 

@@ -18,6 +18,7 @@ func FuzzNegotiationIsTheSameHoweverInputIsCut(f *testing.F) {
 		pgwire.SSLRequest + "\x16":                  {"S", "\x16", true},
 		pgwire.GSSEncRequest + pgwire.SSLRequest:    {"NS", "", true},
 		pgwire.GSSEncRequest + pgwire.GSSEncRequest: {answers: "N"},
+
 		"\x16\x03\x01":     {"", "\x16\x03\x01", true},
 		"\x00\x00\x00":     {},
 		"\x00\x00\x00\x09": {},

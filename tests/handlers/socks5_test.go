@@ -57,10 +57,12 @@ func TestSOCKS5TellsAClientWhyItIsRefused(t *testing.T) {
 	server, dead := harness.Serve(t, "socks5 {\ncredentials alice secret\nallow_hosts 127.0.0.1\n}"), harness.FreeAddr(t)
 	const nowhere = "\x00\x01\x00\x00\x00\x00\x00\x00"
 	for sent, want := range map[string]string{
-		greeting:                                   "\x05\xff",
-		"\x04\x01":                                 "",
-		"\x05\x01\x02\x01\x05alice\x05wrong":       "\x05\x02\x01\x01",
-		"\x05\x01\x02\x01\x03eve\x00":              "\x05\x02\x01\x01",
+		greeting:   "\x05\xff",
+		"\x04\x01": "",
+
+		"\x05\x01\x02\x01\x05alice\x05wrong": "\x05\x02\x01\x01",
+		"\x05\x01\x02\x01\x03eve\x00":        "\x05\x02\x01\x01",
+
 		aliceLogsIn + connectTo("127.0.0.1", dead): aliceLetIn + "\x05\x05" + nowhere,
 		aliceLogsIn + connectTo("127.0.0.2", dead): aliceLetIn + "\x05\x02" + nowhere,
 		aliceLogsIn + connectTo("a\nb", dead):      aliceLetIn + "\x05\x04" + nowhere,

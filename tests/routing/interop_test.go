@@ -26,7 +26,9 @@ func newSwitchboard(t *testing.T, matchers ...string) *switchboard {
 	s := &switchboard{t: t, routes: harness.Patient, taken: make(chan string, 100)}
 	for i, matcher := range append(matchers, "remote_ip 127.0.0.1") {
 		upstream := harness.Listen(t, func(conn net.Conn) {
-			s.taken <- matcher
+			if n, _ := conn.Read(make([]byte, 1)); n > 0 { // the proxy's probes send nothing
+				s.taken <- matcher
+			}
 			io.Copy(io.Discard, conn)
 		})
 		s.routes += fmt.Sprintf("@%d %s\nroute @%[1]d {\nproxy %[3]s\n}\n", i, matcher, upstream.Addr)

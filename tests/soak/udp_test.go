@@ -133,7 +133,9 @@ func (s *soak) accountFor(unanswered map[*harness.UDP]string) {
 	for range unanswered {
 		s.count("datagrams", "dropped for want of a descriptor")
 	}
-	closes := func(cause string) float64 { return s.rig.Metric("closes_total", s.rig.udp.oneShot, `cause="`+cause+`"`) }
+	closes := func(cause string) float64 {
+		return s.rig.Metric("closes_total", s.rig.udp.oneShot, `cause="`+cause+`"`)
+	}
 	if lost := closes("over_limit") + closes("evicted"); lost != float64(len(unanswered)) {
 		s.t.Errorf("%d queries were dropped, and %v sessions found no descriptor or gave theirs up; %v found no upstream",
 			len(unanswered), lost, closes("upstream_unavailable"))

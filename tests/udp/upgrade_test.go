@@ -54,7 +54,7 @@ func upgradeDuringHTTP3Request(t *testing.T, options string, inherited bool) {
 		harness.Must(t, err)
 		return &http.Client{Transport: new(http3.Transport).NewClientConn(conn), Timeout: harness.Patience}
 	}
-	go dial().Get("https://site.test/slow") //nolint:bodyclose // it is never answered
+	go dial().Get("https://site.test/slow") // it is never answered
 	backend.Accept()
 	harness.Must(t, harness.Exchange(harness.Dial(t, echo), "a", "a")) // which keeps the old process running
 
