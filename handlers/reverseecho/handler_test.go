@@ -28,6 +28,18 @@ func TestPiecesOfEverySizeAreReversed(t *testing.T) {
 	}
 }
 
+func TestACodePointStaysWholeAnywhereInLongASCII(t *testing.T) {
+	for before := range 100 {
+		for after := range 50 {
+			a, b := strings.Repeat("a", before), strings.Repeat("b", after)
+			got := []byte(a + "é" + b)
+			if reverseText(got); string(got) != b+"é"+a {
+				t.Fatalf("after %d and before %d bytes: got %q", before, after, got)
+			}
+		}
+	}
+}
+
 func TestReprQuotesAndEscapesAsPythonDoes(t *testing.T) {
 	for piece, want := range map[string]string{
 		"a ~":                `b'a ~'`,

@@ -47,8 +47,12 @@ func reverseText(text []byte) {
 
 func skipASCII(text []byte) []byte {
 	const highBits = 0x8080808080808080
-	for len(text) >= 8 && binary.LittleEndian.Uint64(text)&highBits == 0 {
+	little := binary.LittleEndian
+	for len(text) >= 8 && little.Uint64(text)&highBits == 0 {
 		text = text[8:]
+		for len(text) >= 32 && (little.Uint64(text)|little.Uint64(text[8:])|little.Uint64(text[16:])|little.Uint64(text[24:]))&highBits == 0 {
+			text = text[32:]
+		}
 	}
 	for len(text) > 0 && text[0] < utf8.RuneSelf {
 		text = text[1:]
