@@ -115,13 +115,15 @@ func (e *entrant) takeTurn(w workload, turn func(*rig) error) {
 	var err error
 	if e.rig == nil {
 		e.rig, err = startRig(e.subject, w.scenario)
-		if e.peer == baseline && errors.Is(err, errExited) && len(e.figures) == 0 {
-			e.skipped = true // It is older than what the workload measures.
-			return
-		}
 	}
+	exited := errors.Is(err, errExited)
 	if err == nil {
 		err = turn(e.rig)
+	}
+	if e.peer == baseline && (exited && len(e.figures) == 0 || errors.Is(err, errors.ErrUnsupported)) {
+		e.skipped = true // It is older than what the workload measures.
+		e.stop()
+		return
 	}
 	if err != nil {
 		e.err = fmt.Errorf("%s: %s: %w", w.name, e.peer, e.rig.explain(err))

@@ -76,10 +76,11 @@ func (r *rig) applyBans() error {
 		return err
 	}
 	defer response.Body.Close()
-	if _, err := io.Copy(io.Discard, response.Body); err != nil || response.StatusCode != http.StatusOK {
-		return fmt.Errorf("banning: %s: %w", response.Status, err)
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("banning: %s: %w", response.Status, errors.ErrUnsupported)
 	}
-	return nil
+	_, err = io.Copy(io.Discard, response.Body)
+	return err
 }
 
 func measureLimitedVisits(r *rig, _ *crowd, d time.Duration) (float64, error) {

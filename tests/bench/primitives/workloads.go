@@ -121,7 +121,7 @@ type run struct {
 // measure returns the process's CPU time for one operation, in nanoseconds, the
 // collector's included. A first round, which grows the queues, is not timed.
 func (w workload) measure(pending, rounds int) (float64, error) {
-	loop, err := eventloop.New(eventloop.Options{Report: func(error) {}}) // a round of a million is a slow callback
+	loop, err := eventloop.New(eventloop.Options{Blocked: func(string) {}, Report: func(error) {}}) // a round of a million is a slow callback
 	if err != nil {
 		return 0, err
 	}
