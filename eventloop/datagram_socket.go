@@ -82,6 +82,10 @@ func ServeDatagrams(owner Owner, socket syscall.Conn, accept func(*Flow)) (*Data
 	return s, nil
 }
 
+// CountEarlierDrops adds to the socket's drops what the kernel dropped before ServeDatagrams, which is otherwise
+// taken to be an earlier reader's. Call it in the same callback.
+func (s *DatagramSocket) CountEarlierDrops() { s.reader.kernelDrops = 0 }
+
 // Addr returns the address that the socket is bound to.
 func (s *DatagramSocket) Addr() netip.AddrPort { return s.own.Local() }
 

@@ -23,6 +23,7 @@ type datagramGroup []*datagramSocket
 type datagramSocket struct {
 	worker *worker
 	server *atomic.Pointer[Server]
+	fresh  bool // bound for us, so nobody has read it before
 
 	// Once it is open, only the loop touches these.
 	opened  net.PacketConn // by Caddy, until the loop reads it
@@ -46,7 +47,7 @@ func openDatagramGroup(ctx caddy.Context, address Address, loops int, server *at
 			group.close()
 			return nil, err
 		}
-		s := &datagramSocket{worker: w, server: server, opened: opened.(net.PacketConn)}
+		s := &datagramSocket{worker: w, server: server, fresh: true, opened: opened.(net.PacketConn)}
 		group = append(group, s)
 		if wrapper, ok := opened.(interface{ Unwrap() net.PacketConn }); ok {
 			opened = wrapper.Unwrap()
@@ -73,7 +74,9 @@ func (s *datagramSocket) serve() {
 			retryServing(s.worker.loop, s.server.Load(), err, s.serve)
 			return
 		}
-		s.serving = serving
+		if s.serving = serving; s.fresh {
+			serving.CountEarlierDrops()
+		}
 		s.serving.SetLimits(0, 0) // the session tables have their own
 		s.serving.SetScreen(func(peer netip.Addr) bool { return s.server.Load().screen(s.worker.loop, peer, false) })
 		s.closeOpened() // or each datagram would wake Go's own poller too
