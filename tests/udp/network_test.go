@@ -84,6 +84,9 @@ func TestALateReplyReachesNoOtherClient(t *testing.T) {
 		const others = 60
 		for port := 1001; port <= 1000+others; port++ {
 			client, from := ask(port)
+			if port == 1001 { // on another loop, the first client's session ends a moment later
+				caddy.WaitMetric(1, "closes_total", `cause="evicted"`)
+			}
 			upstream.SendTo(abandoned, "the first client's secret")
 			upstream.SendTo(from, "yours")
 			client.Expect("yours")
