@@ -87,3 +87,12 @@ func TestEachDNSQueryIsRoutedByItself(t *testing.T) {
 	client.Expect("1")
 	caddy.WaitMetric(3, "closes_total", `cause="done"`)
 }
+
+func TestDNSQueriesAreRoutedByAPattern(t *testing.T) {
+	t.Parallel()
+	_, address := harness.ServeUDP(t, "%s", labelled(t, "mail", `dns allow_regexp ^mail[0-9]\.test$`)+labelled(t, "rest", "dns"))
+	for name, label := range map[string]string{"mail1.test": "mail", "mail.test": "rest"} {
+		query := firstbytes.DNS(name, "A")
+		expectEqual(t, "the answer for "+name, harness.DialUDP(t, address).Ask(query), label+query)
+	}
+}
