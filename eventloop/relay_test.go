@@ -106,12 +106,25 @@ func TestRelayDeliversWhatCameBeforeAResetAndThenCuts(t *testing.T) {
 			client.send([]byte("a Unix socket resets if it closes on unread input"))
 			upstream.expect([]byte("a"))
 		}
+		unread := noise()[:1<<20]
 		sent := inBackground(func() error { _, err := upstream.peer.Write(noise()[:1<<20]); return err })
-		const tail = 128 << 10
-		client.expect(noise()[:1<<20-tail])
-		succeed(t, looptest.Receive(t, sent))
-		upstream.reset()
-		client.expect(noise()[1<<20-tail : 1<<20])
+		take := func(size int) {
+			size = min(size, len(unread))
+			client.expect(unread[:size])
+			unread = unread[size:]
+		}
+		// The client leaves as much on its way as the kernel's buffers happen to hold.
+		take(len(unread) - 256<<10)
+		looptest.Eventually(t, "the relay has received it all", func() bool {
+			if len(sent) > 0 && upstream.received() {
+				return true
+			}
+			take(4 << 10)
+			return false
+		})
+		succeed(t, <-sent)
+		upstream.resetNow()
+		take(len(unread))
 		client.expectCut()
 		client.expectCause(eventloop.CauseUpstreamCut)
 		upstream.expectCause(eventloop.CauseReset)

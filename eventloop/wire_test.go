@@ -117,15 +117,19 @@ func (w *wire) endOutput() error {
 // reset cuts a TCP connection, once the other end has received all that was sent.
 func (w *wire) reset() {
 	w.t.Helper()
-	looptest.Eventually(w.t, "the output has been received", func() (received bool) {
-		w.control(func(fd int) error {
-			queued, err := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
-			received = queued == 0
-			return err
-		})
-		return received
-	})
+	looptest.Eventually(w.t, "the output has been received", w.received)
 	w.resetNow()
+}
+
+// received reports whether all that was sent has been acknowledged or, on a Unix socket, read.
+func (w *wire) received() (all bool) {
+	w.t.Helper()
+	w.control(func(fd int) error {
+		queued, err := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+		all = queued == 0
+		return err
+	})
+	return all
 }
 
 func (w *wire) resetNow() {
