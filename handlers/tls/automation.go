@@ -3,9 +3,7 @@ package tls
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -31,7 +29,8 @@ type automation struct {
 	defaultSNI, fallbackSNI string
 
 	internal, public nameSet // the handlers' names, by issuer
-	managed          map[string]struct{}
+	internalNames    map[string]*internalName
+	defaultIssuer    *caddytls.InternalIssuer
 }
 
 var automations sync.Map // by *caddytls.TLS
@@ -49,7 +48,7 @@ func automationOf(ctx caddy.Context) (*automation, error) {
 		return known.(*automation), nil
 	}
 
-	a := &automation{app: app.(*caddytls.TLS), managed: map[string]struct{}{}}
+	a := &automation{app: app.(*caddytls.TLS), internalNames: map[string]*internalName{}}
 	a.policies = slices.Clone(a.app.Automation.Policies)
 	if web, ok := web.(*caddyhttp.App); ok {
 		for _, name := range slices.Sorted(maps.Keys(web.Servers)) {
@@ -82,74 +81,104 @@ func (a *automation) addSites(server *caddyhttp.Server) {
 	}
 }
 
-// automate has Caddy manage the names from when the config starts, and returns those that its own CA issues.
-func (a *automation) automate(ctx caddy.Context, names []string, internal bool) (issuedInternally servername.Index, err error) {
-	if len(a.managed) == 0 {
+// automate arranges for the names' certificates, and returns the names with nil for those that another issuer serves.
+func (a *automation) automate(ctx caddy.Context, names []string, internal bool) (map[string]*internalName, error) {
+	if len(a.internalNames)+len(a.public.names) == 0 {
 		app, err := layer4.AppOf(ctx)
 		if err != nil {
-			return issuedInternally, err
+			return nil, err
 		}
-		app.OnStart(func() error { return a.app.Manage(a.managed) })
+		app.OnStart(a.manage)
 	}
-
+	automated := map[string]*internalName{}
 	var needPolicy []string
 	for _, name := range names {
-		a.managed[name] = struct{}{}
 		existing := a.policyFor(name)
-		named := existing != nil && len(existing.Subjects()) > 0
-		switch {
-		case a.internal.names[name]:
-		case issuesInternally(existing):
-			err = a.checkInternal(name, true)
-		case !internal && (named || certmagic.SubjectQualifiesForPublicCert(name)):
-			if others := a.internal.overlapping(name); len(others) > 0 {
-				return issuedInternally, conflict(others[0], name)
+		if !internal && !issuesInternally(existing) && (namesSubjects(existing) || certmagic.SubjectQualifiesForPublicCert(name)) {
+			if err := a.addPublic(name); err != nil {
+				return nil, err
 			}
-			a.public.add(name)
+			automated[name] = nil
 			continue
-		case named && slices.Contains(existing.Subjects(), name):
-			err = conflict(name, name)
-		default:
-			err, needPolicy = a.checkInternal(name, false), append(needPolicy, name)
 		}
-		if err != nil {
-			return issuedInternally, err
+		if a.internalNames[name] == nil {
+			issuer, err := a.internalIssuer(ctx, existing)
+			if err != nil {
+				return nil, err
+			}
+			a.internalNames[name] = &internalName{name: name, issuer: issuer, private: a.overlapsAnotherIssuer(name, existing)}
+			a.internal.add(name)
+			if !issuesInternally(existing) {
+				needPolicy = append(needPolicy, name)
+			}
 		}
-		a.internal.add(name)
-		issuedInternally.Add(name, 0)
+		automated[name] = a.internalNames[name]
 	}
-	if len(needPolicy) > 0 {
-		err = a.app.AddAutomationPolicy(&caddytls.AutomationPolicy{
-			SubjectsRaw: needPolicy,
-			IssuersRaw:  []json.RawMessage{json.RawMessage(`{"module":"internal"}`)},
-		})
-	}
-	return issuedInternally, err
+	return automated, a.addPolicy(needPolicy)
 }
 
-// checkInternal refuses an internal certificate that could be served in place of another issuer's.
-func (a *automation) checkInternal(name string, byCaddysPolicy bool) error {
-	if others := a.public.overlapping(name); len(others) > 0 {
-		return conflict(name, others[0])
-	}
-	if a.sites.names[name] {
-		if byCaddysPolicy {
-			return nil
-		}
-		return conflict(name, name)
-	}
-	for _, site := range a.sites.overlapping(name) {
-		// Caddy's own policy for a wildcard has settled which of the sites below it are internal.
-		if !issuesInternally(a.policyFor(site)) && (!byCaddysPolicy || certmagic.MatchWildcard(name, site)) {
-			return conflict(name, site)
+// addPublic makes private the names of earlier handlers that this one overlaps.
+func (a *automation) addPublic(name string) error {
+	a.public.add(name)
+	for _, other := range a.internal.overlapping(name) {
+		n := a.internalNames[other]
+		n.private = true
+		if old := n.policy; old != nil {
+			n.policy = nil
+			a.app.Automation.Policies = slices.DeleteFunc(a.app.Automation.Policies, func(p *caddytls.AutomationPolicy) bool { return p == old })
+			if err := a.addPolicy(old.SubjectsRaw); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func conflict(internal, other string) error {
-	return fmt.Errorf("the certificate for %s comes from another issuer, and its clients could get the internal one for %s; "+
-		"write tls without internal, or use another name", other, internal)
+// addPolicy has Caddy use its own CA for those of the names that are not private.
+func (a *automation) addPolicy(names []string) error {
+	policy := &caddytls.AutomationPolicy{Issuers: []certmagic.Issuer{a.defaultIssuer}}
+	for _, name := range names {
+		if n := a.internalNames[name]; !n.private {
+			n.policy, policy.SubjectsRaw = policy, append(policy.SubjectsRaw, name)
+		}
+	}
+	if len(policy.SubjectsRaw) == 0 {
+		return nil
+	}
+	return a.app.AddAutomationPolicy(policy)
+}
+
+func (a *automation) internalIssuer(ctx caddy.Context, existing *caddytls.AutomationPolicy) (certmagic.Issuer, error) {
+	if issuesInternally(existing) {
+		return existing.Issuers[0], nil
+	}
+	if a.defaultIssuer != nil {
+		return a.defaultIssuer, nil
+	}
+	a.defaultIssuer = new(caddytls.InternalIssuer)
+	return a.defaultIssuer, a.defaultIssuer.Provision(ctx)
+}
+
+// overlapsAnotherIssuer reports whether an internal certificate in Caddy's cache could be served in place of another issuer's.
+func (a *automation) overlapsAnotherIssuer(name string, existing *caddytls.AutomationPolicy) bool {
+	if len(a.public.overlapping(name)) > 0 || namesSubjects(existing) && !issuesInternally(existing) {
+		return true
+	}
+	return slices.ContainsFunc(a.sites.overlapping(name), func(site string) bool { return !issuesInternally(a.policyFor(site)) })
+}
+
+// manage has Caddy obtain and renew all the certificates that go in its cache.
+func (a *automation) manage() error {
+	names := map[string]struct{}{}
+	for name := range a.public.names {
+		names[name] = struct{}{}
+	}
+	for name, n := range a.internalNames {
+		if !n.private {
+			names[name] = struct{}{}
+		}
+	}
+	return a.app.Manage(names)
 }
 
 func (a *automation) policyFor(name string) *caddytls.AutomationPolicy {
@@ -161,6 +190,8 @@ func (a *automation) policyFor(name string) *caddytls.AutomationPolicy {
 	}
 	return nil
 }
+
+func namesSubjects(p *caddytls.AutomationPolicy) bool { return p != nil && len(p.Subjects()) > 0 }
 
 func issuesInternally(p *caddytls.AutomationPolicy) bool {
 	if p == nil || len(p.Issuers) == 0 {
@@ -182,24 +213,26 @@ func (s *nameSet) add(name string) {
 	}
 	if !s.names[name] {
 		s.names[name] = true
-		for _, wildcard := range wildcardsFor(name) {
+		for _, wildcard := range patternsFor(name)[1:] {
 			s.covered[wildcard] = append(s.covered[wildcard], name)
 		}
 	}
 }
 
-// overlapping returns the other members that match name, or that name matches.
+// overlapping returns the members that match name, or that name matches.
 func (s *nameSet) overlapping(name string) []string {
-	return append(slices.DeleteFunc(wildcardsFor(name), func(wildcard string) bool { return !s.names[wildcard] }), s.covered[name]...)
+	return append(slices.DeleteFunc(patternsFor(name), func(pattern string) bool { return !s.names[pattern] }), s.covered[name]...)
 }
 
-func wildcardsFor(name string) (wildcards []string) {
+// patternsFor returns a name and the wildcards that match it, the closest first.
+func patternsFor(name string) []string {
+	patterns := []string{name}
 	labels := strings.Split(name, ".")
 	for i, label := range labels {
 		if label != "*" {
 			labels[i] = "*"
-			wildcards = append(wildcards, strings.Join(labels, "."))
+			patterns = append(patterns, strings.Join(labels, "."))
 		}
 	}
-	return wildcards
+	return patterns
 }

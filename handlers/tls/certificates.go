@@ -30,8 +30,7 @@ var defaultInternalNames = []string{"localhost", "127.0.0.1", "::1"}
 type certificates struct {
 	file      *tls.Certificate
 	names     []string
-	automated servername.Index
-	internal  servername.Index
+	automated map[string]*internalName // nil for a name of another issuer
 	issuedBy  time.Time
 
 	defaultName  string // for a client that sends none
@@ -52,7 +51,6 @@ func (h *Handler) provisionCertificates(ctx caddy.Context) error {
 			return err
 		}
 		c.names = append(c.names, name)
-		c.automated.Add(name, 0)
 	}
 
 	var err error
@@ -72,17 +70,32 @@ func (h *Handler) provisionCertificates(ctx caddy.Context) error {
 		c.defaultName, c.fallbackName = cmp.Or(shared.defaultSNI, shared.soleSite), shared.fallbackSNI
 		return nil
 	}
+	c.issuedBy = time.Now().Add(issuingTime)
+	if c.automated, err = shared.automate(ctx, c.names, h.Internal); err != nil {
+		return err
+	}
 	if c.file == nil {
 		c.defaultName = cmp.Or(soleName(c.names), c.ifAutomated(shared.defaultSNI))
 		c.fallbackName = c.ifAutomated(shared.fallbackSNI)
 	}
-	c.issuedBy = time.Now().Add(issuingTime)
-	c.internal, err = shared.automate(ctx, c.names, h.Internal)
-	return err
+	return nil
+}
+
+// find reports whether the handler automates a client's name. If Caddy's own CA serves it, it returns the closest match too.
+func (c *certificates) find(name string) (internal *internalName, automated bool) {
+	if name == "" || len(c.automated) == 0 {
+		return nil, false
+	}
+	for _, pattern := range patternsFor(servername.Clean(name)) {
+		if internal, automated = c.automated[pattern]; automated {
+			break
+		}
+	}
+	return internal, automated
 }
 
 func (c *certificates) ifAutomated(name string) string {
-	if !c.automated.Has(servername.Clean(name)) {
+	if _, automated := c.find(name); !automated {
 		return ""
 	}
 	return name
@@ -118,19 +131,28 @@ type getCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 
 // before puts the handler's own certificates before Caddy's. Its cache is the
 // process's, so a file that was put there would serve the sites too.
-func (c *certificates) before(fromCaddy getCertificate) getCertificate {
+func (c *certificates) before(fromCaddy getCertificate, p *policy) getCertificate {
 	return func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		attemptOf(hello).useClientAddrs(hello)
-		name := servername.Clean(hello.ServerName)
-		if c.file != nil && !c.automated.Has(name) {
+		internal, automated := c.find(hello.ServerName)
+		if c.file != nil && !automated {
 			return c.file, nil
+		}
+		if hello.ServerName == "" {
+			internal = c.forNoName(hello, p)
+		}
+		if internal != nil && internal.private {
+			return internal.privateCertificate(hello.Context(), time.Now())
 		}
 		for {
 			certificate, err := fromCaddy(hello)
 			if err == nil {
 				return certificate, nil
 			}
-			if !c.beingIssued(name, hello) {
+			if internal == nil || time.Now().After(c.issuedBy) {
+				if fallback, _ := c.find(p.FallbackSNI); fallback != nil && fallback.private {
+					return fallback.privateCertificate(hello.Context(), time.Now())
+				}
 				return nil, &missingCertificateError{err}
 			}
 			select {
@@ -142,13 +164,12 @@ func (c *certificates) before(fromCaddy getCertificate) getCertificate {
 	}
 }
 
-func (c *certificates) beingIssued(name string, hello *tls.ClientHelloInfo) bool {
-	if time.Now().After(c.issuedBy) {
-		return false
-	}
-	if name != "" {
-		return c.internal.Has(name)
-	}
+// forNoName chooses as Caddy does: by the address that the client connected to, and then by the default name.
+func (c *certificates) forNoName(hello *tls.ClientHelloInfo, p *policy) *internalName {
 	local, _, _ := net.SplitHostPort(hello.Conn.LocalAddr().String())
-	return c.internal.Has(local) || c.internal.Has(c.defaultName)
+	internal, automated := c.find(local)
+	if !automated {
+		internal, _ = c.find(p.DefaultSNI)
+	}
+	return internal
 }

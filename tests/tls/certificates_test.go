@@ -18,20 +18,51 @@ import (
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
 
-func TestInternalNameUnderAnotherIssuersWildcardIsRefused(t *testing.T) {
-	t.Parallel()
-	cert := harness.NewCA(t).Issue("*.example.com")
-	internal := harness.Appf(":9000 {\ntls internal db.example.com\n}")
-	for _, config := range []string{
-		internal + "*.example.com {\n}\n",
-		internal + "*.example.com {\ntls " + cert.CertFile + " " + cert.KeyFile + "\n}\n",
-		harness.Appf(":9000 {\ntls internal db.example.com\n}\n:9001 {\ntls {\nautomate *.example.com\n}\n}"),
-		harness.Appf(":9000 {\ntls {\nautomate *.example.com\n}\n}\n:9001 {\ntls internal db.example.com\n}"),
-	} {
-		harness.ExpectError(t, harness.Validate(t, config), "*.example.com comes from another issuer", "db.example.com")
+// expectIssuers checks, for each name that a client asks for, whether Caddy's own CA or the other has issued what it gets.
+func expectIssuers(t *testing.T, caddy *harness.Caddy, other *harness.CA, address string, wantInternal map[string]bool) {
+	t.Helper()
+	for name, internal := range wantInternal {
+		config := caddy.InternalClient(name)
+		if !internal {
+			config = other.Client(name)
+		}
+		if err := tls.Client(harness.Dial(t, address), config).Handshake(); err != nil {
+			t.Errorf("%s at %s: %v", name, address, err)
+		}
 	}
-	harness.Must(t, harness.Validate(t, internal+"*.example.com {\ntls internal\n}\n*.other.example.com {\n}\n"))
-	harness.Must(t, harness.Validate(t, harness.Appf(":9000 {\ntls internal db.a.localhost\n}")+"*.a.localhost {\n}\n"))
+}
+
+func TestInternalNameAndAnotherIssuersWildcardEachGetTheirOwnCertificate(t *testing.T) {
+	t.Parallel()
+	ca, site, internal, plain := harness.NewCA(t), harness.FreeAddr(t), harness.FreeAddr(t), harness.FreeAddr(t)
+	cert := ca.Issue("*.example.com")
+	config := strings.NewReplacer("127.0.0.1:8443", site, "127.0.0.1:9000", internal, "127.0.0.1:9001", plain, "cert.pem", cert.CertFile, "key.pem", cert.KeyFile).
+		Replace(harness.ReadFile(t, "../testdata/internal_under_wildcard.json"))
+	caddy := harness.Start(t, config)
+	expectIssuers(t, caddy, ca, internal, map[string]bool{"db.example.com": true, "www.example.com": false})
+	expectIssuers(t, caddy, ca, site, map[string]bool{"db.example.com": false, "www.example.com": false})
+	expectIssuers(t, caddy, ca, plain, map[string]bool{"db.example.com": false})
+	harness.Must(t, expectTLSEcho(t, internal, anyCertificate("")).PeerCertificates[0].VerifyHostname("db.example.com"))
+}
+
+func TestHandlersWhoseNamesOverlapEachUseTheirOwnIssuerInEitherOrder(t *testing.T) {
+	t.Parallel()
+	acme := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(acme.Close)
+	const first, second = "%[1]s {\ntls internal *.example.com db.example.org a.internal\necho\n}\n", "%[2]s {\ntls {\nautomate db.example.com *.example.org\n}\necho\n}\n"
+	for _, servers := range []string{first + second, second + first} {
+		internal, public := harness.FreeAddr(t), harness.FreeAddr(t)
+		adapted, err := harness.Adapt(t, harness.Appf(servers, internal, public))
+		harness.Must(t, err)
+		// Every order goes to a CA that refuses it, so the public names have no certificate.
+		issuer := fmt.Sprintf(`"apps":{"tls":{"automation":{"policies":[{"issuers":[{"module":"acme","ca":%q,"test_ca":%[1]q}]}]}},`, acme.URL)
+		caddy := harness.Start(t, regexp.MustCompile(`"apps": ?\{`).ReplaceAllLiteralString(adapted, issuer))
+		expectIssuers(t, caddy, nil, internal, map[string]bool{"db.example.com": true, "db.example.org": true, "a.internal": true})
+		for _, name := range []string{"db.example.com", "db.example.org"} {
+			expectTLSRefused(t, public, anyCertificate(name))
+		}
+		caddy.WaitLog("could not get certificate from issuer", "db.example.com")
+	}
 }
 
 func TestTLSObeysTheGlobalDefaultAndFallbackNames(t *testing.T) {

@@ -97,7 +97,6 @@ func TestTLSAndRoutingMistakesAreRefusedWithAdvice(t *testing.T) {
 		"way round a not": {
 			policies("match not sni www.test\n"+clientAuth(ca), ""), []string{"skip the client_auth of connection_policy 1"},
 		},
-		"a site's name": {server("tls internal *.example.com") + "www.example.com {\n}\n", []string{"another issuer"}},
 
 		"no handshake":        {server("@a vars {l4.tls.proto} h2\nroute @a {\ntls\n}"), []string{"route 1", "put the tls handler before it"}},
 		"no hello":            {server("fetch http://a.test/{l4.tls.server_name}"), []string{"a tls matcher or handler"}},
