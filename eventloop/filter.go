@@ -40,6 +40,16 @@ func (s *Stream) FilterOutput(f Filter) (remove func()) {
 	return func() { out.remove(s.flushLater) }
 }
 
+// Filtered reports whether the stream has a filter that has not been removed.
+func (s *Stream) Filtered() bool {
+	for t := range s.transports {
+		if f, ok := t.(interface{ active() bool }); ok && f.active() {
+			return true
+		}
+	}
+	return false
+}
+
 // filter is what the two directions have in common.
 type filter struct {
 	layer
@@ -85,6 +95,8 @@ func (f *filter) remove(resume func()) {
 }
 
 func (f *filter) ignoresBytes() bool { return f.Allow == nil && f.Data == nil }
+
+func (f *filter) active() bool { return !f.ignoresBytes() || f.End != nil }
 
 func (f *filter) close() {
 	f.remove(f.filtered.release)

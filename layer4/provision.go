@@ -22,6 +22,8 @@ type ServerInfo struct {
 	App App
 	// TLSRules are the restrictions, from [Restrict], that can apply to a TLS client.
 	TLSRules []string
+	// OnwardRules are the restrictions, from [RestrictOnward], that can apply to a TLS client or a session that no route keeps.
+	OnwardRules []string
 
 	forwarders []func(peer netip.Addr) bool
 }

@@ -17,6 +17,13 @@ func Restrict(ctx caddy.Context, what string) {
 	s.server.TLSRules = append(s.server.TLSRules, "route "+s.route+" "+what)
 }
 
+// RestrictOnward is Restrict for a handler that passes a client on and goes on limiting it, and counts only if the
+// client can reach the sites. A packet wrapper is then refused, because a session's filters end when it goes there.
+func RestrictOnward(ctx caddy.Context, what string) {
+	s := scopeOf(ctx)
+	s.server.OnwardRules = append(s.server.OnwardRules, "route "+s.route+" "+what)
+}
+
 // RestrictByAddress is Restrict for a matcher that looks at the client's address.
 func RestrictByAddress(ctx caddy.Context) { Restrict(ctx, "depends on the client's address") }
 

@@ -71,7 +71,8 @@ func (r *Router) Provision(ctx caddy.Context) error {
 	}
 	r.MatchingTimeout = cmp.Or(r.MatchingTimeout, defaultMatchingTimeout)
 
-	kept := keptSets{}
+	server := scopeOf(ctx).server
+	kept, onward := keptSets{}, server.OnwardRules
 	for i, route := range r.Routes {
 		if route == nil {
 			return fmt.Errorf("route %d is null; remove it", i+1)
@@ -99,6 +100,9 @@ func (r *Router) Provision(ctx caddy.Context) error {
 			return errors.New("on_silence would never run, because no route here has a matcher to wait for; make its handlers a route")
 		}
 	}
+	if r.Terminal() {
+		server.OnwardRules = onward
+	}
 	indexServerNames(r.Routes)
 	for _, route := range r.Routes {
 		route.MatchersRaw, route.HandlersRaw = nil, nil
@@ -125,14 +129,18 @@ func (route *Route) provision(ctx caddy.Context) (err error) {
 	}
 	route.name = s.route + " (" + strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ") + ")"
 
-	rules := len(s.server.TLSRules)
+	rules, onward := s.server.TLSRules, s.server.OnwardRules
 	if route.matchers, err = LoadMatcherSets(ctx, route.MatchersRaw); err != nil {
 		return err
 	}
 	defer s.narrow(route.matchers)()
 	route.handlers, route.terminal, err = loadHandlers(ctx, route.HandlersRaw)
-	if len(s.server.TLSRules) > rules && len(route.matchers) > 0 && route.matchers.PredictTLS() == No {
-		s.server.TLSRules = s.server.TLSRules[:rules]
+	if route.terminal {
+		s.server.OnwardRules = onward
+	}
+	restricts := len(s.server.TLSRules) > len(rules) || len(s.server.OnwardRules) > len(onward)
+	if restricts && s.server.Networks != Datagrams && len(route.matchers) > 0 && route.matchers.PredictTLS() == No {
+		s.server.TLSRules, s.server.OnwardRules = rules, onward
 	}
 	return err
 }
@@ -147,9 +155,9 @@ func (s *Silence) provision(ctx caddy.Context, matchingTimeout caddy.Duration) (
 	}
 	defer scopeOf(ctx).limitTo(Streams)()
 	server := scopeOf(ctx).server
-	rules := server.TLSRules
+	rules, onward := server.TLSRules, server.OnwardRules
 	s.handlers, s.terminal, err = loadHandlers(ctx, s.HandlersRaw)
-	server.TLSRules = rules // a TLS client speaks first
+	server.TLSRules, server.OnwardRules = rules, onward // a TLS client speaks first
 	return err
 }
 

@@ -44,9 +44,17 @@ func (c *sharedConnection) Unrouted() {
 		c.CloseWith(layer4.CauseNoRoute, errors.New("the HTTP server has stopped, or no longer has the listener wrapper"))
 		return
 	}
-	returned := &returnedConn{Conn: c.original, remote: c.original.RemoteAddr(), local: c.original.LocalAddr()}
+	peer, port := c.original.RemoteAddr(), c.original.LocalAddr()
+	returned := &returnedConn{Conn: c.original, port: port, remote: peer, local: port}
 	if c.Forwarded() {
 		returned.remote, returned.local = eventloop.NetAddr(c.RemoteAddr()), eventloop.NetAddr(c.LocalAddr())
+	}
+	if c.Filtered() { // it stays on its loop, and the site reads and writes through the filters
+		c.dropOriginal()
+		c.ExpectDial(false)
+		returned.Conn = c.Stream.NetConn()
+		giveToCaddy(returned)
+		return
 	}
 	c.Detach(func(unread []byte) {
 		c.original, returned.unread = nil, unread
@@ -70,10 +78,11 @@ func (c *sharedConnection) dropOriginal() {
 	}
 }
 
-// A returnedConn is Caddy's own connection, with the input that matchers have seen and the addresses that we know.
+// A returnedConn is a connection for Caddy's sites, with the input that matchers have seen and the addresses that we know.
 type returnedConn struct {
 	net.Conn
 	unread        []byte
+	port          net.Addr // the socket's own local address
 	remote, local net.Addr
 }
 

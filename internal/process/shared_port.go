@@ -177,7 +177,7 @@ func dispatch(conn net.Conn, from *SharedPort) error {
 // giveToCaddy queues a connection for the HTTP server that now has its address. If there is none, it is closed.
 func giveToCaddy(conn *returnedConn) {
 	for {
-		p := portFor(conn.Conn.LocalAddr())
+		p := portFor(conn.port)
 		if p == nil {
 			_ = conn.Close()
 			return

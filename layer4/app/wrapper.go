@@ -89,7 +89,7 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 		Enable: host.KeepAliveInterval >= 0, Interval: time.Duration(host.KeepAliveInterval),
 		Idle: time.Duration(host.KeepAliveIdle), Count: host.KeepAliveCount,
 	}
-	guardHTTP3(ctx, host, w.running.Name, w.running.TLSRules)
+	guardHTTP3(ctx, host, w.running.Name, slices.Concat(w.running.TLSRules, w.running.OnwardRules))
 	if err := app.checkHTTP3(ctx, host); err != nil {
 		return err
 	}

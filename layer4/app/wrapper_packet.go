@@ -83,6 +83,10 @@ func (w *PacketWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) e
 	if w.running, err = w.provision(ctx, app, sockets, addresses); err != nil {
 		return err
 	}
+	if rules := w.running.OnwardRules; len(rules) > 0 {
+		return fmt.Errorf("%s, which the packet wrapper cannot do for a client that goes on to the sites; "+
+			"end that route with a handler that keeps the session, such as proxy", rules[0])
+	}
 	app.OnActive(func() { w.running.ActivateUDP(sockets) })
 	return nil
 }

@@ -36,7 +36,10 @@ func TestHTTP3IsOffWhereItWouldGetPastTheWrappersRules(t *testing.T) {
 		"@a not tls sni site.test\nroute @a {\nclose\n}":                            false,
 		"@a not ssh\nroute @a {\nclose\n}":                                          false,
 		"@a not {\ntls\nremote_ip 127.0.0.1\n}\nroute @a {\nclose\n}":               false,
+		"route {\n" + throttle + "}":                                                false,
 
+		"@a ssh\nroute @a {\n" + throttle + "}\n":                    true,
+		"@a tls sni other.test\nroute @a {\n" + throttle + "echo\n}": true,
 		echoForSSH:                         true,
 		"@a not tls\nroute @a {\nclose\n}": true,
 		"@a {\nnot tls\nnot http\n}\nroute @a {\nclose\n}":        true,
