@@ -26,6 +26,7 @@ type dial struct {
 	client    *layer4.Conn
 	search    upstream.Search
 	relaying  bool // the client has sent or closed, so it cannot go to another upstream
+	ended     bool // the upstream has ended its side, and may only listen
 	onDialled func(*eventloop.Stream, error)
 }
 
@@ -60,7 +61,11 @@ func (d *dial) dialled(server *eventloop.Stream, err error) {
 		l.lease = d.search.Connected(server.RemoteAddr().Addr())
 		server.OnClose(l.closed)
 		server.SetReceiver(l)
-		d.client.SetReceiver(l)
+		if d.search.ExpectsEnd() {
+			eventloop.CallLater(server, d.search.ReactionTime(), l.readClient)
+		} else {
+			l.readClient()
+		}
 	}
 }
 
@@ -72,12 +77,21 @@ type link struct {
 	dial   *dial // nil once the upstream has spoken, or has been left
 }
 
+func (l *link) readClient() {
+	if l.dial != nil && !l.dial.ended {
+		l.dial.client.SetReceiver(l)
+	}
+}
+
 // OnData implements eventloop.Receiver.
 func (l *link) OnData(s *eventloop.Stream, _ []byte) int {
-	if s == l.server {
+	switch {
+	case s == l.server:
 		l.dial.search.Served()
 		l.relay()
-	} else {
+	case l.dial.ended:
+		l.awaitReset()
+	default:
 		l.clientSpoke()
 	}
 	return 0
@@ -85,10 +99,16 @@ func (l *link) OnData(s *eventloop.Stream, _ []byte) int {
 
 // OnEOF implements eventloop.Receiver.
 func (l *link) OnEOF(s *eventloop.Stream, _ []byte) {
-	if s == l.server {
-		l.endedEarly(upstream.ErrClosedEarly)
-	} else {
+	switch d := l.dial; {
+	case s != l.server && !d.ended:
 		l.clientSpoke()
+	case s != l.server, d.search.AcceptEnd():
+		l.relay()
+	case l.retries(upstream.ErrClosedEarly):
+	case d.search.MayOnlyListen():
+		l.awaitMoreBytes()
+	default:
+		l.relay()
 	}
 }
 
@@ -96,6 +116,23 @@ func (l *link) clientSpoke() {
 	l.dial.relaying = true
 	eventloop.Relay(l.dial.client.Stream, l.server)
 	l.server.SetReceiver(l)
+}
+
+// awaitMoreBytes passes the upstream's end on. What the client sends after that shows whether the upstream still reads.
+func (l *link) awaitMoreBytes() {
+	l.dial.ended = true
+	eventloop.Relay(l.dial.client.Stream, l.server)
+	l.dial.client.SetReceiver(l)
+}
+
+// awaitReset keeps the upstream's end from the relay, which would close both streams as soon as the client had ended too.
+func (l *link) awaitReset() {
+	eventloop.Relay(l.dial.client.Stream, l.server)
+	l.server.SetReceiver(nil)
+	eventloop.CallLater(l.server, l.dial.search.ReactionTime(), func() {
+		l.dial.search.Listened()
+		l.relay()
+	})
 }
 
 func (l *link) relay() {
@@ -106,15 +143,17 @@ func (l *link) relay() {
 
 func (l *link) closed(cause eventloop.Cause, err error) {
 	l.lease.Release(cause, l.server.BytesIn(), l.server.BytesOut())
-	if l.dial != nil && (cause == eventloop.CauseReset || cause == eventloop.CauseTLSError || cause == eventloop.CauseNetworkError) {
-		l.endedEarly(fmt.Errorf("it ended the connection before its first byte: %w", err))
-	} else if l.dial != nil {
+	if l.dial == nil {
+		return
+	}
+	broke := cause == eventloop.CauseReset || cause == eventloop.CauseTLSError || cause == eventloop.CauseNetworkError
+	if !broke || l.dial.ended || !l.retries(fmt.Errorf("it ended the connection before its first byte: %w", err)) {
 		l.relay() // which passes the end on
 	}
 }
 
-// endedEarly is for an upstream that has sent nothing. Unless the client can go to another, it gets that end as it is.
-func (l *link) endedEarly(err error) {
+// retries is for an upstream that has ended with nothing sent. It reports whether the client has gone on to another.
+func (l *link) retries(err error) bool {
 	switch d := l.dial; {
 	case d.relaying || d.client.Closed():
 		d.search.Suspect()
@@ -123,7 +162,7 @@ func (l *link) endedEarly(err error) {
 		d.client.SetReceiver(nil)
 		l.server.Abort(layer4.CauseUpstreamUnavailable, err)
 		d.search.Retry()
-		return
+		return true
 	}
-	l.relay()
+	return false
 }

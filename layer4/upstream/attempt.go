@@ -40,6 +40,19 @@ func (s *Search) aimAt(e *entry) (err error) {
 	return nil
 }
 
+// A destination is an upstream, with its address if that differs between clients.
+type destination struct {
+	entry   *entry
+	address string
+}
+
+func (a *attempt) destination() destination {
+	if a.entry.template != nil {
+		return destination{a.entry, a.target.address}
+	}
+	return destination{entry: a.entry}
+}
+
 // Dial opens a stream to the chosen upstream, with its PROXY header and its TLS. The loop then calls done.
 func (s *Search) Dial(done func(*eventloop.Stream, error)) {
 	e, client := s.entry, s.client
@@ -107,6 +120,9 @@ func (s *Search) upstreamName() *string {
 
 // Served says that the upstream has sent the client its first byte.
 func (s *Search) Served() {
+	if s.pool.replies.Load() != sendReplies {
+		s.pool.replies.Store(sendReplies)
+	}
 	if p := s.entry.passive; p != nil {
 		p.noteSuccess(s.began)
 	}
@@ -122,8 +138,7 @@ func (s *Search) Suspect() {
 // Dropped is Suspect for a client that has neither sent nor closed. It reports whether
 // the client can go to another upstream, or wait for one, in which case call Retry.
 func (s *Search) Dropped(err error) (retry bool) {
-	mayOnlyListen := errors.Is(err, ErrClosedEarly) && s.pool.config.HealthChecks.Passive.failDuration() == 0
-	if mayOnlyListen || now()-s.connectedAt >= earlyTime {
+	if now()-s.connectedAt >= earlyTime {
 		return false
 	}
 	s.noteFailure(err)
@@ -172,9 +187,13 @@ func (s *Search) noteFailure(err error) {
 	}
 
 	s.noteTried(e)
+	doubtful := s.clientMayHaveCaused(err)
+	if !doubtful && s.lastTry() != 0 {
+		r.noteFailed(s.destination(), err)
+	}
 	switch {
 	case e.passive == nil || isOurShortage(err):
-	case s.clientMayHaveCaused(err):
+	case doubtful:
 		e.passive.suspect()
 	default:
 		e.passive.noteFailure(err)

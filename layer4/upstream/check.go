@@ -26,7 +26,7 @@ const (
 )
 
 // ErrClosedEarly is the failure of an upstream that ends a connection in order, before its first byte.
-var ErrClosedEarly = errors.New("it closed the connection before its first byte; for a server that only listens, write fail_duration off")
+var ErrClosedEarly = errors.New("it closed the connection before its first byte")
 
 // A check asks one address once whether it works.
 type check struct {

@@ -10,7 +10,6 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -103,39 +102,4 @@ func (m *member) lastWorkingFirst(addresses []netip.Addr) []netip.Addr {
 		}
 	}
 	return addresses
-}
-
-// A tester is the part of a verdict that makes connections of its own. Routes and configs
-// that ask for the same share one, so a reload neither adds connections nor upsets their rhythm.
-type tester struct {
-	member *member
-	loop   *eventloop.Loop
-	entry  atomic.Pointer[entry] // the newest config's, whose certificates are the freshest
-	upAt   atomic.Int64          // when an outage last ended
-
-	users int                         // guarded by the registry's lock
-	life  *eventloop.Future[struct{}] // only the loop touches it
-}
-
-func (t *tester) use(e *entry) {
-	if t.users++; t.loop == nil {
-		loops := layer4.Loops()
-		t.member, t.loop = e.member, loops[e.seed%uint64(len(loops))]
-	}
-	t.entry.Store(e)
-}
-
-// drop undoes one use.
-func (t *tester) drop() {
-	if t.users--; t.users == 0 {
-		t.loop.Post(func() { t.owner().Cancel() })
-	}
-}
-
-// owner ends with the last use. Call it on the loop.
-func (t *tester) owner() *eventloop.Future[struct{}] {
-	if t.life == nil {
-		t.life = eventloop.NewFuture[struct{}](t.loop)
-	}
-	return t.life
 }

@@ -74,10 +74,14 @@ func newName(key nameKey) *name {
 }
 
 // watchName keeps a name fresh until unwatch. Call both with the registry's lock.
-func watchName(key nameKey, id any, w watcher) *name {
+// If earlier is not nil, its answers serve until there are others.
+func watchName(key nameKey, earlier *name, id any, w watcher) *name {
 	n := watchedNames[key]
 	if n == nil {
-		n = newName(key)
+		if n = newName(key); earlier != nil {
+			n.answer.Store(earlier.answer.Load())
+			n.last.Store(earlier.last.Load())
+		}
 		n.watchers, watchedNames[key] = map[any]watcher{}, n
 	}
 	n.lock.Lock()

@@ -161,7 +161,7 @@ func (p *passive) probed(began time.Duration, err error) {
 	switch {
 	case p.owner().Done():
 		return
-	case err == nil:
+	case err == nil, errors.Is(err, ErrClosedEarly) && p.entry.Load().pool.replies.Load() == onlyListen:
 		p.noteSuccess(began)
 	case !isOurShortage(err):
 		p.quietUntil.Store(0)

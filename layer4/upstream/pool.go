@@ -33,6 +33,11 @@ type Pool struct {
 	changes  atomic.Uint64
 	indexing atomic.Bool
 	queue    queue
+	replies  atomic.Int32 // mayOnlyListen, onlyListen or sendReplies
+
+	outdated  atomic.Bool   // it has left the registry, and its checks or sources have stopped
+	revival   *Pool         // its latest copy; guarded by the registry's lock
+	revivedAt time.Duration // if it is such a copy
 
 	healthLog *limitedLog // apart, so that its timer does not keep the pool alive
 }
@@ -98,6 +103,7 @@ func newPool(ctx caddy.Context, config Config, datagrams bool) (*Pool, error) {
 	if config.Transparent {
 		app.OnStart(p.checkTransparent)
 	}
+	app.OnStart(startFirstTestLoop)
 	app.OnActive(func() { registry.join(p) })
 	return p, nil
 }

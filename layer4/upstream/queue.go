@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"container/heap"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,14 +28,16 @@ type queue struct {
 	lock        sync.Mutex
 	line        line
 	aside, late map[*waiter]bool
-	timer       *time.Timer // nil while nobody waits
+	failed      map[destination]error // what failed those that are set aside
+	timer       *time.Timer           // nil while nobody waits
 }
 
 // A waiter is a client's place in a queue.
 type waiter struct {
 	arrived time.Duration
 	loop    *eventloop.Loop
-	call    func() // on that loop
+	call    func()                // on that loop
+	failed  map[destination]error // in its current round
 
 	// Guarded by the queue's lock.
 	position int // in the line, from 1
@@ -52,10 +55,11 @@ func (q *queue) put(w *waiter, aside bool) {
 	}
 	q.take(w)
 	if aside && q.aside == nil {
-		q.aside = map[*waiter]bool{}
+		q.aside, q.failed = map[*waiter]bool{}, map[destination]error{}
 	}
 	if aside {
 		q.aside[w] = true
+		maps.Copy(q.failed, w.failed)
 	} else {
 		heap.Push(&q.line, w)
 	}
@@ -63,6 +67,22 @@ func (q *queue) put(w *waiter, aside bool) {
 		q.timer = time.AfterFunc(q.interval, q.tick)
 	}
 	q.callFirst()
+}
+
+// failedWith returns nothing unless a destination has failed a client that is set aside. It then returns
+// that one and, if its address is fixed, the other fixed ones, which spares a choice for each.
+func (q *queue) failedWith(to destination) map[destination]error {
+	q.lock.Lock()
+	defer q.lock.Unlock()
+	switch err := q.failed[to]; {
+	case err == nil:
+		return nil
+	case to.address != "":
+		return map[destination]error{to: err}
+	}
+	fixed := maps.Clone(q.failed)
+	maps.DeleteFunc(fixed, func(other destination, _ error) bool { return other.address != "" })
+	return fixed
 }
 
 func (q *queue) remove(w *waiter) {
@@ -141,7 +161,7 @@ func (q *queue) callAll(newRound bool) {
 	for w := range q.aside {
 		heap.Push(&q.line, w)
 	}
-	q.aside = nil
+	q.aside, q.failed = nil, nil
 	q.callFirst()
 }
 

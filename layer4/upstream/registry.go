@@ -30,11 +30,15 @@ const (
 func (r *members) join(p *Pool) {
 	r.Lock()
 	defer r.Unlock()
-	r.pools[p] = running
+	r.enter(p, running)
+}
+
+func (r *members) enter(p *Pool, state poolState) {
+	r.pools[p] = state
 	p.indexing.Store(true) // there is no snapshot to index yet
 	entries := slices.Clone(p.listed)
 	for _, s := range p.sources {
-		s.name = watchName(s.key, s, watcher{s.refresh, func() { r.follow(p, s) }})
+		s.name = watchName(s.key, s.name, s, watcher{s.refresh, func() { r.follow(p, s) }})
 		added, _ := s.update()
 		entries = append(entries, added...)
 	}
@@ -86,7 +90,7 @@ func (r *members) add(entries []*entry, serving func(*entry) bool) {
 func (e *entry) attach(m *member) {
 	e.member = m
 	if e.hostName != "" {
-		e.name = watchName(e.resolvers.key(e.target.network, e.hostName), e, watcher{defaultRefresh, func() {
+		e.name = watchName(e.resolvers.key(e.target.network, e.hostName), e.name, e, watcher{defaultRefresh, func() {
 			registry.Lock() // which waits for attach to finish
 			defer registry.Unlock()
 			e.nameChanged()
@@ -98,6 +102,7 @@ func (e *entry) attach(m *member) {
 	if e.checks != nil {
 		e.monitor = m.monitorFor(e)
 	}
+	e.inheritListening()
 	m.entriesLock.Lock()
 	m.entries = append(m.entries, e)
 	m.entriesLock.Unlock()
@@ -119,6 +124,11 @@ func (r *members) leave(p *Pool) {
 		return
 	}
 	delete(r.pools, p)
+	if p.config.HealthChecks.Active != nil || len(p.sources) > 0 {
+		p.outdated.Store(true)
+		p.changes.Add(1) // these two reach a client that has only just begun to wait
+		p.queue.callAll(false)
+	}
 	for _, s := range p.sources {
 		s.name.unwatch(s)
 	}

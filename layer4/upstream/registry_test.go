@@ -17,6 +17,7 @@ import (
 
 	_ "github.com/caddy-ioloop/ioloop/handlers/proxy"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
+	"github.com/caddy-ioloop/ioloop/layer4"
 	_ "github.com/caddy-ioloop/ioloop/layer4/app"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
@@ -47,14 +48,18 @@ func (r rig) must(err error) {
 
 // load runs a proxy that prefers the first of the addresses.
 func (r rig) load(addresses ...string) {
+	r.loadChecked(`{"passive": {"fail_duration": "1h"}}`, addresses...)
+}
+
+func (r rig) loadChecked(checks string, addresses ...string) {
 	r.must(caddy.Load(fmt.Appendf(nil, `{
 		"admin": {"disabled": true, "config": {"persist": false}},
 		"logging": {"logs": {"default": {"writer": {"output": "discard"}}}},
 		"storage": {"module": "file_system", "root": %q},
 		"apps": {"ioloop": {"loops": 1, "servers": {"a": {"listen": ["unix/%s/proxy"], "routes": [{"handle": [{
 			"handler": "proxy", "upstreams": [{"dial": ["%s"]}],
-			"load_balancing": {"selection": {"policy": "first"}}, "health_checks": {"passive": {"fail_duration": "1h"}}
-		}]}]}}}}}`, r.dir, r.dir, strings.Join(addresses, `"]}, {"dial": ["`)), true))
+			"load_balancing": {"selection": {"policy": "first"}}, "health_checks": %s
+		}]}]}}}}}`, r.dir, r.dir, strings.Join(addresses, `"]}, {"dial": ["`), checks), true))
 }
 
 // upstream greets with a letter, and holds each connection until the client closes it.
@@ -150,6 +155,27 @@ func TestStatusSaysSinceWhenAndWhyAnUpstreamFails(t *testing.T) {
 	r.expect("")
 	if second := statusOf(missing); second != first {
 		t.Errorf("a second failure changed the status to %+v", second)
+	}
+}
+
+func TestChecksAndProbesGoOnWhileTheClientsLoopsAreStuck(t *testing.T) {
+	for name, checks := range map[string]string{"checks": `{"active": {"interval": "10ms"}}`, "probes": `{"passive": {"fail_duration": "10ms"}}`} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			path := filepath.Join(r.dir, "upstream")
+			r.loadChecked(checks, "unix/"+path)
+			r.expect("")
+			for _, loop := range layer4.Loops() {
+				blocked := make(chan struct{})
+				loop.Post(func() { close(blocked); <-t.Context().Done() })
+				looptest.Receive(t, blocked)
+			}
+
+			listener, err := net.Listen("unix", path)
+			r.must(err)
+			defer listener.Close()
+			looptest.Eventually(t, "the upstream to be up", func() bool { return statusOf("unix/"+path).State == upstream.Up })
+		})
 	}
 }
 

@@ -59,7 +59,15 @@ type round struct {
 	tried            map[*entry]bool
 	failingTried     int
 	failedAddresses  map[hostAddress]bool
+	failed           map[destination]error // that would fail any client; only kept under lb_try_duration
 	dialErr, refusal error
+}
+
+func (r *round) noteFailed(to destination, err error) {
+	if r.failed == nil {
+		r.failed = map[destination]error{}
+	}
+	r.failed[to] = err
 }
 
 // A hostAddress is one of the addresses of an entry's host name.
@@ -100,7 +108,9 @@ func (s *Search) lastTry() time.Duration {
 }
 
 // lastWait is when the client stops waiting for an undecided upstream.
-func (s *Search) lastWait() time.Duration { return s.arrived + s.pool.config.HealthChecks.patience() }
+func (s *Search) lastWait() time.Duration {
+	return max(s.arrived, s.pool.revivedAt) + s.pool.config.HealthChecks.patience()
+}
 
 func (s *Search) choose(at time.Duration) choice {
 	if e := s.preferredEntry(); e != nil {
@@ -113,18 +123,19 @@ func (s *Search) choose(at time.Duration) choice {
 func (s *Search) tryNext() {
 	for {
 		at, changes := now(), s.pool.changes.Load()
+		if s.pool.outdated.Load() {
+			s.followRevival()
+			return
+		}
 		chosen := s.choose(at)
 		e := chosen.entry
 		if e == nil {
 			s.endRound(chosen, changes)
 			return
 		}
-		if s.leavesToEarlierClients(e, at) {
-			continue
-		}
 		if err := s.aimAt(e); err != nil {
 			s.noteTried(e).refusal = fmt.Errorf("upstream %s: %w", e.target.name, err)
-		} else if e.member.reserve(e.limit) { // or another loop took its last place
+		} else if !s.leavesToEarlierClients(at) && e.member.reserve(e.limit) { // or another loop took its last place
 			s.began, s.reserved = at, true
 			e.takeTrial()
 			s.stopWaiting()
@@ -137,18 +148,26 @@ func (s *Search) tryNext() {
 	}
 }
 
-// leavesToEarlierClients rules out the failing upstreams for this round, if e is one and they have already refused
+// leavesToEarlierClients rules out the chosen upstream for this round, with others like it, if it is failing or has failed
 // a client that waits. So one that comes back serves that client first, and a long line does not dial it once each.
-func (s *Search) leavesToEarlierClients(e *entry, at time.Duration) bool {
-	if !s.pool.queue.anyAside.Load() || at >= s.lastTry() || e.passive == nil || e.passive.trial.Load() {
+func (s *Search) leavesToEarlierClients(at time.Duration) bool {
+	if !s.pool.queue.anyAside.Load() || at >= s.lastTry() {
 		return false
 	}
-	failing := e.passive.outage.Load()
-	if failing != nil {
-		r := s.currentRound()
-		r.failingTried, r.dialErr = maxFailingTries, cmp.Or(r.dialErr, failing.why)
+	if p := s.entry.passive; p != nil && !p.trial.Load() {
+		if failing := p.outage.Load(); failing != nil {
+			r := s.currentRound()
+			r.failingTried, r.dialErr = maxFailingTries, cmp.Or(r.dialErr, failing.why)
+			return true
+		}
 	}
-	return failing != nil
+	failed := s.pool.queue.failedWith(s.destination())
+	for to, err := range failed {
+		r := s.currentRound()
+		r.noteFailed(to, err)
+		r.tried[to.entry], r.dialErr = true, cmp.Or(r.dialErr, err)
+	}
+	return len(failed) > 0
 }
 
 func (s *Search) currentRound() *round {
@@ -231,6 +250,9 @@ func (s *Search) waitUntil(until time.Duration, aside bool) {
 			w.until = 0
 			s.resume(true)
 		})
+	}
+	if w.failed = nil; s.round != nil {
+		w.failed = s.round.failed
 	}
 	q.put(&w.waiter, aside)
 }

@@ -4,6 +4,7 @@ package proxy_test
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -123,6 +124,45 @@ func TestANewClientDoesNotOvertakeThoseThatAnUpstreamHasRefused(t *testing.T) {
 		}
 		served.Reset()
 	}
+}
+
+func TestANewClientDoesNotOvertakeRefusedOnesThoughTheUpstreamIsNotFailing(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct{ port, option string }{
+		"fail_duration off": {"", "fail_duration off"},
+		"max_fails":         {"", "max_fails 10"},
+		"a placeholder":     {"{l4.conn.local_port}", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			port, spare := fmt.Sprint(harness.FreePort(t)), harness.UnixAddr(t)
+			caddy := harness.Start(t, harness.Appf("127.0.0.1:%s {\n%s\n}", port, proxyWith(
+				upstreamWith("127.0.0.2:"+cmp.Or(test.port, port), "max_connections 1"), upstreamWith(spare, "backup"),
+				"lb_try_duration 1h", "lb_try_interval 1h", test.option)))
+			caddy.Operate("drain", spare)
+			harness.Dial(t, "127.0.0.1:"+port).Send("first")
+			caddy.WaitMetric(1, "upstream_waiting")
+
+			upstream := harness.ListenOn(t, "127.0.0.2:"+port, nil, nil)
+			harness.Dial(t, "127.0.0.1:"+port).Send("later")
+			harness.Eventually(t, "the later client to be dealt with", func() bool {
+				return caddy.Metric("upstream_waiting") == 2 || upstream.Accepted() > 0
+			})
+			caddy.Operate("ready", spare) // which starts the next round
+			upstream.Accept().Expect("first")
+		})
+	}
+}
+
+func TestAClientThatWaitsForOneAddressHoldsUpNoClientOfAnother(t *testing.T) {
+	t.Parallel()
+	dead, alive := harness.FreeAddr(t), harness.FreeAddr(t)
+	harness.ListenOn(t, "127.0.0.2:"+harness.Port(alive), nil, harness.Greet("a"))
+	caddy := harness.Start(t, harness.Appf("%s %s {\n%s\n}", dead, alive,
+		proxyWith(upstreamWith("127.0.0.2:{l4.conn.local_port}"), "lb_try_duration 1h", "lb_try_interval 1h")))
+	harness.Dial(t, dead)
+	caddy.WaitMetric(1, "upstream_waiting")
+	harness.Dial(t, alive).Expect("a")
 }
 
 func TestAWaitingClientThatLeavesGivesUpItsPlace(t *testing.T) {
