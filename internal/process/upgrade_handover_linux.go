@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"runtime/debug"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -31,6 +32,7 @@ type handover struct {
 	Drains      []string
 	Sockets     []handedSocket
 	Shared      []handedSharedPort
+	Unix        []handedUnixSocket
 	Old         []handedOldProcess
 
 	descriptors []int
@@ -47,6 +49,12 @@ type handedSocket struct {
 type handedSharedPort struct {
 	Address            string
 	Duplicate, Control int
+}
+
+// A handedUnixSocket is one of Caddy's own.
+type handedUnixSocket struct {
+	Host       string // as the config has it, with any permissions
+	Descriptor int
 }
 
 type handedOldProcess struct {
@@ -107,6 +115,15 @@ func collectHandover(config json.RawMessage, r *retirement) (*handover, error) {
 		h.Shared = append(h.Shared, handedSharedPort{address, add(kept.duplicate.(syscall.Conn)), add(kept.control)})
 	}
 	activePorts.RUnlock()
+
+	for address, fd := range listenersOf(r.unixSockets) {
+		_, missing := os.Stat(address.endpoint.path) // then it is better bound again
+		isHanded := slices.ContainsFunc(h.Unix, func(s handedUnixSocket) bool { return s.Host == address.Host })
+		if !isHanded && (missing == nil || !address.endpoint.hasFile()) {
+			failure = cmp.Or(failure, addDescriptor(fd))
+			h.Unix = append(h.Unix, handedUnixSocket{address.Host, len(h.descriptors) - 1})
+		}
+	}
 
 	oldProcesses.Lock()
 	for channel, old := range oldProcesses.byChannel {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -88,7 +89,7 @@ func upgrade(options UpgradeOptions) (Upgraded, error) {
 	if err != nil {
 		return Upgraded{}, fmt.Errorf("cannot pass the sockets on: %w", err)
 	}
-	files := saveSocketFiles(r.socketFiles)
+	files := saveSocketFiles(r.unixSockets)
 	next, err := runSuccessor(ctx, h)
 	if err != nil {
 		files.restore()
@@ -173,23 +174,46 @@ func negotiate(channel *net.UnixConn, h *handover, next *successor) error {
 		}
 		return errEnded
 	}
+	// systemd listens only to the main process, so the new one must be that before it takes a reload or the next upgrade.
+	if err := notifySystemd("MAINPID=" + strconv.Itoa(next.PID) + "\nREADY=1"); err != nil {
+		logger.Error("cannot tell systemd of the new main process", zap.Error(err))
+	}
+	_ = channel.CloseWrite()
+	_, _ = io.Copy(io.Discard, channel) // it ends once the new one takes commands
 	return nil
 }
 
-// savedFiles maps the paths of Unix sockets to second links to the same files. Caddy replaces
-// a socket's file when it binds, so a new process that then fails would leave ours unreachable.
+// notifySystemd is needed because Caddy's package notify sends only messages of its own.
+func notifySystemd(message string) error {
+	path := os.Getenv("NOTIFY_SOCKET")
+	if path == "" {
+		return nil
+	}
+	conn, err := net.Dial("unixgram", path)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = io.WriteString(conn, message)
+	return err
+}
+
+// savedFiles maps the paths of Unix sockets to second links to the same files. A new process that
+// cannot take over such a socket replaces its file, and if it then fails, ours would be unreachable.
 type savedFiles map[string]string
 
 func saveSocketFiles(addresses []Address) savedFiles {
 	saved := savedFiles{}
 	for _, address := range addresses {
 		path := address.endpoint.path
-		link := oldName(path)
-		if err := os.Link(path, link); err != nil {
-			logger.Warn("this upgrade may leave a Unix socket unreachable until a restart", zap.Error(err))
+		if !address.endpoint.hasFile() {
 			continue
 		}
-		saved[path] = link
+		if err := os.Link(path, oldName(path)); err == nil {
+			saved[path] = oldName(path)
+		} else if !errors.Is(err, os.ErrNotExist) {
+			logger.Warn("this upgrade may leave a Unix socket unreachable until a restart", zap.Error(err))
+		}
 	}
 	return saved
 }

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"io"
 	"net"
 	"os"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -36,7 +34,9 @@ type retirement struct {
 	OldProcess
 	drain          *time.Duration
 	config         []byte          // which keeps the logs and serves nothing
-	socketFiles    []Address       // of Caddy's own Unix sockets
+	unixSockets    []Address       // Caddy's own
+	unwrapped      addressSet      // those of them that go straight to a site
+	http3          []string        // the sites' sockets
 	sharedWithNext map[uint64]bool // the inodes of sockets
 	pidFile        string
 	reports        *net.UnixConn
@@ -57,15 +57,11 @@ func planRetirement(running json.RawMessage, options UpgradeOptions) (*retiremen
 	}
 	r := &retirement{OldProcess: OldProcess{PID: os.Getpid(), Version: options.Version, Since: time.Now()}, drain: options.Drain}
 
-	listening := []string{cmp.Or(config.Admin.Listen, caddy.DefaultAdminListen)}
+	r.unixSockets, r.unwrapped = unixAddresses(cmp.Or(config.Admin.Listen, caddy.DefaultAdminListen)), addressSet{}
 	if sites := runningSites(); sites != nil {
 		for _, server := range sites.Servers {
-			listening = append(listening, server.Listen...)
+			r.noteSockets(sites, server)
 		}
-	}
-	for _, text := range listening {
-		addresses, _ := ParseAddresses(text)
-		r.socketFiles = append(r.socketFiles, slices.DeleteFunc(addresses, func(a Address) bool { return !a.endpoint.hasFile() })...)
 	}
 
 	type object = map[string]any
@@ -76,6 +72,22 @@ func planRetirement(running json.RawMessage, options UpgradeOptions) (*retiremen
 		"apps":    object{"ioloop": object{"loops": 1, "grace_period": config.Apps.Ioloop.GracePeriod}},
 	})
 	return r, err
+}
+
+func (r *retirement) noteSockets(sites *caddyhttp.App, server *caddyhttp.Server) {
+	for i, text := range server.Listen {
+		r.http3 = append(r.http3, HTTP3Sockets(sites, server, i)...)
+		for _, address := range unixAddresses(text) {
+			if r.unixSockets = append(r.unixSockets, address); !Wrapped(server.Listen) {
+				r.unwrapped[address.boundName()] = true
+			}
+		}
+	}
+}
+
+func unixAddresses(text string) []Address {
+	addresses, _ := ParseAddresses(text)
+	return slices.DeleteFunc(addresses, func(a Address) bool { return !a.IsUnixNetwork() })
 }
 
 func runningSites() *caddyhttp.App {
@@ -98,9 +110,12 @@ func (r *retirement) retire(next successor) OldProcess {
 	}
 
 	listeners := listeningAddresses()
-	atRisk := keepSocketFiles(r.socketFiles)
+	if err := stopAcceptingOn(r.unixSockets); err != nil {
+		logger.Error("the old process may lose the last clients of a site's Unix socket", zap.Error(err))
+	}
+	atRisk := keepSocketFiles(r.unixSockets)
 	stopAccepting()
-	awaitLastClients()
+	r.awaitLastClients()
 	if sites := runningSites(); sites != nil {
 		sites.ShutdownDelay = 0 // their ports stay open
 	}
@@ -111,10 +126,6 @@ func (r *retirement) retire(next successor) OldProcess {
 	leaveUDPGroups(r.sharedWithNext)
 	closeInheritedHTTP3()
 
-	// Last, because systemd listens only to the main process, and Load has told it of a reload.
-	if err := notifySystemd("MAINPID=" + strconv.Itoa(next.PID) + "\nREADY=1"); err != nil {
-		logger.Error("cannot tell systemd of the new main process", zap.Error(err))
-	}
 	report := r.sendReport()
 	logger.Info("another process has taken over, and this one exits after its last connection",
 		zap.Int("pid", r.PID), zap.Int("new_pid", next.PID), zap.Int("connections", report.Connections))
@@ -149,11 +160,13 @@ func stopAccepting() {
 }
 
 // awaitLastClients keeps the config, with its certificates, HTTP servers and UDP sockets, while clients still need it.
-func awaitLastClients() {
+//
+// Caddy does not tell whether a site has read a client's first request, so any client of an unwrapped Unix socket counts.
+func (r *retirement) awaitLastClients() {
 	const checks = 2 // in a row, since a client may be on its way to a loop
 	for passed, limit := 0, time.Now().Add(routingTime); passed < checks && time.Now().Before(limit); time.Sleep(routingCheck) {
 		var needed atomic.Bool
-		needed.Store(sharedAcceptors.Load() > 0)
+		needed.Store(sharedAcceptors.Load() > 0 || len(r.unwrapped) > 0 && hasClientOf(r.unwrapped))
 		eachWorker(func(w *worker) {
 			w.eachConn(func(c client) {
 				if needsConfig(c) {
@@ -176,21 +189,6 @@ func needsConfig(c client) bool {
 		return true
 	}
 	return !c.known().Routed() && !c.Closed() && time.Since(processStart)-c.kept().began < routingTime
-}
-
-// notifySystemd is needed because Caddy's package notify sends only messages of its own.
-func notifySystemd(message string) error {
-	path := os.Getenv("NOTIFY_SOCKET")
-	if path == "" {
-		return nil
-	}
-	conn, err := net.Dial("unixgram", path)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	_, err = io.WriteString(conn, message)
-	return err
 }
 
 func (r *retirement) report() OldProcess {
@@ -242,7 +240,7 @@ func (r *retirement) obey() {
 func (r *retirement) exitWhenDrained(listeners addressSet) {
 	for earliestExit := time.Now().Add(lastAnswerTime); ; time.Sleep(retiredCheck) {
 		open, delivering := countOpen()
-		if open == 0 && !delivering && !hasClientOf(listeners) {
+		if open == 0 && !delivering && !hasClientOf(listeners) && !slices.ContainsFunc(r.http3, HTTP3IsOpen) {
 			break
 		}
 		if !r.Until.IsZero() && time.Now().After(r.Until) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"runtime/debug"
@@ -26,9 +27,11 @@ func TakeOver(version, pidFile string) error {
 	messages, answers := json.NewDecoder(channel), json.NewEncoder(channel)
 
 	gaveWay := make(chan struct{})
+	var unixSockets []io.Closer
 	h, files, err := receiveHandover(channel, messages)
 	if err == nil {
 		go awaitOldProcess(messages, gaveWay)
+		unixSockets = h.lendUnixSockets(files)
 		err = h.apply(files)
 	}
 	if err != nil {
@@ -45,9 +48,15 @@ func TakeOver(version, pidFile string) error {
 		}
 	}
 	caddy.OnExit(func(context.Context) { tellOldProcesses(order{Stop: true}) })
+	_ = answers.Encode(true)
+	_, _ = io.Copy(io.Discard, channel) // it ends once the old process has told systemd, or has died
+	for _, socket := range unixSockets {
+		_ = socket.Close()
+	}
 	role.Store(inCharge)
 	logger.Info("took over from the old process", zap.Int("pid", os.Getpid()), zap.String("version", version))
-	return answers.Encode(true)
+	_ = channel.CloseWrite() // Close would not end it, since standard input is the same socket
+	return nil
 }
 
 // awaitOldProcess ends this process if the old one gives the upgrade up. It closes nothing, which would remove that one's files.

@@ -5,6 +5,7 @@ package udp_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os/exec"
@@ -17,7 +18,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
 
-func TestOldProcessWithAnUnfinishedHTTP3RequestTakesNoNewClient(t *testing.T) {
+func TestOldProcessAnswersAnUnfinishedHTTP3RequestAndTakesNoNewClient(t *testing.T) {
 	t.Parallel()
 	for name, options := range map[string]string{
 		"plain":   "",
@@ -54,15 +55,34 @@ func upgradeDuringHTTP3Request(t *testing.T, options string, inherited bool) {
 		harness.Must(t, err)
 		return &http.Client{Transport: new(http3.Transport).NewClientConn(conn), Timeout: harness.Patience}
 	}
-	go dial().Get("https://site.test/slow") // it is never answered
-	backend.Accept()
-	harness.Must(t, harness.Exchange(harness.Dial(t, echo), "a", "a")) // which keeps the old process running
+	answered := make(chan string, 1)
+	go func(client *http.Client) {
+		response, err := client.Get("https://site.test/slow")
+		if err != nil {
+			answered <- err.Error()
+			return
+		}
+		defer response.Body.Close()
+		body, _ := io.ReadAll(response.Body)
+		answered <- string(body)
+	}(dial())
+	answering := backend.Accept()
+	if inherited { // the old process must close that socket, and so needs another reason to stay
+		harness.Must(t, harness.Exchange(harness.Dial(t, echo), "a", "a"))
+	}
 
 	caddy.Upgrade(nil)
 	for range 16 { // the kernel would give the old socket half of them
 		response, err := dial().Get("https://site.test")
 		harness.Must(t, err)
 		response.Body.Close()
+	}
+	if inherited {
+		return
+	}
+	answering.Send("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nlate")
+	if got := harness.Receive(t, "the answer", answered); got != "late" {
+		t.Errorf("the request that was under way got %q", got)
 	}
 }
 

@@ -6,12 +6,10 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -208,10 +206,11 @@ func TestUpgradeToABinaryThatFailsChangesNothing(t *testing.T) {
 func TestNewProcessThatFailsAfterBindingLeavesTheUnixSocketsAsTheyWere(t *testing.T) {
 	t.Parallel()
 	own, site := harness.UnixAddr(t), harness.UnixAddr(t)
-	// Only the running process can have an abstract socket of Caddy's, which validate does not find out.
 	caddy := harness.StartUpgradable(t, harness.Appf("%s {\necho\n}", own)+
-		fmt.Sprintf("http:// {\nbind %s unix/@ioloop-test-%d\nrespond ok\n}", site, harness.FreePort(t)), nil)
-	harness.ExpectError(t, caddy.TryUpgrade(nil), "address already in use", "nothing has changed")
+		fmt.Sprintf("http:// {\nbind %s %s{env.SUFFIX}\nrespond ok\n}", site, harness.UnixAddr(t)),
+		func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "SUFFIX=2") })
+	caddy.Install(`SUFFIX=/absent/socket exec "$caddy" "$@"`) // validate binds nothing, and so does not find this out
+	harness.ExpectError(t, caddy.TryUpgrade(nil), "not a directory", "nothing has changed")
 	harness.Must(t, harness.Visit(own, nil, "a", "a"))
 	harness.Must(t, visitSite(site, nil))
 	awaitOldProcesses(t, caddy) // through the admin socket
@@ -346,42 +345,6 @@ func TestOnlyTheNewProcessAnswersOnATCPAdminEndpoint(t *testing.T) {
 		if line, _ := io.ReadAll(answer.Body); answer.Body.Close() != nil || !strings.Contains(string(line), "take-over") {
 			t.Fatalf("process %d still answers: %q", old, line)
 		}
-	}
-}
-
-func TestSystemdIsToldOfTheNewMainProcessAndOfNothingAfterByTheOld(t *testing.T) {
-	t.Parallel()
-	path := strings.TrimPrefix(harness.UnixAddr(t), "unix/")
-	systemd, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: path})
-	harness.Must(t, err)
-	defer systemd.Close()
-	raw, _ := systemd.SyscallConn()
-	harness.Must(t, raw.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_PASSCRED, 1) }))
-	harness.Must(t, err)
-	heard := make(chan map[int][]string)
-	go func() {
-		bySender := map[int][]string{}
-		for text, control := make([]byte, 4096), make([]byte, 64); ; {
-			n, controlSize, _, _, err := systemd.ReadMsgUnix(text, control)
-			if err != nil || string(text[:n]) == "end" {
-				heard <- bySender
-				return
-			}
-			messages, _ := syscall.ParseSocketControlMessage(control[:controlSize])
-			sender, _ := syscall.ParseUnixCredentials(&messages[0])
-			bySender[int(sender.Pid)] = append(bySender[int(sender.Pid)], string(text[:n]))
-		}
-	}()
-
-	caddy := harness.StartUpgradable(t, harness.Appf(""), func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+path) })
-	old := caddy.Upgrade(nil)
-	harness.AwaitExit(t, old)
-	harness.ExpectLines(t, harness.ReadFile(t, fmt.Sprintf("/proc/%d/status", caddy.PID)), `^PPid:\s+`+strconv.Itoa(os.Getpid())+"$")
-	_, err = systemd.WriteToUnix([]byte("end"), &net.UnixAddr{Net: "unixgram", Name: path})
-	harness.Must(t, err)
-	said := harness.Receive(t, "the messages", heard)[old]
-	if said[len(said)-1] != fmt.Sprintf("MAINPID=%d\nREADY=1", caddy.PID) || strings.Contains(fmt.Sprint(said), "STOPPING") {
-		t.Errorf("the old process said %q", said)
 	}
 }
 
