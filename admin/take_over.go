@@ -38,7 +38,6 @@ func takeOverCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		caddy.TrapSignals()
 		flags.reloadOnSignal()
 		if err := process.TakeOver(ownVersions().Ioloop, flags.pidFile); err != nil {
 			return err

@@ -7,7 +7,9 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/signal"
 	"runtime/debug"
+	"syscall"
 
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
@@ -23,6 +25,7 @@ func TakeOver(version, pidFile string) error {
 		return errors.New("only a running Caddy starts this command; write caddy ioloop upgrade")
 	}
 	defer channel.Close()
+	signal.Ignore(syscall.SIGPIPE) // as caddy run does, so that a log whose reader has gone does not end the process
 	role.Store(takingOver)
 	messages, answers := json.NewDecoder(channel), json.NewEncoder(channel)
 
@@ -42,6 +45,7 @@ func TakeOver(version, pidFile string) error {
 	}
 
 	<-gaveWay
+	caddy.TrapSignals() // not earlier: an orderly exit would let the upgrade succeed first, and then no process would serve
 	if pidFile != "" {
 		if err := caddy.PIDFile(pidFile); err != nil {
 			logger.Error("cannot write the pid file", zap.Error(err))

@@ -210,7 +210,7 @@ func TestNewProcessThatFailsAfterBindingLeavesTheUnixSocketsAsTheyWere(t *testin
 		fmt.Sprintf("http:// {\nbind %s %s{env.SUFFIX}\nrespond ok\n}", site, harness.UnixAddr(t)),
 		func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "SUFFIX=2") })
 	caddy.Install(`SUFFIX=/absent/socket exec "$caddy" "$@"`) // validate binds nothing, and so does not find this out
-	harness.ExpectError(t, caddy.TryUpgrade(nil), "not a directory", "nothing has changed")
+	harness.ExpectError(t, caddy.TryUpgrade(nil), "no such file or directory", "nothing has changed")
 	harness.Must(t, harness.Visit(own, nil, "a", "a"))
 	harness.Must(t, visitSite(site, nil))
 	awaitOldProcesses(t, caddy) // through the admin socket
