@@ -38,7 +38,8 @@ func (s *Stream) CloseWith(cause Cause, err error) {
 
 // Abort cuts the stream after its output, so that the peer can tell: a reset, and
 // over TLS no close_notify. What was written is delivered first, unless the
-// peer takes none of it for a minute. It does nothing to a stream that is already closing.
+// peer takes none of it for a minute. With [CauseUpstreamCut], an accepted stream waits
+// for as long as its peer sends nothing. Abort does nothing to a stream that is already closing.
 func (s *Stream) Abort(cause Cause, err error) {
 	s.loop.checkCaller()
 	if s.state == open {
@@ -193,6 +194,7 @@ type lingerWatch struct {
 	interval     time.Duration
 	delivered    int64
 	lastProgress time.Duration
+	droppedInput bool
 	detached     func(unread []byte)
 }
 
@@ -231,14 +233,16 @@ func (s *Stream) linger() {
 // dropInput reads once, and reports whether there may be more.
 // Unread input would make the kernel answer our close with a reset, which drops unsent output.
 func (s *Stream) dropInput() bool {
-	_, err := s.bottom().receive(s.loop.readBuffer)
+	n, err := s.bottom().receive(s.loop.readBuffer)
+	if n > 0 && s.state == aborting {
+		s.extra().linger.droppedInput = true
+	}
 	return err == nil && s.readable
 }
 
 func (s *Stream) waitForReader() {
 	w, now := &s.extra().linger, s.loop.clock
-	// Output that was ended in order is whole, and is waited for even if the other direction was cut.
-	if s.state == aborting && s.output == writable {
+	if s.givesUpOnReader() {
 		if delivered, _ := s.delivery(); delivered != w.delivered || w.lastProgress == 0 {
 			w.delivered, w.lastProgress = delivered, now
 		} else if now-w.lastProgress >= cmp.Or(s.loop.abortPatience, defaultAbortPatience) {
@@ -249,6 +253,17 @@ func (s *Stream) waitForReader() {
 	w.timer.Cancel()
 	w.interval = min(max(2*w.interval, firstLingerCheck), lastLingerCheck)
 	w.timer = CallLater(&s.loop.internal, w.interval, s.wake)
+}
+
+// givesUpOnReader reports whether a stream that has ended stops waiting for a peer that takes nothing.
+// Output that was ended in order is whole, and is waited for even if the other direction was cut. So is what
+// an upstream sent to a client before a cut, unless the client goes on sending, and must learn that this is lost.
+// An upstream is not waited for: if it hangs, every client that gives up would leave a descriptor behind.
+func (s *Stream) givesUpOnReader() bool {
+	if s.state != aborting || s.output != writable {
+		return false
+	}
+	return s.cause != CauseUpstreamCut || s.origin == dialled || s.rare.linger.droppedInput
 }
 
 func (s *Stream) release() {

@@ -82,6 +82,31 @@ func TestCloseWaitsLongerThanACutDoes(t *testing.T) {
 	}
 }
 
+func TestTheBytesBeforeARelayedResetWaitForAnyClientThatSendsNothing(t *testing.T) {
+	t.Parallel()
+	loop := looptest.Start(t)
+	looptest.Do(t, loop, func() { loop.SetAbortPatience(100 * time.Millisecond) })
+	var quiet, sending []*wire
+	for _, over := range []transport{overTCP, overTLS} {
+		quiet, sending = append(quiet, over.accepted(t, loop)), append(sending, over.accepted(t, loop))
+	}
+	for _, w := range append(quiet, sending...) {
+		w.do(func(s *eventloop.Stream) { s.Write(noise()[:stuck]); s.Abort(eventloop.CauseUpstreamCut, nil) })
+	}
+	// These must hear that their bytes go nowhere. They end one after the other, well past the others' patience.
+	for _, w := range sending {
+		w.send([]byte("lost"))
+		w.expectCause(eventloop.CauseUpstreamCut)
+	}
+	upstream := overTCP.dialled(t, loop)
+	upstream.do(func(s *eventloop.Stream) { s.Write(noise()[:stuck]); s.Abort(eventloop.CauseUpstreamCut, nil) })
+	upstream.expectCause(eventloop.CauseUpstreamCut)
+	for _, w := range quiet {
+		w.expect(noise()[:stuck])
+		w.expectCut()
+	}
+}
+
 func TestCloseReportsOutputThatThePeerDidNotTake(t *testing.T) {
 	eachStream(t, func(t *testing.T, w *wire) {
 		input := w.collect()
