@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -246,6 +247,7 @@ type admission struct {
 	loop   *Loop
 	stream *Stream // the latest
 	accept func(*Stream)
+	fd     atomic.Int32 // the stream's, until epoll has it
 }
 
 func (a *admission) blame() (Owner, any) {
@@ -273,6 +275,8 @@ func (a *admission) run() {
 	s.slot, s.spare = l.watched.add(s), spareInAccept
 	a.stream, a.accept = s, client.accept
 
+	a.fd.Store(s.fd)
+	defer a.fd.Store(0)
 	defer s.watchFor(inputEvents)
 	client.accept(s)
 	if s.spare == spareInAccept {

@@ -145,6 +145,9 @@ func (g *Group) Shutdown(ctx context.Context) error {
 	select {
 	case <-g.stopped:
 	case <-time.After(stopGrace):
+		for _, l := range g.loops {
+			l.ResetStuckIfKilled()
+		}
 	}
 	return ctx.Err()
 }

@@ -55,7 +55,7 @@ type Loop struct {
 	inbox       inbox
 	stopping    atomic.Bool
 
-	exiting       bool          // since ResetIfKilled
+	exiting       atomic.Bool   // since ResetIfKilled
 	abortPatience time.Duration // if not the default
 
 	admission  admission

@@ -140,7 +140,7 @@ func (k *plainSocket) unacknowledged() int { return sys.Unacknowledged(int(k.fd)
 // sendFIN ignores an error: a socket that has broken says why in its event.
 func (k *plainSocket) sendFIN() {
 	_ = sys.SendFIN(int(k.fd))
-	if k.loop.exiting {
+	if k.loop.exiting.Load() {
 		sys.FINOnClose(int(k.fd))
 	}
 }
@@ -149,7 +149,7 @@ func (k *plainSocket) close() {
 	fd := int(k.fd)
 	if k.state.resets() {
 		sys.ResetOnClose(fd)
-	} else if k.loop.exiting {
+	} else if k.loop.exiting.Load() {
 		sys.FINOnClose(fd)
 	}
 	if k.origin == adopted && k.watchedFor != noEvents {

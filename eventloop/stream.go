@@ -117,7 +117,7 @@ func (l *Loop) newStream(fd int, remote netip.AddrPort) *Stream {
 	l.streams++
 	s := &Stream{loop: l, fd: int32(fd), remote: packedAddr{remote.Addr().As16(), remote.Port()}}
 	s.transport = (*plainSocket)(s)
-	if l.exiting {
+	if l.exiting.Load() {
 		sys.ResetOnClose(fd)
 	}
 	return s

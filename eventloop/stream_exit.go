@@ -5,13 +5,28 @@ import "github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 // ResetIfKilled prepares the loop's streams, and any later ones, for the end of the process. If that
 // comes suddenly, the kernel resets those whose output has not ended, which would otherwise look whole.
 func (l *Loop) ResetIfKilled() {
-	if l.exiting {
-		return
-	}
-	l.exiting = true
+	l.exiting.Store(true)
 	for s := range l.eachStream {
 		if s.output != outputEnded {
 			sys.ResetOnClose(int(s.fd))
+		}
+	}
+}
+
+// ResetStuckIfKilled is ResetIfKilled for a loop that is [Loop.Stuck], and so cannot do it. Any goroutine may call it.
+func (l *Loop) ResetStuckIfKilled() {
+	if !l.Stuck() {
+		return
+	}
+	l.exiting.Store(true)
+	// Only the loop may read its own table of streams, so the kernel is asked for epoll's.
+	sockets := l.poller.Watched()
+	if fd := l.admission.fd.Load(); fd != 0 {
+		sockets = append(sockets, int(fd))
+	}
+	for _, fd := range sockets {
+		if sys.CanStillSend(fd) {
+			sys.ResetOnClose(fd)
 		}
 	}
 }

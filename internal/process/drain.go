@@ -29,6 +29,7 @@ func (p *lifecycle) drain() {
 			w.loop.ResetIfKilled()
 			open.Add(int64(w.open))
 		})
+		w.loop.ResetStuckIfKilled()
 	})
 	if open.Load() > 0 {
 		logger.Info("waiting for open connections to close", zap.Int64("connections", open.Load()), zap.Duration("grace_period", p.gracePeriod))

@@ -3,7 +3,9 @@ package sys
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 	"unsafe"
@@ -118,6 +120,18 @@ func (p *Poller) Wake() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
 	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(p.eventfd), uintptr(unsafe.Pointer(&one)), 8)
+}
+
+// Watched returns the descriptors that the Poller watches. Any goroutine may call it.
+func (p *Poller) Watched() (fds []int) {
+	info, _ := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", p.epoll))
+	for line := range strings.Lines(string(info)) {
+		var fd int
+		if _, err := fmt.Sscanf(line, "tfd: %d", &fd); err == nil {
+			fds = append(fds, fd)
+		}
+	}
+	return fds
 }
 
 // Close releases the Poller's descriptors.

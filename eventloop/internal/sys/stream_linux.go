@@ -42,3 +42,9 @@ func SendRoom(fd int) (int, bool) {
 func FINOnClose(fd int) {
 	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{})
 }
+
+// CanStillSend reports whether fd is a TCP connection whose output has not been ended.
+func CanStillSend(fd int) bool {
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	return err == nil && (info.State == unix.BPF_TCP_ESTABLISHED || info.State == unix.BPF_TCP_CLOSE_WAIT)
+}

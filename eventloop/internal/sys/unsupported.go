@@ -22,6 +22,7 @@ func (*Poller) Modify(int, Tag, Flags) error              { return errUnsupporte
 func (*Poller) Remove(int)                                {}
 func (*Poller) Poll() Batch                               { return Batch{} }
 func (*Poller) Sleep(time.Time) Batch                     { return Batch{} }
+func (*Poller) Watched() []int                            { return nil }
 func (*Poller) Wake()                                     {}
 func (*Poller) Close()                                    {}
 func Receive(int, []byte) (int, error)                    { return 0, errUnsupported }
