@@ -37,7 +37,7 @@ func (l *Loop) TurnDuration() time.Duration {
 
 // watchdog reports a loop that is stuck, and moves its listeners and new clients to the others.
 // It runs only while some loop is at work.
-var watchdog = loopWatchdog{listeners: map[*Listener]struct{}{}, running: map[*Loop]struct{}{}}
+var watchdog = loopWatchdog{listeners: map[*Listener]struct{}{}, running: map[*Loop]struct{}{}, profile: goroutinesByLoop}
 
 type loopWatchdog struct {
 	armed atomic.Bool
@@ -45,6 +45,10 @@ type loopWatchdog struct {
 	mutex     sync.Mutex
 	listeners map[*Listener]struct{} // that have loops
 	running   map[*Loop]struct{}
+
+	profile     func() map[string][]string
+	profiling   bool
+	nextProfile time.Time
 }
 
 // guard is told a listener's loops whenever they change.
@@ -69,12 +73,12 @@ func (w *loopWatchdog) check() {
 	for l := range w.running {
 		if l.workingSince.Load() != 0 {
 			w.arm()
-			w.checkBlocked(l)
 		}
 		if l.Stuck() {
 			stuck = append(stuck, l)
 		}
 	}
+	w.checkBlocked(stuck)
 	allStuck := len(stuck) == len(w.running)
 	w.mutex.Unlock()
 	if allStuck {
