@@ -17,7 +17,7 @@ type Response struct {
 	running *eventloop.Future[struct{}]
 	header  http.Header
 	status  int
-	body    []byte
+	body    body
 	begun   bool // the status and header have been handed over
 
 	mutex      sync.Mutex
@@ -29,7 +29,7 @@ type Response struct {
 type part struct {
 	status  int // in the first part only
 	header  http.Header
-	body    []byte
+	body    body
 	flushed *eventloop.Future[struct{}] // nil in the last part
 	err     error                       // the coroutine's
 }
@@ -50,7 +50,7 @@ func (w *Response) Write(p []byte) (int, error) {
 	if w.running.Done() {
 		return 0, eventloop.ErrCanceled
 	}
-	w.body = append(w.body, p...)
+	w.body.append(p)
 	return len(p), nil
 }
 
@@ -85,7 +85,7 @@ func (w *Response) handOver(p part) {
 	if !w.begun {
 		w.begun, p.status, p.header = true, cmp.Or(w.status, http.StatusOK), w.header.Clone()
 	}
-	p.body, w.body = w.body, nil
+	p.body, w.body = w.body, body{}
 
 	w.mutex.Lock()
 	w.parts = append(w.parts, p)
@@ -111,7 +111,7 @@ func (p part) writeTo(w http.ResponseWriter) error {
 	if p.status != 0 {
 		w.WriteHeader(p.status)
 	}
-	if _, err := w.Write(p.body); err != nil && !errors.Is(err, http.ErrBodyNotAllowed) {
+	if err := p.body.moveTo(w); err != nil && !errors.Is(err, http.ErrBodyNotAllowed) {
 		return err
 	}
 	if p.flushed != nil {

@@ -18,6 +18,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"os"
 	"slices"
 	"sync/atomic"
 
@@ -46,8 +47,8 @@ type Handler struct {
 	requests atomic.Uint64
 }
 
-// NewHandler returns a Handler that gives requests to the loops in turn. With one
-// loop, what requests share needs no lock. Once a loop is closed, its requests get status 503.
+// NewHandler returns a Handler that gives requests to the loops in turn, passing over any that is stuck.
+// With one loop, what requests share needs no lock. Once a loop is closed, its requests get status 503.
 func NewHandler(serve Func, loops ...*eventloop.Loop) *Handler {
 	if len(loops) == 0 {
 		panic("web.NewHandler needs at least one loop")
@@ -61,7 +62,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !ok {
 		return
 	}
-	loop := h.loops[h.requests.Add(1)%uint64(len(h.loops))]
+	loop := h.nextLoop()
 	response := &Response{header: w.Header().Clone(), handedOver: make(chan struct{}, 1)}
 	if !loop.Post(func() { response.start(loop, h.serve, r) }) {
 		fail(w, r, false, errStopped)
@@ -95,20 +96,40 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func (h *Handler) nextLoop() (loop *eventloop.Loop) {
+	turn := h.requests.Add(1)
+	for i := range uint64(len(h.loops)) {
+		if loop = h.loops[(turn+i)%uint64(len(h.loops))]; !loop.Stuck() {
+			break
+		}
+	}
+	return loop
+}
+
 // withBodyRead returns a copy of r that a cancelled coroutine may still use after ServeHTTP has returned.
 func (h *Handler) withBodyRead(w http.ResponseWriter, r *http.Request) (_ *http.Request, ok bool) {
 	if r.Body == nil || r.Body == http.NoBody {
 		return r.Clone(r.Context()), true
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, h.MaxBody))
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		http.Error(w, fmt.Sprintf("the body is over %d bytes", tooLarge.Limit), http.StatusRequestEntityTooLarge)
-	} else if err != nil {
+	content, err := h.readBody(w, r)
+	switch over, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case tooLarge:
+		http.Error(w, fmt.Sprintf("the body is over %d bytes", over.Limit), http.StatusRequestEntityTooLarge)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		http.Error(w, "the body did not come in time", http.StatusRequestTimeout)
+	case err != nil:
 		http.Error(w, "the body is incomplete", http.StatusBadRequest)
 	}
 	r = r.Clone(r.Context()) // only now does it have its trailers
-	r.Body = io.NopCloser(bytes.NewReader(body))
+	r.Body = io.NopCloser(bytes.NewReader(content))
 	return r, err == nil
+}
+
+func (h *Handler) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	if r.ContentLength > h.MaxBody {
+		return nil, &http.MaxBytesError{Limit: h.MaxBody}
+	}
+	return io.ReadAll(http.MaxBytesReader(w, r.Body, h.MaxBody))
 }
 
 func fail(w http.ResponseWriter, r *http.Request, begun bool, err error) {

@@ -3,15 +3,20 @@
 package web_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -168,6 +173,58 @@ func TestAClientThatDoesNotReadHoldsBackItsCoroutineAndNotTheLoop(t *testing.T) 
 		})
 		looptest.Receive(t, unwound)
 	})
+}
+
+func TestALargeResponseIsWholeAndIsCopiedOnce(t *testing.T) {
+	const size = 8 << 20
+	want := make([]byte, size)
+	rand.NewChaCha8([32]byte{}).Read(want)
+	var allocated atomic.Uint64
+	eachProtocol(t, web.NewHandler(func(_ *eventloop.Coroutine, w *web.Response, _ *http.Request) error {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for rest, n := bytes.NewBuffer(want), 1; rest.Len() > 0; n = n * 3 % 100_003 {
+			w.Write(rest.Next(n))
+		}
+		runtime.ReadMemStats(&after)
+		allocated.Store(after.TotalAlloc - before.TotalAlloc)
+		return nil
+	}, looptest.Start(t)), func(t *testing.T, s site) {
+		s.ask(t.Context(), "/", "", func(response *http.Response) {
+			if got, err := io.ReadAll(response.Body); err != nil || !bytes.Equal(got, want) {
+				t.Errorf("got %d bytes that are not the body, and %v", len(got), err)
+			}
+		})
+		if allocated.Load() > 2*size {
+			t.Errorf("writing %d bytes allocated %d", size, allocated.Load())
+		}
+	})
+}
+
+func TestRequestsPassOverALoopThatIsStuck(t *testing.T) {
+	stuck, release := looptest.StartWith(t, eventloop.Options{Blocked: func(string) {}}), make(chan struct{})
+	defer close(release)
+	var entered atomic.Bool
+	stuck.Post(func() { entered.Store(true); <-release })
+	looptest.Eventually(t, "the loop is stuck", func() bool { return entered.Load() && stuck.Stuck() })
+	eachProtocol(t, web.NewHandler(func(*eventloop.Coroutine, *web.Response, *http.Request) error {
+		return nil
+	}, stuck, looptest.Start(t)), func(_ *testing.T, s site) {
+		s.expect("/", "", 200, "")
+		s.expect("/", "", 200, "")
+	})
+}
+
+func TestABodyThatIsTooLargeOrTooSlowIsRefusedForThatReason(t *testing.T) {
+	handler := web.NewHandler(func(*eventloop.Coroutine, *web.Response, *http.Request) error { return nil }, looptest.Start(t))
+	for length, want := range map[int64]int{handler.MaxBody + 1: 413, handler.MaxBody: 408} {
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", iotest.ErrReader(os.ErrDeadlineExceeded))
+		request.ContentLength = length
+		response := httptest.NewRecorder()
+		if handler.ServeHTTP(response, request); response.Code != want {
+			t.Errorf("a body of %d bytes that never comes got %d, want %d", length, response.Code, want)
+		}
+	}
 }
 
 func TestAClosedLoopsRequestsGetA503(t *testing.T) {
