@@ -2,6 +2,7 @@ package eventloop
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -17,7 +18,8 @@ const connBuffer = highWater
 // has CloseWrite. Call it on the loop, once, and use the result anywhere but there.
 //
 // As with a socket, Write returns before the peer has the bytes, and Close delivers
-// them. If the stream is cut, or its owner ends, calls fail with [net.ErrClosed] and the cause.
+// them. But a Close that interrupts a Write, or follows one that timed out waiting for the peer, is [Stream.Abort].
+// If the stream is cut, or its owner ends, calls fail with [net.ErrClosed] and the cause.
 func (s *Stream) NetConn() net.Conn {
 	c := &netConn{stream: s, local: NetAddr(s.LocalAddr()), remote: NetAddr(s.RemoteAddr())}
 	c.changed.L = &c.mutex
@@ -37,6 +39,7 @@ type netConn struct {
 	reading, writing connHalf
 	inputStopped     bool // until Read has made room
 	sending          bool // the loop is on its way to send, or waits for a Drain
+	unfinished       bool // the last Write is waiting for the peer, or gave up on it
 	closed           bool
 	end              func(*Stream) // Close or CloseWrite, once the program has called it
 }
@@ -119,6 +122,9 @@ func (c *netConn) Write(p []byte) (n int, err error) {
 	defer c.mutex.Unlock()
 	out := &c.writing.buffer
 	for {
+		if out.len() >= connBuffer && !c.closed && c.writing.err == nil {
+			c.unfinished = true
+		}
 		if err := c.wait(&c.writing, func() bool { return c.writing.err == nil && out.len() < connBuffer }); err != nil {
 			return n, c.opError("write", err)
 		}
@@ -129,6 +135,7 @@ func (c *netConn) Write(p []byte) (n int, err error) {
 			c.stream.loop.Post(c.send)
 		}
 		if n += len(piece); n == len(p) {
+			c.unfinished = false
 			return n, nil
 		}
 	}
@@ -158,12 +165,26 @@ func (c *netConn) CloseWrite() error {
 }
 
 func (c *netConn) Close() error {
-	return c.finish((*Stream).Close, func() {
+	return c.finish(c.closeStream, func() {
 		c.closed = true
 		c.reading.buffer.release()
 		c.setDeadline(&c.reading, time.Time{})
 		c.setDeadline(&c.writing, time.Time{})
 	})
+}
+
+var errUnfinishedWrite = errors.New("the net.Conn was closed in the middle of a write")
+
+// closeStream keeps a cut reply from looking whole, and a peer that has stopped reading from holding its socket for ever.
+func (c *netConn) closeStream(s *Stream) {
+	c.mutex.Lock()
+	unfinished := c.unfinished
+	c.mutex.Unlock()
+	if unfinished {
+		s.Abort(CauseHandlerError, errUnfinishedWrite)
+	} else {
+		s.Close()
+	}
 }
 
 // finish makes a change that stops writes, and has the loop call end after the last of them.

@@ -68,7 +68,8 @@ func TestACoroutineWhosePeerTakesAllThatItWritesLetsOthersRun(t *testing.T) {
 			out.Write([]byte("x"))
 			time.Sleep(50 * time.Microsecond)
 		}
-		return io.EOF
+		s.Close()
+		return nil
 	})
 	w.expect(bytes.Repeat([]byte("x"), pieces))
 	if n := looptest.Receive(t, writtenFirst); n > 10 {
@@ -140,6 +141,28 @@ func TestANetConnThatIsNotReadHoldsItsPeerBack(t *testing.T) {
 	w.peer.SetWriteDeadline(time.Now().Add(200 * time.Millisecond))
 	_, err := w.peer.Write(noise())
 	wantIs(t, err, os.ErrDeadlineExceeded)
+}
+
+func TestANetConnThatGivesUpOnAWriteIsResetAndReleased(t *testing.T) {
+	for name, giveUp := range map[string]func(net.Conn, <-chan error){
+		"at a deadline": func(conn net.Conn, written <-chan error) { conn.SetWriteDeadline(time.Now()); <-written },
+		"by Close":      func(net.Conn, <-chan error) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := overTCP.accepted(t, looptest.Start(t))
+			w.do(func(s *eventloop.Stream) {
+				s.Loop().SetAbortPatience(time.Millisecond)
+				s.FilterOutput(eventloop.Filter{Allow: func() (int, time.Duration) { return 0, time.Hour }})
+			})
+			conn := w.netConn()
+			written := inBackground(func() error { return errorOf(conn.Write(noise())) })
+			w.until("output waits", (*eventloop.Stream).Congested)
+			giveUp(conn, written)
+			succeed(t, conn.Close())
+			w.expectCause(eventloop.CauseHandlerError)
+			w.expectCut()
+		})
+	}
 }
 
 func TestANetConnsCloseDeliversThoughItsLoopIsClosedRightAfter(t *testing.T) {

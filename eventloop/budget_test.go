@@ -108,6 +108,19 @@ func TestEveryDescriptorGoesBackToTheBudget(t *testing.T) {
 		{"one that is being routed", func(s *eventloop.Stream) { s.ExpectDial(true); s.SetReceiver(echoing) }, 2},
 		{"one that has its upstream", func(s *eventloop.Stream) { eventloop.Dialer{}.Dial(s, "tcp", alive).AddDoneCallback(ignore) }, 2},
 		{"one whose dial failed", func(s *eventloop.Stream) { eventloop.Dialer{}.Dial(s, "tcp", dead).AddDoneCallback(ignore) }, 2},
+		{"one that a coroutine reads", func(s *eventloop.Stream) {
+			eventloop.Go(s, func(co *eventloop.Coroutine) ([]byte, error) { return s.ReadBytes(co, 1).Await(co) })
+		}, 1},
+		{"one that is only written to", func(s *eventloop.Stream) { eventloop.CallSoon(s, func() { s.WriteString("news") }) }, 1},
+		{"one that waits for its upstream's address", func(s *eventloop.Stream) { eventloop.Go(s, sleeping) }, 2},
+		{"one whose coroutine means to dial", func(s *eventloop.Stream) {
+			eventloop.Go(s, func(co *eventloop.Coroutine) ([]byte, error) { s.ExpectDial(true); return s.ReadBytes(co, 1).Await(co) })
+		}, 2},
+		{"one whose coroutine owns the dial", func(s *eventloop.Stream) {
+			eventloop.Go(s, func(co *eventloop.Coroutine) (*eventloop.Stream, error) {
+				return eventloop.Dialer{}.Dial(co, "tcp", hanging).Await(co)
+			})
+		}, 2},
 		{"one with two dials pending", func(s *eventloop.Stream) {
 			eventloop.Dialer{}.Dial(s, "tcp", hanging).AddDoneCallback(ignore)
 			eventloop.Dialer{}.Dial(s, "unix", full).AddDoneCallback(ignore)

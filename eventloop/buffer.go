@@ -49,6 +49,20 @@ func (b *buffer) append(p []byte) {
 	b.end += copy(b.data[b.end:], p)
 }
 
+// prepend usually finds room where discard left it.
+func (b *buffer) prepend(p []byte) {
+	if b.storage != nil && b.start >= len(p) {
+		b.start -= len(p)
+		copy(b.data[b.start:], p)
+		return
+	}
+	var joined buffer
+	joined.append(p)
+	joined.append(b.bytes())
+	b.release()
+	*b = joined
+}
+
 // take moves bytes from the front into p, and returns how many.
 func (b *buffer) take(p []byte) int {
 	n := copy(p, b.bytes())

@@ -40,13 +40,14 @@ func gather[T any](all *Future[[]T], futures []*Future[T]) {
 			canceled = cmp.Or(canceled, f.err)
 		} else if f.err != nil {
 			f.markSeen()
-			failures = append(failures, f.err)
+			failures, all.endOf = append(failures, f.err), f.endOf
 		}
 	}
 	switch {
 	case len(failures) == 1:
 		all.settle(nil, failures[0])
 	case len(failures) > 1:
+		all.endOf = nil
 		all.settle(nil, errors.Join(failures...))
 	case canceled != nil:
 		all.SetError(canceled)
@@ -142,7 +143,7 @@ func WithTimeout[T any](owner Owner, timeout time.Duration, f *Future[T]) *Futur
 // likes: one that leaves is forgotten.
 func Shield[T any](owner Owner, f *Future[T]) *Future[T] {
 	shield := NewFuture[T](owner)
-	follow(shield, f, func() { shield.settle(f.Result()) })
+	follow(shield, f, func() { shield.settleAs(f) })
 	return shield
 }
 
@@ -151,8 +152,13 @@ func (f *Future[T]) takeOver(done *Future[T]) {
 	if borrowed := done.takeLoan(); borrowed != nil {
 		f.lend(done.value, borrowed)
 	} else {
-		f.settle(done.Result())
+		f.settleAs(done)
 	}
+}
+
+func (f *Future[T]) settleAs(done *Future[T]) {
+	f.endOf = done.endOf
+	f.settle(done.Result())
 }
 
 func cancelWhenDone[F AnyFuture](owner Owner, futures []F) {

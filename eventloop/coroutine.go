@@ -18,6 +18,7 @@ type Coroutine struct {
 	scope  *scope // the Future's
 	hook   link   // in that scope, to hear of a cancellation
 	waiter waiter
+	endOf  *Stream // whose input it was, when the coroutine was last given an EOF; nil if no stream's
 
 	resume  func() (struct{}, bool)
 	suspend func(struct{}) bool
@@ -51,8 +52,8 @@ func (unwind) String() string { return "the coroutine was cancelled" }
 // error, and if nothing is waiting for the Future, it ends owner too.
 //
 // If owner is a stream and nothing is waiting for the Future, an error from body
-// ends the stream. A bare [io.EOF], or the end of the stream's own input, closes it
-// in order. Any other error resets it, and is reported as a [*CoroutineError].
+// ends the stream. The end of the stream's own input, as a read gave it, closes it in order. Any other
+// error resets it, even the [io.EOF] of another stream or a file, and is reported as a [*CoroutineError].
 func Go[T any](owner Owner, body func(co *Coroutine) (T, error)) *Future[T] {
 	return &start(owner, body).Future
 }
@@ -226,6 +227,6 @@ func (r *routine[T]) main(suspend func(struct{}) bool) {
 		}
 	}()
 	value, err := r.body(&r.co)
-	r.co.failed = err != nil
+	r.co.failed, r.endOf = err != nil, r.co.endOf
 	r.settle(value, err)
 }

@@ -20,17 +20,25 @@ func (e *CoroutineError) Unwrap() error { return e.Err }
 // A connection is an Owner that a peer waits on, so it must not outlive a coroutine that failed.
 type connection interface {
 	// endFor ends the connection, and reports whether err is only its ordinary end.
-	endFor(err error) (ordinary bool)
+	// If err tells of the end of a stream's input, endOf is that stream.
+	endFor(err error, endOf *Stream) (ordinary bool)
+}
+
+// noteError remembers where an EOF came from, since the error itself must stay bare. The coroutine may be nil.
+func (co *Coroutine) noteError(err error, endOf *Stream) {
+	if co != nil && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)) {
+		co.endOf = endOf
+	}
 }
 
 // endConnection deals with the error of a Future that nobody awaits, and that is
 // the coroutine's own or waits for it. It reports whether owner is a connection.
-func (co *Coroutine) endConnection(owner Owner, err error) bool {
+func (co *Coroutine) endConnection(owner Owner, err error, endOf *Stream) bool {
 	c, ok := owner.(connection)
 	if !ok || isPanic(err) || errors.Is(err, ErrCanceled) && !co.failed {
 		return false
 	}
-	if !c.endFor(err) {
+	if !c.endFor(err, endOf) {
 		_, body := co.waiter.task.blame()
 		report := &CoroutineError{Origin: describe(body), Err: err}
 		co.loop.ready.push(plainTask(func() { co.loop.options.Report(report) }))
@@ -38,10 +46,9 @@ func (co *Coroutine) endConnection(owner Owner, err error) bool {
 	return true
 }
 
-func (s *Stream) endFor(err error) (ordinary bool) {
-	ownEnd := s.input == inputEnded || s.input == endReported // or else the error tells of another stream, or a file
-	switch {
-	case isEOF(err), ownEnd && errors.Is(err, io.EOF):
+func (s *Stream) endFor(err error, endOf *Stream) (ordinary bool) {
+	switch ownEnd := endOf == s; {
+	case ownEnd && errors.Is(err, io.EOF):
 		s.Close()
 	case ownEnd && errors.Is(err, io.ErrUnexpectedEOF):
 		s.CloseWith(CauseDone, err)
@@ -56,11 +63,7 @@ func (s *Stream) endFor(err error) (ordinary bool) {
 	return true
 }
 
-func (f *Flow) endFor(err error) (ordinary bool) {
-	if isEOF(err) {
-		f.Close()
-		return true
-	}
+func (f *Flow) endFor(err error, _ *Stream) (ordinary bool) {
 	ordinary = f.Closed() && (errors.Is(err, net.ErrClosed) || errors.Is(err, ErrCanceled))
 	f.CloseWith(CauseHandlerError, err)
 	return ordinary

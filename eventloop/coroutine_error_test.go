@@ -3,6 +3,7 @@
 package eventloop_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -87,6 +88,91 @@ func TestACoroutineThatReturnsTheEndOfInputClosesInOrderWithNoReport(t *testing.
 		}
 	})
 }
+
+// ended returns a stream whose input has ended.
+func ended(owner eventloop.Owner) *eventloop.Stream {
+	near, far := eventloop.Pair(owner)
+	far.CloseWrite()
+	return near
+}
+
+func TestTheEndOfOtherInputIsAFailureThoughTheClientHasEndedItsOwn(t *testing.T) {
+	for name, read := range map[string]func(*eventloop.Coroutine) error{
+		"another stream": func(co *eventloop.Coroutine) error {
+			_, err := ended(co).ReadBytes(co, 1).Await(co)
+			return err
+		},
+		"in another coroutine": func(co *eventloop.Coroutine) error {
+			_, err := eventloop.Go(co, func(co *eventloop.Coroutine) (int, error) {
+				return ended(co).ReadWriter(co).Read(make([]byte, 1))
+			}).Await(co)
+			return err
+		},
+		"a job": func(co *eventloop.Coroutine) error {
+			_, err := eventloop.RunInExecutor(co, nil, func(context.Context) (int, error) { return 0, io.ErrUnexpectedEOF }).Await(co)
+			return err
+		},
+	} {
+		for _, readsToEnd := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", ", readsToEnd), func(t *testing.T) {
+				loop, reports := looptest.StartReporting(t)
+				w := overTCP.accepted(t, loop)
+				w.sendAndEnd([]byte("request"))
+				w.spawn(func(co *eventloop.Coroutine, s *eventloop.Stream) error {
+					if s.WaitPeerClose(co).Await(co); readsToEnd {
+						io.ReadAll(s.ReadWriter(co))
+					}
+					s.WriteString("half a reply")
+					return read(co)
+				})
+				w.expect([]byte("half a reply"))
+				w.expectCut()
+				w.expectCause(eventloop.CauseHandlerError)
+				looptest.Receive(t, reports)
+			})
+		}
+	}
+}
+
+func TestTheEndOfAStreamsOwnInputIsKnownThroughOtherFutures(t *testing.T) {
+	for name, wrap := range map[string]func(*eventloop.Coroutine, pendingRead) error{
+		"WithTimeout": func(co *eventloop.Coroutine, read pendingRead) error {
+			return errorOf(eventloop.WithTimeout(co, time.Hour, read).Await(co))
+		},
+		"Shield": func(co *eventloop.Coroutine, read pendingRead) error {
+			return errorOf(eventloop.Shield(co, read).Await(co))
+		},
+		"All": func(co *eventloop.Coroutine, read pendingRead) error {
+			return errorOf(eventloop.All(co, read).Await(co))
+		},
+		"Go": func(co *eventloop.Coroutine, read pendingRead) error {
+			return errorOf(eventloop.Go(co, read.Await).Await(co))
+		},
+		"Select": func(co *eventloop.Coroutine, read pendingRead) error {
+			eventloop.Select(co, read, eventloop.Sleep(co, time.Hour)).Await(co)
+			return errorOf(read.Result())
+		},
+		"before another failure": func(co *eventloop.Coroutine, read pendingRead) error {
+			err := errorOf(read.Await(co))
+			eventloop.Go(co, failing).Await(co)
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := overTCP.accepted(t, looptest.Start(t))
+			w.do(func(s *eventloop.Stream) {
+				eventloop.WithTimeout(s, time.Hour, eventloop.Go(s, func(co *eventloop.Coroutine) (any, error) {
+					return nil, wrap(co, s.ReadBytes(co, 1))
+				}))
+			})
+			succeed(t, w.endOutput())
+			w.expectEnd()
+			w.expectCause(eventloop.CauseDone)
+		})
+	}
+}
+
+func errorOf[T any](_ T, err error) error { return err }
 
 func TestAReadOverItsLimitIsTheCauseOfTheReset(t *testing.T) {
 	loop, reports := looptest.StartReporting(t)

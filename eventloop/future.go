@@ -29,6 +29,7 @@ type Future[T any] struct {
 	waiters  waitList
 	unseen   unseen
 	source   *Coroutine // the coroutine whose outcome this is, or waits for
+	endOf    *Stream    // whose end of input err tells of, if it does
 }
 
 // NewFuture returns a pending Future, for the caller to complete.
@@ -56,6 +57,9 @@ func (f *Future[T]) Result() (T, error) {
 		return f.value, ErrPending
 	}
 	f.markSeen()
+	if f.err != nil {
+		f.loop.runner.coroutine.noteError(f.err, f.endOf)
+	}
 	return f.value, f.err
 }
 
@@ -128,7 +132,7 @@ func (f *Future[T]) complete(value T, err error) {
 	}
 	f.scope.end(err == nil)
 	if err != nil && !f.awaited() {
-		if f.source != nil && f.source.endConnection(f.owner, err) {
+		if f.source != nil && f.source.endConnection(f.owner, err, f.endOf) {
 			f.markSeen()
 		}
 		f.reportUnlessSeen()

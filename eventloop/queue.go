@@ -1,6 +1,10 @@
 package eventloop
 
-import "container/list"
+import (
+	"cmp"
+	"container/list"
+	"slices"
+)
 
 // A Queue passes items between the callbacks and coroutines of one loop, first
 // in, first out. The zero value is an empty Queue with no bound.
@@ -8,11 +12,18 @@ type Queue[T any] struct {
 	home       home
 	capacity   int
 	items      list.List
+	returned   []numbered[T] // by cancelled getters, newest first; they come before items
+	served     uint64        // how many have left items
 	unfinished int
 
 	getters line[*Future[T]]
 	putters line[*putter[T]]
 	joiners line[*Future[struct{}]]
+}
+
+type numbered[T any] struct {
+	number uint64
+	item   T
 }
 
 type putter[T any] struct {
@@ -29,7 +40,7 @@ func NewQueue[T any](capacity int) *Queue[T] {
 }
 
 // Len returns how many items the Queue holds.
-func (q *Queue[T]) Len() int { return q.items.Len() }
+func (q *Queue[T]) Len() int { return len(q.returned) + q.items.Len() }
 
 // Put adds item, at once if there is room. The Future is done when it has; if that is cancelled first, item is not added.
 func (q *Queue[T]) Put(owner Owner, item T) *Future[struct{}] {
@@ -72,11 +83,8 @@ func (q *Queue[T]) move() {
 	for {
 		switch {
 		case q.getters.occupied() && q.Len() > 0:
-			item, _ := q.items.Remove(q.items.Front()).(T) // a nil interface value fails the assertion
-			q.getters.first().lend(item, giveBackFunc(func() {
-				q.items.PushFront(item)
-				q.move()
-			}))
+			next := q.takeOldest()
+			q.getters.first().lend(next.item, giveBackFunc(func() { q.putBack(next) }))
 		case q.putters.occupied() && (q.capacity == 0 || q.Len() < q.capacity):
 			p := q.putters.first()
 			q.items.PushBack(p.item)
@@ -88,6 +96,23 @@ func (q *Queue[T]) move() {
 			return
 		}
 	}
+}
+
+func (q *Queue[T]) takeOldest() numbered[T] {
+	if last := len(q.returned) - 1; last >= 0 {
+		oldest := q.returned[last]
+		q.returned = slices.Delete(q.returned, last, last+1)
+		return oldest
+	}
+	item, _ := q.items.Remove(q.items.Front()).(T) // a nil interface value fails the assertion
+	q.served++
+	return numbered[T]{q.served, item}
+}
+
+func (q *Queue[T]) putBack(n numbered[T]) {
+	at, _ := slices.BinarySearchFunc(q.returned, n, func(a, b numbered[T]) int { return cmp.Compare(b.number, a.number) })
+	q.returned = slices.Insert(q.returned, at, n)
+	q.move()
 }
 
 // A Semaphore bounds how many of one loop's callbacks and coroutines do something at once.

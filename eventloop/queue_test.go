@@ -52,6 +52,26 @@ func TestItemsThatAreGivenBackKeepTheirOrder(t *testing.T) {
 	}
 }
 
+func TestItemsReturnToTheirPlacesInWhateverOrderTheirGetsAreCancelled(t *testing.T) {
+	eachSeed(t, 5, func(t *testing.T, random *rand.Rand) {
+		const items = 6
+		st, queue := newStepper(t), eventloop.NewQueue[int](0)
+		var gets []*eventloop.Future[int]
+		for item := range items {
+			queue.Put(st.loop, item)
+			gets = append(gets, queue.Get(st.loop))
+		}
+		queue.Put(st.loop, items)
+		for _, i := range random.Perm(items) {
+			gets[i].Cancel()
+		}
+		wantEqual(t, queue.Len(), items+1)
+		for item := range items + 1 {
+			wantResult(t, queue.Get(st.loop), item)
+		}
+	})
+}
+
 // takeSomehow waits in one of the ways in which a waiter can be served and then dropped.
 func takeSomehow[T any](co *eventloop.Coroutine, way int, take func(eventloop.Owner) *eventloop.Future[T]) ([]T, error) {
 	f := take(co)

@@ -16,7 +16,8 @@ var ErrTooLarge = errors.New("the input is over the read's limit")
 //
 // What follows holds for all four reads. A read takes the place of the stream's
 // Receiver, and leaves it with none; one may be pending at a time. The result is
-// the caller's to keep. A read that fails or is cancelled consumes nothing.
+// the caller's to keep. A read that fails consumes nothing. Nor does one that is cancelled
+// before its result is taken, unless later input has been taken meanwhile.
 // If the input ends first, the error is [io.EOF], or [io.ErrUnexpectedEOF] if
 // there are bytes left, which ReadUntilClose returns. If the stream is closed or
 // cut, the error wraps [net.ErrClosed] and the detail of the cause.
@@ -86,13 +87,6 @@ func (w *wanted) measure(in []byte) int {
 	return 0
 }
 
-// A readResult is the Future of a read. Its bytes are a loan from the stream's input.
-type readResult struct {
-	Future[[]byte]
-	stream *Stream
-	lent   []byte
-}
-
 // A read is a stream's Receiver until it is done. Its input waits in the stream, so giving up loses none.
 type read struct {
 	readResult
@@ -126,7 +120,7 @@ func (s *Stream) startRead(owner Owner, w wanted) *Future[[]byte] {
 		r.SetError(s.closedError())
 	default:
 		rare := s.extra()
-		r.inputLimit, rare.inputLimit, rare.lastRead = rare.inputLimit, math.MaxInt, nil
+		r.inputLimit, rare.inputLimit = rare.inputLimit, math.MaxInt
 		s.SetReceiver(r)
 		whenEnded(r, r.leaveStream)
 	}
@@ -143,6 +137,7 @@ func (s *Stream) readAtOnce(owner Owner, n int, into []byte) *Future[[]byte] {
 	r := &readResult{stream: s}
 	if r.attach(owner); !r.Done() {
 		r.deliver(s.in.bytes()[:n], into)
+		s.noteUse()
 		s.in.discard(n)
 	}
 	return &r.Future
@@ -178,37 +173,12 @@ func (r *read) OnEOF(s *Stream, rest []byte) {
 		r.deliver(rest, nil)
 		s.in.release()
 	case len(rest) == 0:
+		r.endOf = s
 		r.SetError(io.EOF)
 	default:
+		r.endOf = s
 		r.SetError(io.ErrUnexpectedEOF)
 	}
-}
-
-func (r *readResult) deliver(result, into []byte) {
-	if into == nil {
-		into = make([]byte, len(result))
-	}
-	r.lent, r.stream.extra().lastRead = into[:copy(into, result)], r
-	r.lend(r.lent, r)
-}
-
-func (r *readResult) seen() {
-	if r.stream.rare.lastRead == r {
-		r.stream.rare.lastRead = nil
-	}
-}
-
-// giveBack returns the bytes to the front of the input, unless the stream has gone on without them.
-func (r *readResult) giveBack() {
-	s := r.stream
-	if s.rare.lastRead == r && s.receiver == nil && s.state == open {
-		var in buffer
-		in.append(r.lent)
-		in.append(s.in.bytes())
-		s.in.release()
-		s.in = in
-	}
-	r.seen()
 }
 
 func (s *Stream) closedError() error {

@@ -46,6 +46,9 @@ func (s *Stream) SetReceiver(r Receiver) {
 	if s.receiver = r; s.input == endReported {
 		s.input = inputEnded
 	}
+	if r != nil {
+		s.noteUse()
+	}
 	s.Resume()
 }
 
@@ -117,6 +120,9 @@ func (s *Stream) hasNews() bool {
 }
 
 func (s *Stream) receive() {
+	if s.rare != nil && s.rare.lastRead != nil {
+		s.endLoans()
+	}
 	if s.unseen && s.listening() {
 		s.offer(nil)
 	}

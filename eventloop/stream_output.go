@@ -31,6 +31,7 @@ func (s *Stream) Write(p []byte) {
 		}
 		return
 	}
+	s.noteUse()
 	eager := (len(p) >= highWater/2 || len(p) >= eagerSize && !s.listed) && !s.full && !s.hasOutput()
 	if eager {
 		if p = p[s.transport.send(p):]; s.broken() {

@@ -67,6 +67,7 @@ func (r *Router) Handle(c *Conn) {
 
 // advance runs the next handler, after finding its route.
 func (c *Conn) advance() {
+	c.ExpectDial(true) // until it is routed
 	for c.position != nil && !c.position.hasHandler() {
 		if c.silent() {
 			c.enterSilentRoute()

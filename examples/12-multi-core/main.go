@@ -6,12 +6,10 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"log"
 	"net/netip"
 	"os"
@@ -57,6 +55,10 @@ func accept(s *eventloop.Stream) {
 		for lines.Scan() {
 			fmt.Fprintln(conn, strings.ToUpper(lines.Text()))
 		}
-		return nil, cmp.Or(lines.Err(), io.EOF) // io.EOF closes the stream in order, and another error resets it
+		if err := lines.Err(); err != nil {
+			return nil, err // which resets the stream
+		}
+		s.Close()
+		return nil, nil
 	})
 }

@@ -41,7 +41,11 @@ func (*Handler) Handle(c *layer4.Conn) {
 	eventloop.Go(c, func(co *eventloop.Coroutine) (any, error) {
 		client := &client{ReadWriter: c.ReadWriter(co), conn: c, co: co}
 		defer client.sendBatch()
-		return nil, resp.Serve(client)
+		if err := resp.Serve(client); err != nil {
+			return nil, err
+		}
+		c.Close()
+		return nil, nil
 	})
 }
 

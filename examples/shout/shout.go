@@ -40,7 +40,7 @@ func (h *Handler) Handle(c *layer4.Conn) {
 				line, err = c.ReadUntilClose(co, 1024).Await(co)
 			}
 			if err != nil {
-				return nil, err // io.EOF closes the connection in order, and other errors reset it
+				return nil, err // the end of the input closes the connection in order, and other errors reset it
 			}
 			c.WriteString(h.Prefix + string(bytes.ToUpper(line)))
 		}

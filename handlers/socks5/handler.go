@@ -48,6 +48,7 @@ func (h *Handler) Handle(c *layer4.Conn) { h.negotiate(c, (*negotiation).connect
 // negotiate calls connect once a client that it knows has sent a whole request.
 func (h *Handler) negotiate(c *layer4.Conn, connect func(n *negotiation, host string, port uint16)) {
 	eventloop.Go(c, func(co *eventloop.Coroutine) (any, error) {
+		c.ExpectDial(true) // though the client is read first
 		n := &negotiation{Handler: h, conn: c, co: co}
 		timeout := eventloop.CallLater(c, requestTimeout, func() {
 			c.CloseWith(eventloop.CauseHandshakeTimeout, fmt.Errorf("no whole SOCKS5 request came in %v", requestTimeout))

@@ -58,7 +58,8 @@ func (m *module) Handle(c *layer4.Conn) {
 			panic("boom")
 		case "app":
 			c.WriteString(m.app)
-			return nil, io.EOF
+			c.Close()
+			return nil, nil
 		case "skip":
 			eventloop.Sleep(co, time.Millisecond).Await(co)
 			_, err := c.ReadUntil(co, "\n", 5).Await(co)

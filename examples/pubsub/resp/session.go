@@ -19,7 +19,7 @@ type Client interface {
 	Publish(channel, message []byte) int
 }
 
-// Serve answers PING, SUBSCRIBE, UNSUBSCRIBE, PUBLISH and QUIT. It returns [io.EOF] when the client has finished.
+// Serve answers PING, SUBSCRIBE, UNSUBSCRIBE, PUBLISH and QUIT. It returns nil after QUIT, and [io.EOF] at the end of the input.
 func Serve(client Client) error {
 	s := session{Client: client, channels: map[string]bool{}}
 	defer func() {
@@ -35,7 +35,7 @@ func Serve(client Client) error {
 		if err == nil {
 			err = s.run(words[0], words[1:])
 		}
-		if err != nil {
+		if err != nil || s.quit {
 			return err
 		}
 	}
@@ -45,6 +45,7 @@ type session struct {
 	Client
 	channels map[string]bool
 	scratch  []byte
+	quit     bool
 	err      error // of the last write
 }
 
@@ -63,7 +64,7 @@ func (s *session) run(name []byte, args [][]byte) error {
 		s.unsubscribe(args)
 	case is("quit"):
 		s.reply("+OK\r\n")
-		return io.EOF
+		s.quit = true
 	default:
 		s.reply("-ERR send PING, SUBSCRIBE with up to 1024 channels, UNSUBSCRIBE, QUIT, or while not subscribed PUBLISH channel message\r\n")
 	}
