@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -125,16 +124,19 @@ func readBody(r *http.Request, into any) bool {
 
 func refusal(status int, err error) error { return caddy.APIError{HTTPStatus: status, Err: err} }
 
-var beyondASCII = regexp.MustCompile(`[^\x00-\x7e]`)
-
 // asciiJSON escapes what package json leaves, among which are characters that control a terminal.
 func asciiJSON(encoded []byte) []byte {
-	return beyondASCII.ReplaceAllFunc(encoded, func(char []byte) (escaped []byte) {
-		for _, unit := range utf16.Encode([]rune(string(char))) {
+	escaped := make([]byte, 0, len(encoded)+1)
+	for _, char := range string(encoded) {
+		if char <= '~' {
+			escaped = append(escaped, byte(char))
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, char) {
 			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
 		}
-		return escaped
-	})
+	}
+	return escaped
 }
 
 type closed struct {

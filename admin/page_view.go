@@ -17,7 +17,6 @@ import (
 // Unless all is asked for, these keep the page short however large the config is.
 const (
 	pageQuietRows = 12
-	pageRows      = 50
 	pagePools     = 30
 )
 
@@ -85,7 +84,7 @@ func newPageView(now status, samples []sample, all bool) *pageView {
 		newSection("Servers", v.servers(), all),
 		newSection("Old processes", v.oldProcesses(), all),
 		newSection("Top clients, last minute", topTable(topClients(defaultTop/2)), all),
-		newSection("Bans", banTable(newBanList(process.Bans.List()).Bans), all),
+		banSection(all),
 		newSection("Lookups", v.lookups(), all),
 		newSection("Loops", v.loops(), all),
 	} {
@@ -97,13 +96,22 @@ func newPageView(now status, samples []sample, all bool) *pageView {
 	return page
 }
 
+func banSection(all bool) section {
+	if all {
+		return newSection("Bans", banTable(newBanList(process.Bans.List()).Bans), true)
+	}
+	newest, total := process.Bans.Newest(pageQuietRows)
+	s := newSection("Bans, newest first", banTable(newBanList(newest).Bans), true)
+	s.Hidden = total - len(newest)
+	return s
+}
+
 func newSection(title string, t *table, all bool) section {
 	s, total := section{Title: title}, len(t.rows)
 	if all {
-		t.keepImportant(total)
+		t.sortWorstFirst()
 	} else {
 		t.keepImportant(pageQuietRows)
-		t.rows = t.rows[:min(len(t.rows), pageRows)]
 	}
 	convert := func(r row) pageRow {
 		converted := pageRow{Class: styleClasses[r.style]}
@@ -139,7 +147,7 @@ const plotHeight = 20
 
 func plotsOf(samples []sample) []plot {
 	whole := func(n float64) string { return humanize.Comma(int64(math.Round(n))) }
-	rate := func(n float64) string { return humanize.CommafWithDigits(n, 1) + "/s" }
+	rate := func(n float64) string { return humanize.Commaf(math.Round(10*n)/10) + "/s" }
 	bytes := func(n float64) string { return size(int64(n)) + "/s" }
 	return []plot{
 		newPlot("Open connections", samples, func(s sample) float64 { return s.open }, whole),

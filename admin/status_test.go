@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -71,6 +72,15 @@ func TestConnectionsFitATerminalAndSayWhatIsLeftOut(t *testing.T) {
 		got := screen{width: test.width}.connections(connectionList{1, []connection{test.c}})
 		if !regexp.MustCompile(test.want).MatchString(got) {
 			t.Errorf("in %d columns, got\n%swant %s", test.width, got, test.want)
+		}
+	}
+}
+
+func TestStatusStaysShortWhenThousandsOfUpstreamsAreDown(t *testing.T) {
+	now := status{Loops: []loopStatus{{}}, Upstreams: slices.Repeat([]upstream.Status{{Address: "a:1", State: upstream.Down}}, 5000)}
+	for all, want := range map[bool]string{false: `^.*5,000 of 5,000 upstreams down\n\n.*\n(a:1 .*\n){50}and 4,950 more;`, true: `\n(a:1 .*\n){60,}\nLOOP`} {
+		if text := (screen{}).render(statusView{now: now, all: all}.lines()); !regexp.MustCompile(want).MatchString(text) {
+			t.Errorf("with all %v, got:\n%.5000s", all, text)
 		}
 	}
 }

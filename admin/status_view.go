@@ -83,7 +83,7 @@ func (v statusView) headline() line {
 	head := line{heading, fmt.Sprintf("ioloop: up %s, %s open", duration(v.now.Uptime), plural(open, "connection"))}
 	mention := func(look style, n, of int, noun, state string) {
 		if n > 0 {
-			head = line{max(head.style, look), fmt.Sprintf("%s, %d of %s %s", head.text, n, plural(of, noun), state)}
+			head = line{max(head.style, look), fmt.Sprintf("%s, %s of %s %s", head.text, count(n), plural(of, noun), state)}
 		}
 	}
 	mention(alarm, stuck, len(v.now.Loops), "loop", "stuck")

@@ -69,10 +69,18 @@ func (t *table) add(look style, cells ...string) {
 	t.rows = append(t.rows, row{look, cells})
 }
 
-// keepImportant puts warnings and alarms first, and drops plain ones beyond n rows.
-func (t *table) keepImportant(n int) (dropped int) {
+// maxRows keeps a table readable when thousands of its rows need attention.
+const maxRows = 50
+
+// sortWorstFirst puts alarms first, and then warnings.
+func (t *table) sortWorstFirst() {
 	slices.SortStableFunc(t.rows, func(a, b row) int { return cmp.Compare(b.style, a.style) })
-	for len(t.rows) > n && t.rows[len(t.rows)-1].style == plain {
+}
+
+// keepImportant sorts the rows, and drops plain ones beyond n and any beyond maxRows.
+func (t *table) keepImportant(n int) (dropped int) {
+	t.sortWorstFirst()
+	for len(t.rows) > maxRows || len(t.rows) > n && t.rows[len(t.rows)-1].style == plain {
 		t.rows, dropped = t.rows[:len(t.rows)-1], dropped+1
 	}
 	return dropped

@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -111,6 +112,21 @@ func (b *Bans) List() (all []Ban) {
 	}
 	slices.SortFunc(all, func(a, b Ban) int { return a.Range.Compare(b.Range) })
 	return all
+}
+
+// Newest returns the n latest bans, latest first, and how many there are in all. For a small n it costs far less than List.
+func (b *Bans) Newest(n int) (newest []Ban, total int) {
+	order := func(a, b Ban) int { return cmp.Or(b.Since.Compare(a.Since), a.Range.Compare(b.Range)) }
+	for _, active := range b.ranges.Range {
+		total++
+		ban := active.(*activeBan).Ban
+		if len(newest) == n && (n == 0 || order(ban, newest[n-1]) > 0) {
+			continue
+		}
+		i, _ := slices.BinarySearchFunc(newest, ban, order)
+		newest = slices.Insert(newest[:min(len(newest), n-1)], i, ban)
+	}
+	return newest, total
 }
 
 // Covering returns the widest banned range that holds all of prefix.

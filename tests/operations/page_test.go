@@ -89,3 +89,22 @@ func TestStatusPageStaysShortWithThousandsOfUpstreams(t *testing.T) {
 		t.Error("?all does not show every upstream")
 	}
 }
+
+func TestStatusPageShowsTheNewestOfManyBans(t *testing.T) {
+	t.Parallel()
+	caddy, url := startPage(t, "", "")
+	ban := []string{"ban"}
+	for i := range 200 {
+		ban = append(ban, fmt.Sprintf("192.0.2.%d", i))
+	}
+	caddy.Operate(ban...)
+	caddy.Operate("ban", "203.0.113.1")
+	_, page := request(t, http.MethodGet, url)
+	_, rest, _ := strings.Cut(page, "<td>203.0.113.1<")
+	if strings.Count(rest, "<td>192.0.2.") != 11 || !strings.Contains(rest, "<td>192.0.2.10<") || !strings.Contains(rest, "and 189 more") {
+		t.Errorf("got:\n%s", page)
+	}
+	if _, page := request(t, http.MethodGet, url+"?all"); strings.Count(page, "<td>192.0.2.") != 200 {
+		t.Error("?all does not show every ban")
+	}
+}
