@@ -242,7 +242,7 @@ func TestMetricsSurviveReloadsThatSucceedAndThatFail(t *testing.T) {
 	harness.Eventually(t, "the removed server to be forgotten", func() bool { return !strings.Contains(server.Get("/metrics"), label) })
 }
 
-func TestOperationsPageHasEveryMetricAndCause(t *testing.T) {
+func TestMonitoringPageHasEveryMetricAndCause(t *testing.T) {
 	t.Parallel()
 	service := httptest.NewServer(http.NotFoundHandler())
 	service.Close()
@@ -250,7 +250,7 @@ func TestOperationsPageHasEveryMetricAndCause(t *testing.T) {
 	server.Visit("l", "refused")
 	server.Visit("p", "refused")
 
-	page := harness.ReadFile(t, filepath.Join(harness.Root(), "docs", "operations.md"))
+	page := harness.ReadFile(t, filepath.Join(harness.Root(), "docs", "monitoring.md"))
 	names := regexp.MustCompile(`(?:# TYPE caddy_ioloop_|cause=")(\w+)`).FindAllStringSubmatch(server.Get("/metrics"), -1)
 	if len(names) < 30 {
 		t.Fatalf("found only %q", names)
