@@ -60,7 +60,7 @@ func (w *loopWatchdog) unwatch(l *Loop) {
 // checkBlocked starts one profile for all the stuck loops that are due a report. It is called with the mutex held.
 func (w *loopWatchdog) checkBlocked(stuck []*Loop) {
 	now := time.Now()
-	if w.profiling || now.Before(w.nextProfile) {
+	if len(stuck) == 0 || w.profiling || now.Before(w.nextProfile) {
 		return
 	}
 	turns := map[*Loop]int64{}

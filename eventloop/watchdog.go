@@ -39,8 +39,14 @@ func (l *Loop) TurnDuration() time.Duration {
 // It runs only while some loop is at work.
 var watchdog = loopWatchdog{listeners: map[*Listener]struct{}{}, running: map[*Loop]struct{}{}, profile: goroutinesByLoop}
 
+func init() {
+	watchdog.timer = time.AfterFunc(time.Hour, watchdog.check)
+	watchdog.timer.Stop()
+}
+
 type loopWatchdog struct {
 	armed atomic.Bool
+	timer *time.Timer // one for good, so that a busy loop allocates nothing
 
 	mutex     sync.Mutex
 	listeners map[*Listener]struct{} // that have loops
@@ -62,7 +68,7 @@ func (w *loopWatchdog) guard(ln *Listener, loops []*Loop) {
 
 func (w *loopWatchdog) arm() {
 	if !w.armed.Load() && w.armed.CompareAndSwap(false, true) {
-		time.AfterFunc(watchdogInterval, w.check)
+		w.timer.Reset(watchdogInterval)
 	}
 }
 
