@@ -24,16 +24,35 @@ const (
 
 var source = &layer4.Source{Providers: "a vars handler that sets it"}
 
-// A nameKey finds a variable among a client's values.
-type nameKey string
+// A frame holds what one handler has set for a client. It does not change, so a branch of tee can share it.
+type frame struct {
+	places  map[string]int // in values, by name
+	values  []value
+	earlier *frame
+}
+
+type value struct {
+	text string
+	ok   bool
+}
+
+type frameKey struct{}
+
+func latestFrame(c *layer4.Client) *frame {
+	f, _ := c.Value(frameKey{}).(*frame)
+	return f
+}
 
 func init() {
 	caddy.RegisterModule(new(Handler))
 	layer4.RegisterPlaceholders(prefix, source, func(name string) layer4.Placeholder {
-		var key any = nameKey(name)
 		return func(c *layer4.Client) (string, bool) {
-			value, ok := c.Value(key).(string)
-			return value, ok
+			for f := latestFrame(c); f != nil; f = f.earlier {
+				if i, found := f.places[name]; found {
+					return f.values[i].text, f.values[i].ok
+				}
+			}
+			return "", false
 		}
 	})
 }
@@ -45,6 +64,7 @@ type Handler struct {
 	Values map[string]json.RawMessage `json:"-"`
 
 	variables []variable
+	places    map[string]int // of those whose names are fixed
 }
 
 type variable struct{ name, value layer4.Template }
@@ -65,6 +85,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if len(h.Values) == 0 {
 		return errors.New("sets nothing; write for example " + example)
 	}
+	h.places = map[string]int{}
 	for _, name := range slices.Sorted(maps.Keys(h.Values)) {
 		v, err := h.compile(name)
 		if err != nil {
@@ -73,6 +94,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		slices.Concat(v.name, v.value).Require(ctx)
 		if fixed, ok := v.name.Fixed(); ok {
 			source.Provide(ctx, prefix+fixed)
+			h.places[fixed] = len(h.variables)
 		} else {
 			source.Provide(ctx)
 		}
@@ -116,17 +138,20 @@ func (h *Handler) HandleSession(s *layer4.Session) {
 
 // set leaves a variable with no value if one of its placeholders has none.
 func (h *Handler) set(c *layer4.Client) {
-	for _, v := range h.variables {
-		name, err := v.name.Expand(c)
-		if err != nil {
-			continue
+	f := &frame{places: h.places, values: make([]value, len(h.variables)), earlier: latestFrame(c)}
+	ownNames := len(h.places) < len(h.variables)
+	if ownNames {
+		f.places = map[string]int{}
+	}
+	for i, v := range h.variables {
+		if text, err := v.value.Expand(c); err == nil {
+			f.values[i] = value{text, true}
 		}
-		if value, err := v.value.Expand(c); err == nil {
-			c.SetValue(nameKey(name), value)
-		} else {
-			c.SetValue(nameKey(name), nil)
+		if name, err := v.name.Expand(c); ownNames && err == nil {
+			f.places[name] = i
 		}
 	}
+	c.SetValue(frameKey{}, f)
 }
 
 // Prelude implements layer4.Prelude.

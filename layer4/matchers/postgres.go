@@ -90,35 +90,48 @@ func (m *Postgres) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 	in.number(4, postgresMajor<<16, postgresMajor<<16|0xffff)
 	if m.needsStartup() {
 		fields := in.bytes(length - postgresHeader)
-		in.require(in.ok() && m.allows(fields))
+		in.require(in.ok() && m.allows(c, fields))
 	}
 	return in.verdict
 }
 
-// allows reads names and values, each of which ends in a zero, up to an empty name. As in the server, the last of a name counts.
-func (m *Postgres) allows(fields []byte) bool {
-	var user, database, client string
+// A postgresStartup holds the fields of a startup message, which is read once for all routes.
+type postgresStartup struct {
+	read, valid            bool
+	user, database, client string
+}
+
+// parse reads names and values, each of which ends in a zero, up to an empty name. As in the server, the last of a name counts.
+func (s *postgresStartup) parse(fields []byte) {
+	s.read = true
 	for len(fields) > 1 {
 		parts := bytes.SplitN(fields, []byte{0}, 3)
 		if len(parts) < 3 || len(parts[0]) == 0 {
-			return false
+			return
 		}
 		switch string(parts[0]) {
 		case "user":
-			user = string(parts[1])
+			s.user = string(parts[1])
 		case "database":
-			database = string(parts[1])
+			s.database = string(parts[1])
 		case "application_name":
-			client = string(parts[1])
+			s.client = string(parts[1])
 		}
 		fields = parts[2]
 	}
-	databases, listed := m.users[user]
+	s.valid = string(fields) == "\x00"
+}
+
+func (m *Postgres) allows(c *layer4.Client, fields []byte) bool {
+	s := layer4.Memo[postgresStartup](c)
+	if !s.read {
+		s.parse(fields)
+	}
+	databases, listed := m.users[s.user]
 	if !listed {
 		databases, listed = m.users["*"]
 	}
-	return string(fields) == "\x00" && (listed || len(m.users) == 0) &&
-		anyOrHas(databases, cmp.Or(database, user)) && anyOrHas(m.clients, client)
+	return s.valid && (listed || len(m.users) == 0) && anyOrHas(databases, cmp.Or(s.database, s.user)) && anyOrHas(m.clients, s.client)
 }
 
 func anyOrHas(names []string, name string) bool {
