@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
@@ -114,7 +115,10 @@ func (u *Upstream) compile(ctx caddy.Context, p *Pool) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &e, e.validate()
+	if err = e.validate(); err == nil && !e.localAddrsSuit(e.target.host) { // with a placeholder, saved configs have this and must load
+		ctx.Logger().Warn("local_addr is not used, because none is of the same IP version as the upstream; add one that is", zap.String("upstream", u.Dial[0]))
+	}
+	return &e, err
 }
 
 func checkOneAddress(addresses []string) error {
@@ -161,13 +165,17 @@ func (e *entry) setTemplate(text string, address layer4.Template) (err error) {
 	return err
 }
 
-// validate returns an error if the options do not suit the address.
-func (e *entry) validate() error {
-	remote, _ := netip.ParseAddr(e.target.host)
-	usable := func(local netip.AddrPort) bool {
+// localAddrsSuit reports whether a dial to host can use one of the local addresses, if there are any. A name suits both IP versions.
+func (e *entry) localAddrsSuit(host string) bool {
+	remote, _ := netip.ParseAddr(host)
+	return len(e.LocalAddrs) == 0 || slices.ContainsFunc(e.dialer.LocalAddrs, func(local netip.AddrPort) bool {
 		ip := local.Addr().Unmap()
 		return reaches(e.target.network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
-	}
+	})
+}
+
+// validate returns an error if the options do not suit the address.
+func (e *entry) validate() error {
 	switch unix := e.target.network == "unix"; {
 	case e.pool.datagrams && e.TLS != nil:
 		return errors.New("TLS needs a stream, and UDP sessions come here; remove it, or give the udp/ address a server of its own")
@@ -177,7 +185,7 @@ func (e *entry) validate() error {
 		return errors.New("a Unix socket cannot be dialled from a client's IP address; remove transparent")
 	case unix && e.dialer.TLS != nil && e.dialer.TLS.ServerName == "" && !e.TLS.InsecureSkipVerify:
 		return errors.New("a Unix socket has no name to verify; add tls_server_name")
-	case len(e.LocalAddrs) > 0 && !slices.ContainsFunc(e.dialer.LocalAddrs, usable):
+	case !e.localAddrsSuit(""), e.template == nil && !e.localAddrsSuit(e.target.host):
 		return errors.New("local_addr: none is of the same IP version as the upstream; add one that is")
 	case e.checks != nil:
 		return e.checks.suits(e)

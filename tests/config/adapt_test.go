@@ -59,3 +59,9 @@ func expectSameJSON(t *testing.T, got, want string) {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }
+
+func TestSavedJSONWithAPlaceholderAndALocalAddressOfTheWrongFamilyLoads(t *testing.T) {
+	t.Parallel()
+	harness.Must(t, harness.Validate(t, `{"apps": {"ioloop": {"servers": {"a": {"listen": [":9000"], "routes": [{"handle": [
+		{"handler": "proxy", "upstreams": [{"dial": ["127.0.0.2:{l4.conn.local_port}"], "local_address": ["::1"]}]}]}]}}}}}`))
+}
