@@ -29,7 +29,7 @@ const noSocket = -1
 type memory struct {
 	stream *Stream
 	peer   *memory
-	queue  buffer // input, up to highWater
+	queue  buffer // input, up to readSize, so that a step moves as much as it does on a socket
 	end    error  // how the input ends, behind the queue
 }
 
@@ -50,7 +50,7 @@ func (m *memory) receive(into []byte) (int, error) {
 }
 
 func (m *memory) send(p []byte) int {
-	n, receiver := min(len(p), highWater-m.peer.queue.len()), m.peer.stream
+	n, receiver := min(len(p), readSize-m.peer.queue.len()), m.peer.stream
 	switch {
 	case receiver.state == closed:
 		m.stream.noteSent(0, syscall.EPIPE)

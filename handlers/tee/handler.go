@@ -14,6 +14,8 @@ import (
 
 const (
 	maxBehind = 1 << 20
+	// catchUpRead is the size of the client's reads while a branch is behind.
+	catchUpRead = 32 << 10
 	// finishTimeout is how long a branch may be idle once the client has gone.
 	finishTimeout = 30 * time.Second
 )
@@ -57,10 +59,19 @@ func startBranch(c *layer4.Conn, routes *layer4.Router) {
 	client, server := eventloop.Pair(c.Loop())
 	b, fork := &branch{main: c, feed: client}, c.Fork(server)
 	client.SetReceiver(b)
-	b.removeFilter = c.FilterInput(eventloop.Filter{Data: b.forward, End: b.endInput})
+	b.removeFilter = c.FilterInput(eventloop.Filter{Allow: b.allow, Data: b.forward, End: b.endInput})
 	c.OnClose(b.mainClosed)
 	fork.OnClose(b.closed)
 	eventloop.CallSoon(fork, func() { routes.Handle(fork) }) // so that a panic costs the branch alone
+}
+
+// allow never makes the client wait. Its reads are smaller than the branch's for a
+// while, or else a branch that is as fast as the client could never catch up.
+func (b *branch) allow() (int, time.Duration) {
+	if b.feed.Buffered() > 0 {
+		return catchUpRead, 0
+	}
+	return maxBehind, 0
 }
 
 func (b *branch) forward(p []byte) []byte {
