@@ -77,3 +77,15 @@ func TestStopCommandDrainsAndLogsTheLastClose(t *testing.T) {
 	client.ExpectReset()
 	caddy.WaitLog(`"cause":"shutdown"`)
 }
+
+func TestDefaultGracePeriodEndsBeforeSystemdKills(t *testing.T) {
+	t.Parallel()
+	server := harness.Serve(t, "reverse_echo")
+	client := server.Dial()
+	harness.Must(t, harness.Exchange(client, "ab", "ba"))
+
+	server.Signal(syscall.SIGTERM)
+	server.WaitLog(`"grace_period":4}`) // Caddy's packaged unit allows 5 s
+	client.Close()
+	server.Wait()
+}
