@@ -1,5 +1,6 @@
 MODULE        := github.com/caddy-ioloop/ioloop
-CADDY_VERSION  = $(shell go list -m -f '{{.Version}}' github.com/caddyserver/caddy/v2)
+# The Caddy that is built. go.mod names the oldest that works, which `make test` uses.
+CADDY_VERSION := v2.11.9
 LINT_VERSION  := v2.15.0
 LINT          := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/caddy-ioloop/ioloop v0.0.0
-	github.com/caddyserver/caddy/v2 v2.11.9
+	github.com/caddyserver/caddy/v2 v2.11.7
 )
 
 require (
