@@ -120,9 +120,7 @@ func (s *Search) upstreamName() *string {
 
 // Served says that the upstream has sent the client its first byte.
 func (s *Search) Served() {
-	if s.pool.replies.Load() != sendReplies {
-		s.pool.replies.Store(sendReplies)
-	}
+	s.pool.noteReply()
 	if p := s.entry.passive; p != nil {
 		p.noteSuccess(s.began)
 	}

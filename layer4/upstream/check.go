@@ -57,7 +57,7 @@ func (c *check) hangUp(struct{}, error) {
 var anyByte = []step{{expect: regexp.MustCompile(`(?s).`)}}
 
 // startProbe connects as a client would, and passes if it gets a byte or is not closed at once.
-func startProbe(owner eventloop.Owner, e *entry, address netip.Addr) *eventloop.Future[struct{}] {
+func startProbe(owner eventloop.Owner, e *entry, address netip.Addr) *check {
 	if e.pool.datagrams {
 		return e.checks.start(owner, e, address)
 	}
@@ -66,10 +66,10 @@ func startProbe(owner eventloop.Owner, e *entry, address netip.Addr) *eventloop.
 		c.converse(s, err)
 		eventloop.CallLater(c, probeTime, func() { c.SetResult(struct{}{}) })
 	})
-	return c.Future
+	return c
 }
 
-func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr) *eventloop.Future[struct{}] {
+func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr) *check {
 	c, timeout := newCheck(owner, a.steps), time.Duration(a.Timeout)
 	eventloop.CallLater(c, timeout, func() {
 		if len(c.answer) > 0 && !c.matches() {
@@ -79,7 +79,7 @@ func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr
 	})
 	if a.overUDP {
 		datagramCheck{c}.start(e, address)
-		return c.Future
+		return c
 	}
 
 	dialer := e.ownDialer(address)
@@ -95,7 +95,7 @@ func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr
 	}
 	if a.URI == "" {
 		dial(c.sockets, httpclient.Origin{}).AddDoneCallback(c.converse)
-		return c.Future
+		return c
 	}
 
 	request := a.request(e)
@@ -108,7 +108,7 @@ func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr
 		client.SetIdleTimeout(0)
 		c.judgeResponse(a, response, err)
 	})
-	return c.Future
+	return c
 }
 
 // address returns where e's checks go.
@@ -128,6 +128,7 @@ func (c *check) converse(s *eventloop.Stream, err error) {
 	s.SetReceiver(c)
 	s.OnClose(func(cause eventloop.Cause, err error) {
 		c.SetError(cmp.Or(err, fmt.Errorf("the connection ended: %v", cause)))
+		c.sockets.SetResult(struct{}{})
 	})
 	s.WriteString(c.steps[0].send)
 	c.advance()

@@ -1,6 +1,9 @@
 package upstream
 
-import "slices"
+import (
+	"math/rand/v2"
+	"slices"
+)
 
 // maxFailingTries is how many of the upstreams that are known to be failing a client tries in one round.
 const maxFailingTries = 3
@@ -23,11 +26,16 @@ type chooser struct {
 func (c *chooser) choose() choice {
 	s := c.snapshot.Load()
 	chosen, drawn := choice{}, false
-	if len(s.entries) > maxScanned {
+	if c.round != nil {
+		chosen.entry, drawn = c.walkOn(s.entries)
+	}
+	if !drawn && len(s.entries) > maxScanned {
 		chosen.entry, drawn = c.draw(s)
 	}
 	if !drawn {
-		chosen = c.scan(s.entries)
+		if chosen = c.scan(s.entries); chosen.entry != nil && c.round != nil && len(c.round.tried) > maxScanned {
+			c.startWalk(chosen.entry.rank(), len(s.entries))
+		}
 	}
 	e := chosen.entry
 	awaited := c.patient && s.awaited != unusableRank && (e == nil || s.awaited <= e.rank())
@@ -71,6 +79,31 @@ func (c *chooser) scan(entries []*entry) (chosen choice) {
 		candidates = slices.Delete(candidates, i, i+1)
 	}
 	return chosen
+}
+
+// A walk goes once through the entries of a rank, for a client that very many have failed. It spares a scan for each try.
+type walk struct {
+	rank      rank
+	next, end int
+}
+
+func (c *chooser) startWalk(r rank, size int) {
+	start := 0
+	if c.policy.kind == byHash {
+		start = int(c.key.hash(0) % uint64(size))
+	} else if c.policy.kind != inOrder {
+		start = rand.IntN(size)
+	}
+	c.round.walk = walk{r, start, start + size}
+}
+
+func (c *chooser) walkOn(entries []*entry) (_ *entry, found bool) {
+	for w := &c.round.walk; w.next < w.end && w.rank != unusableRank && len(entries) > 0; w.next++ {
+		if e := entries[w.next%len(entries)]; c.rankOf(e) <= w.rank && !e.full() {
+			return e, true
+		}
+	}
+	return nil, false
 }
 
 // draw chooses from the index, and reports whether that has settled the matter.

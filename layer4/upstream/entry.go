@@ -16,10 +16,11 @@ import (
 // An entry is a member as one pool sees it: that pool's options for it, and the verdicts that apply.
 type entry struct {
 	// The process's own, from when the entry joins the registry.
-	member  *member
-	monitor *monitor // nil without active checks
-	passive *passive // nil if failures are not remembered
-	name    *name    // nil unless there is a hostName
+	member   *member
+	monitor  *monitor // nil without active checks
+	passive  *passive // nil if failures are not remembered
+	position int      // in the member's entries; guarded by the registry's lock
+	name     *name    // nil unless there is a hostName
 
 	weight, limit int
 	priority      int    // lower is preferred

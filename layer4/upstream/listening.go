@@ -49,6 +49,7 @@ func (s *Search) Listened() {
 	}
 	layer4.Log().Info("the upstreams of "+p.String()+" only listen, so ending their side at once is no failure", p.logFields()...)
 	for _, e := range p.snapshot.Load().entries {
+		e.member.onlyListens.Store(true)
 		if passive := e.passive; passive != nil {
 			passive.loop.Post(func() {
 				if passive.endsEarly() {
@@ -65,11 +66,19 @@ func (p *passive) endsEarly() bool {
 	return failing != nil && errors.Is(failing.why, ErrClosedEarly)
 }
 
-// inheritListening carries what was learnt through a reload. Call it with the registry's lock.
-func (e *entry) inheritListening() {
-	for _, other := range e.member.entries {
-		if other.pool.replies.Load() == onlyListen {
-			e.pool.replies.CompareAndSwap(mayOnlyListen, onlyListen)
+func (p *Pool) noteReply() {
+	if p.replies.Load() != sendReplies && p.replies.Swap(sendReplies) == onlyListen {
+		for _, e := range p.snapshot.Load().entries {
+			e.member.onlyListens.Store(false)
 		}
+	}
+}
+
+// shareListening is for an entry that joins. Members carry what a pool has learnt through reloads.
+func (e *entry) shareListening() {
+	if e.member.onlyListens.Load() {
+		e.pool.replies.CompareAndSwap(mayOnlyListen, onlyListen)
+	} else if e.pool.replies.Load() == onlyListen {
+		e.member.onlyListens.Store(true)
 	}
 }

@@ -146,9 +146,12 @@ func update[T any](ctx context.Context, servers resolvers, before []T, query fun
 		// Unless it is strict, package net may report that for a search domain, and hide a failure for the name itself.
 		records, err = ask(ctx, servers, true, query)
 	}
-	if lookup, ok := errors.AsType[*net.DNSError](err); ok && servers != "" {
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
 		named := *lookup
-		named.Server = string(servers) // in place of the system's, which was not asked
+		named.Server = cmp.Or(string(servers), named.Server)          // in place of the system's, which was not asked
+		if named.IsTimeout || ctx.Err() != nil && !named.IsNotFound { // which may show as a closed socket
+			named.Err = "the name server does not answer"
+		}
 		err = &named
 	}
 	if err != nil && !isNotFound(err) {

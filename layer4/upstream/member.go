@@ -21,10 +21,11 @@ func now() time.Duration { return time.Since(epoch) }
 
 // A member is what the process knows about an address, whichever configs and routes name it.
 type member struct {
-	open     atomic.Int64 // connections, those being dialled included
-	draining atomic.Bool
-	wanted   atomic.Bool  // a client has found it full
-	readyAt  atomic.Int64 // when it joined others, or stopped draining
+	open        atomic.Int64 // connections, those being dialled included
+	draining    atomic.Bool
+	wanted      atomic.Bool  // a client has found it full
+	onlyListens atomic.Bool  // see Search.Listened
+	readyAt     atomic.Int64 // when it joined others, or stopped draining
 
 	name        string
 	created     time.Duration
@@ -67,6 +68,21 @@ func (m *member) release() {
 	if m.open.Add(-1); m.wanted.Load() && m.wanted.Swap(false) {
 		m.eachEntry(func(e *entry) { e.pool.queue.callNext() })
 	}
+}
+
+func (m *member) addEntry(e *entry) {
+	m.entriesLock.Lock()
+	defer m.entriesLock.Unlock()
+	e.position, m.entries = len(m.entries), append(m.entries, e)
+}
+
+// removeEntry makes no search, since thousands of routes may name one address.
+func (m *member) removeEntry(e *entry) {
+	m.entriesLock.Lock()
+	defer m.entriesLock.Unlock()
+	last := len(m.entries) - 1
+	m.entries[e.position], m.entries[last].position = m.entries[last], e.position
+	m.entries = slices.Delete(m.entries, last, last+1)
 }
 
 func (m *member) eachEntry(f func(*entry)) {

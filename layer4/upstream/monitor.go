@@ -3,7 +3,7 @@ package upstream
 import (
 	"cmp"
 	"fmt"
-	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -16,7 +16,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-// shortageRetry is the pause before a first check is made again, if we had no descriptor or port for it.
+// shortageRetry is the pause before a check is made again, if we had no descriptor or port for it.
 const shortageRetry = time.Second
 
 // A monitor repeats one check of one member. Each address of a host name is checked by itself.
@@ -75,8 +75,7 @@ func (m *monitor) start() {
 	for _, address := range inherited.passing {
 		m.results[address] = &addressHealth{health: Up}
 	}
-	// The checks of a large pool are all due at once, and must not hold up the loop's clients.
-	check := func() { eventloop.CallBulk(m.owner(), func() { m.checkAddresses(false) }) }
+	check := func() { m.checkAddresses(false) }
 	eventloop.CallEvery(m.owner(), time.Duration(m.interval), check)
 	check()
 }
@@ -90,6 +89,8 @@ func (m *monitor) checkAddresses(onlyNew bool) {
 		if err != nil {
 			if !m.excuses(err) {
 				m.publish(verdict{health: Down, why: err})
+			} else if m.verdict.Load().health == Checking {
+				eventloop.CallLater(m.owner(), shortageRetry, func() { m.checkAddresses(true) })
 			}
 			return
 		}
@@ -105,8 +106,7 @@ func (m *monitor) checkAddresses(onlyNew bool) {
 				m.results[address] = h
 			}
 			if !h.running && (!onlyNew || h.health == Checking) {
-				h.running = true
-				e.checks.start(m.owner(), e, address).AddDoneCallback(func(_ struct{}, err error) { m.checked(h, err) })
+				m.check(address, h)
 			}
 		}
 		m.judge()
@@ -119,25 +119,42 @@ func (m *monitor) excuses(err error) bool {
 		return false
 	}
 	shortageLog.log(zap.WarnLevel, "upstream "+m.member.name+" could not be checked", m.member.logField(), zap.Error(err))
-	if m.verdict.Load().health == Checking {
-		eventloop.CallLater(m.owner(), shortageRetry, func() { m.checkAddresses(true) })
-	}
 	return true
+}
+
+func (m *monitor) check(address netip.Addr, h *addressHealth) {
+	h.running = true
+	gateFor(h.health == Down).enter(m.owner(), func() *check {
+		e := m.entry.Load()
+		c := e.checks.start(m.owner(), e, address)
+		c.AddDoneCallback(func(_ struct{}, err error) {
+			switch {
+			case m.owner().Done() || m.results[address] != h: // or the address has left DNS
+			case err != nil && m.excuses(err):
+				// At a random time, or the same checks would always come first and leave the others nothing.
+				pause := min(time.Duration(m.interval), shortageRetry)
+				eventloop.CallLater(m.owner(), pause/2+rand.N(pause), func() { m.check(address, h) })
+			default:
+				m.checked(h, err)
+			}
+		})
+		return c
+	})
 }
 
 func (m *monitor) checked(h *addressHealth, err error) {
 	h.running = false
-	if m.owner().Done() || err != nil && m.excuses(err) {
-		return
-	}
 	result, needed := Up, m.rise
 	if err != nil {
 		result, needed, h.why = Down, m.fall, err
 	}
+	before := h.health
 	if h.consecutive++; h.health == result || h.health == Checking || h.consecutive >= needed {
 		h.health, h.consecutive = result, 0
 	}
-	m.judge()
+	if h.health != before || len(m.current) == 1 { // or a name with many addresses would be judged once for each
+		m.judge()
+	}
 }
 
 // judge makes the verdict: up while any address is. One that has left DNS serves until the new ones are decided.
@@ -161,9 +178,13 @@ func (m *monitor) judge() {
 			return
 		}
 	}
-	maps.DeleteFunc(m.results, func(address netip.Addr, _ *addressHealth) bool {
-		return !slices.Contains(m.current, address) && !slices.Contains(v.passing, address)
-	})
+	if len(m.results) > len(m.current) {
+		kept := map[netip.Addr]*addressHealth{}
+		for _, address := range slices.Concat(m.current, v.passing) {
+			kept[address] = m.results[address]
+		}
+		m.results = kept
+	}
 	if v.health = Down; len(v.passing) > 0 {
 		v.health, v.why = Up, nil
 	}

@@ -116,7 +116,7 @@ func (p *passive) scheduleProbe() {
 	if p.outage.Load() != nil {
 		p.nextProbe = eventloop.CallLater(p.owner(), p.failDuration, func() {
 			if p.outage.Load() != nil {
-				eventloop.CallBulk(p.owner(), p.probe)
+				p.probe()
 			}
 		})
 	}
@@ -143,16 +143,19 @@ func (p *passive) probe() {
 
 // probeInTurn goes on until an address passes.
 func (p *passive) probeInTurn(e *entry, addresses []netip.Addr) {
-	began := now()
-	startProbe(p.owner(), e, addresses[0]).AddDoneCallback(func(_ struct{}, err error) {
-		if err != nil && len(addresses) > 1 && !p.owner().Done() {
-			p.probeInTurn(e, addresses[1:])
-			return
-		}
-		if err == nil {
-			p.member.noteWorking(addresses[0])
-		}
-		p.probed(began, err)
+	gateFor(p.outage.Load() != nil).enter(p.owner(), func() *check {
+		began, probe := now(), startProbe(p.owner(), e, addresses[0])
+		probe.AddDoneCallback(func(_ struct{}, err error) {
+			if err != nil && len(addresses) > 1 && !p.owner().Done() {
+				p.probeInTurn(e, addresses[1:])
+				return
+			}
+			if err == nil {
+				p.member.noteWorking(addresses[0])
+			}
+			p.probed(began, err)
+		})
+		return probe
 	})
 }
 

@@ -201,3 +201,33 @@ func BenchmarkChoose(b *testing.B) {
 		}
 	}
 }
+
+// Only a scan allocates in a large pool, so allocations count the scans.
+func TestAClientThatEveryUpstreamFailsTriesEachOnceAndSeldomScans(t *testing.T) {
+	const size, backups = 2000, 1000
+	for _, policy := range allPolicies {
+		p := poolOf(policy, slices.Repeat([]int{1}, size)...)
+		for _, e := range p.listed[:backups] {
+			e.priority = backupPriority
+		}
+		rebuild(p)
+		c := chooser{Pool: p, round: &round{tried: make(map[*entry]bool, size)}, patient: true}
+		scans := 0
+		for i := range size {
+			var e *entry
+			if testing.AllocsPerRun(1, func() { e = c.choose().entry }) > 0 {
+				scans++
+			}
+			if e == nil || c.round.tried[e] || (e.priority > 0) != (i >= size-backups) {
+				t.Fatalf("%s: choice %d is none, a repeat, or of the wrong priority", policy, i)
+			}
+			if policy == policyFirst && e != p.listed[(i+backups)%size] {
+				t.Fatalf("first: choice %d is %s", i, e.target.name)
+			}
+			c.round.tried[e] = true
+		}
+		if c.choose().entry != nil || scans > 2*maxScanned {
+			t.Errorf("%s: an upstream was left, or %d scans are too many", policy, scans)
+		}
+	}
+}

@@ -102,10 +102,8 @@ func (e *entry) attach(m *member) {
 	if e.checks != nil {
 		e.monitor = m.monitorFor(e)
 	}
-	e.inheritListening()
-	m.entriesLock.Lock()
-	m.entries = append(m.entries, e)
-	m.entriesLock.Unlock()
+	e.shareListening()
+	m.addEntry(e)
 	if e.monitor != nil && e.monitor.users == 1 {
 		e.monitor.loop.Post(e.monitor.start)
 	}
@@ -150,10 +148,7 @@ func (r *members) remove(e *entry) {
 		e.monitor.drop()
 		m.monitors = slices.DeleteFunc(m.monitors, func(other *monitor) bool { return other.users == 0 })
 	}
-	m.entriesLock.Lock()
-	m.entries = slices.DeleteFunc(m.entries, func(other *entry) bool { return other == e })
-	m.entriesLock.Unlock()
-	if len(m.entries) == 0 {
+	if m.removeEntry(e); len(m.entries) == 0 {
 		m.draining.Store(false)
 		r.forgetWhenUnused(m)
 	}

@@ -58,6 +58,7 @@ type round struct {
 	number           uint64 // the queue's
 	tried            map[*entry]bool
 	failingTried     int
+	walk             walk
 	failedAddresses  map[hostAddress]bool
 	failed           map[destination]error // that would fail any client; only kept under lb_try_duration
 	dialErr, refusal error

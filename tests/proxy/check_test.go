@@ -129,3 +129,47 @@ func TestChecksOfAHealthPortArePlain(t *testing.T) {
 		t.Errorf("the health port got %q", got)
 	}
 }
+
+func TestChecksOfSilentUpstreamsLeaveDescriptorsForClientsAndAllGetTheirTurn(t *testing.T) {
+	t.Parallel()
+	const upstreams, limit = 150, 128
+	silent, other, address := harness.Listen(t, nil), harness.Listen(t, harness.Greet("a")), harness.FreeAddr(t)
+	server := harness.Serve(t, "proxy "+other.Addr)
+	server.LimitDescriptors(limit)
+	lines := []string{"health_port " + harness.Port(silent.Addr), "health_expect ok", "health_interval 1h", "health_timeout 1h"}
+	for i := range upstreams {
+		lines = append(lines, fmt.Sprint("upstream 127.0.0.1:", i+1)) // which no client comes to
+	}
+	server.Reload(harness.Appf("%s {\nproxy %s\n}\n%s {\n%s\n}", server.Addr, other.Addr, address, proxyWith(lines...)))
+	harness.Eventually(t, "checks to begin", func() bool { return silent.Accepted() >= limit/4 })
+	expectLetters(t, server, "aaa")
+	if n := silent.Accepted(); n > limit/4 {
+		t.Fatalf("%d checks ran at once", n)
+	}
+
+	for range upstreams {
+		check := silent.Accept()
+		check.Send("ok")
+		check.Close()
+	}
+	server.WaitMetric(upstreams, "upstreams_available", address)
+}
+
+func TestACheckThatHadNoPortIsMadeAgainBeforeTheNextInterval(t *testing.T) {
+	t.Parallel()
+	u, _ := letteredUpstreams(t, 1)
+	local := harness.FreeAddr(t)
+	content := func(interval string) string {
+		return proxyWith(upstreamWith(u[0].Addr, "local_addr "+local), "health_interval "+interval)
+	}
+	u[0].Close()
+	server := harness.Serve(t, content("1h"))
+	server.WaitLog("is down")
+
+	occupant := harness.ListenOn(t, local, nil, nil)
+	server.Reload(server.Config(content("2h"))) // which keeps the verdict, and checks at once
+	server.WaitLog("could not be checked")
+	harness.ListenOn(t, u[0].Addr, nil, harness.Echo)
+	occupant.Close()
+	server.WaitLog("upstream " + u[0].Addr + " is up")
+}
