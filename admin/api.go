@@ -172,6 +172,7 @@ func setDraining(draining bool) endpoint {
 		if err != nil {
 			return nil, refusal(http.StatusNotFound, err)
 		}
+		status.Connections += connectionsTo(status.Address, process.OldProcesses())
 		return status, nil
 	}
 }

@@ -58,7 +58,7 @@ func readStatus() status {
 	s := status{
 		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,
 		Loops: []loopStatus{}, Servers: []serverStatus{},
-		Upstreams: upstream.Upstreams(), Pools: upstream.Pools(), OldProcesses: process.OldProcesses(),
+		Upstreams: allUpstreams(), Pools: upstream.Pools(), OldProcesses: process.OldProcesses(),
 		Lookups: append([]lookup.Stats{}, lookup.Status()...),
 	}
 	for i, loop := range now.Loops {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/caddy-ioloop/ioloop/internal/process"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
@@ -21,7 +22,23 @@ const (
 	shownUnavailable = 3
 )
 
-func listUpstreams(*http.Request) (any, error) { return upstream.Upstreams(), nil }
+func listUpstreams(*http.Request) (any, error) { return allUpstreams(), nil }
+
+// allUpstreams counts the connections of old processes too: an upstream is not drained while it has those.
+func allUpstreams() []upstream.Status {
+	all, old := upstream.Upstreams(), process.OldProcesses()
+	for i := range all {
+		all[i].Connections += connectionsTo(all[i].Address, old)
+	}
+	return all
+}
+
+func connectionsTo(address string, old []process.OldProcess) (n int) {
+	for _, p := range old {
+		n += p.Upstreams[address]
+	}
+	return n
+}
 
 func readyCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ready <upstream>", Short: "Lets a drained upstream have connections again", Args: oneArg}

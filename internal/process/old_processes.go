@@ -1,6 +1,7 @@
 package process
 
 import (
+	"bufio"
 	"encoding/json"
 	"maps"
 	"net"
@@ -12,8 +13,8 @@ import (
 )
 
 const (
-	// maxMessage has room for a report, or an order with bansInOrder bans.
-	maxMessage  = 64 << 10
+	// maxMessage has room for a report on some 5,000 upstreams, or an order with bansInOrder bans.
+	maxMessage  = 128 << 10
 	bansInOrder = 256
 	orderTime   = time.Second
 )
@@ -25,6 +26,8 @@ type OldProcess struct {
 	Connections int       `json:"connections"`
 	Since       time.Time `json:"since"`
 	Until       time.Time `json:"until,omitzero"` // when it resets what is left
+	// Upstreams counts its connections to each upstream that has any.
+	Upstreams map[string]int `json:"upstreams,omitempty"`
 }
 
 // An order goes from the process in charge to an old one.
@@ -55,10 +58,12 @@ func followOldProcess(channel *net.UnixConn, latest OldProcess) {
 	oldProcesses.byChannel[channel] = latest
 	go func() {
 		defer channel.Close()
-		for reports, alive := json.NewDecoder(channel), true; alive; {
-			alive = reports.Decode(&latest) == nil
+		// A read takes one whole message, and loses what does not fit.
+		for reports, alive := json.NewDecoder(bufio.NewReaderSize(channel, maxMessage)), true; alive; {
+			var report OldProcess
+			alive = reports.Decode(&report) == nil
 			oldProcesses.Lock()
-			if oldProcesses.byChannel[channel] = latest; !alive {
+			if oldProcesses.byChannel[channel] = report; !alive {
 				delete(oldProcesses.byChannel, channel)
 			}
 			oldProcesses.Unlock()

@@ -15,6 +15,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/certmagic"
 	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 const (
@@ -194,13 +196,24 @@ func needsConfig(c client) bool {
 func (r *retirement) report() OldProcess {
 	report := r.OldProcess
 	report.Connections, _ = countOpen()
+	report.Upstreams = map[string]int{}
+	for _, u := range upstream.Upstreams() {
+		if u.Connections > 0 {
+			report.Upstreams[u.Address] = u.Connections
+		}
+	}
 	return report
 }
 
 func (r *retirement) sendReport() OldProcess {
 	report := r.report()
+	message, _ := json.Marshal(report)
+	if len(message) > maxMessage {
+		report.Upstreams = nil
+		message, _ = json.Marshal(report)
+	}
 	_ = r.reports.SetWriteDeadline(time.Now().Add(retiredCheck))
-	_ = json.NewEncoder(r.reports).Encode(report) // the process in charge may be gone
+	_, _ = r.reports.Write(message) // the process in charge may be gone
 	return report
 }
 
