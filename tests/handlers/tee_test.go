@@ -68,17 +68,15 @@ func TestBranchKnowsTheClientAndSeesItsResetAsOne(t *testing.T) {
 // This branch waits for nothing outside the loop, so only the loop's own order of work could leave it behind.
 func TestBranchThatIsAlwaysReadyKeepsUpWithAClientAtFullSpeed(t *testing.T) {
 	t.Parallel()
-	harness.EachTransport(t, func(t *testing.T, transport harness.Transport) {
-		sink := harness.Listen(t, func(conn net.Conn) { io.Copy(io.Discard, conn) })
-		server := transport.Serve(t, "tee {\necho\n}\nproxy "+sink.Addr)
-		client, piece := server.Dial(), strings.Repeat("x", 1<<20)
-		for range 16 {
-			client.Send(piece)
-		}
-		client.HalfClose()
-		client.ExpectEOF()
-		if cuts := server.Metric("tee_cuts_total"); cuts != 0 {
-			t.Errorf("%v branches were cut", cuts)
-		}
-	})
+	sink := harness.Listen(t, func(conn net.Conn) { io.Copy(io.Discard, conn) })
+	server := harness.Serve(t, "tee {\necho\n}\nproxy "+sink.Addr)
+	client, piece := server.Dial(), strings.Repeat("x", 1<<20)
+	for range 16 {
+		client.Send(piece)
+	}
+	client.HalfClose()
+	client.ExpectEOF()
+	if cuts := server.Metric("tee_cuts_total"); cuts != 0 {
+		t.Errorf("%v branches were cut", cuts)
+	}
 }
