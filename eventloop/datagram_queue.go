@@ -8,7 +8,10 @@ const MaxQueuedBytes = 64 << 10
 const lengthSize = 2
 
 // A DatagramQueue holds copies of datagrams, in order. Its zero value is ready, and it holds no memory while it is empty.
-type DatagramQueue struct{ buffer buffer }
+type DatagramQueue struct {
+	buffer    buffer
+	firstLent bool // to a Receive
+}
 
 // Push adds a datagram, and reports whether there was room.
 func (q *DatagramQueue) Push(datagram []byte) bool {
@@ -39,7 +42,10 @@ func (q *DatagramQueue) All(yield func(datagram []byte) bool) {
 func (q *DatagramQueue) First() []byte { return firstDatagram(q.buffer.bytes()) }
 
 // Pop removes the oldest datagram of a queue that is not empty.
-func (q *DatagramQueue) Pop() { q.buffer.discard(lengthSize + len(q.First())) }
+func (q *DatagramQueue) Pop() {
+	q.buffer.discard(lengthSize + len(q.First()))
+	q.firstLent = false
+}
 
 // PopWith removes the oldest datagram and calls f with it, which may change the queue.
 func (q *DatagramQueue) PopWith(f func(datagram []byte)) {
@@ -62,6 +68,7 @@ func (q *DatagramQueue) Clear() (n int) {
 		n++
 	}
 	q.buffer.release()
+	q.firstLent = false
 	return n
 }
 

@@ -35,6 +35,7 @@ type Flow struct {
 	cause       Cause
 	dialled     bool
 	listed      bool // in home.flows
+	putBack     bool // see WasPutBack
 	traffic     uint8
 }
 
@@ -90,6 +91,9 @@ func (f *Flow) BytesOut() int64 { return f.bytesOut }
 
 // IdleFor returns how long ago a datagram last moved, either way.
 func (f *Flow) IdleFor() time.Duration { return f.home.loop.clock - f.lastActive }
+
+// LastActive returns when that was, on a clock of the loop's own. It is cheap, and is for telling whether a datagram has moved since.
+func (f *Flow) LastActive() time.Duration { return f.lastActive }
 
 // Send copies a datagram, which may be empty, and sends it at the end of the turn. One
 // that cannot be sent then is dropped and counted. On a closed flow, Send does nothing.

@@ -60,6 +60,10 @@ func (f *Flow) ReceiveIf(owner Owner, accept func(datagram []byte) bool) *Future
 	return next
 }
 
+// WasPutBack is for a receiver, or the accept of ReceiveIf. It reports whether the
+// datagram that it has just been given was the result of a Receive that was cancelled.
+func (f *Flow) WasPutBack() bool { return f.putBack }
+
 // Held returns the datagrams that wait for a receiver. The queue is valid until the current callback returns.
 func (f *Flow) Held() *DatagramQueue { return &f.extra().held }
 
@@ -79,6 +83,7 @@ func (f *Flow) deliver(datagram []byte) {
 	}
 	switch {
 	case f.receiver != nil:
+		f.putBack = false
 		f.lend(datagram)
 	case f.cause == CauseOverLimit:
 		f.Drop(DropOverLimit, 1)
@@ -108,7 +113,7 @@ func (f *Flow) hold(datagram []byte) {
 // replay gives the receiver what was held.
 func (f *Flow) replay() {
 	for f.holding() && f.receiver != nil {
-		f.rare.receive = nil
+		f.rare.receive, f.putBack = nil, f.rare.held.firstLent
 		f.rare.held.PopWith(f.lend)
 		f.shrink()
 	}
@@ -118,9 +123,11 @@ func (f *Flow) replay() {
 func (f *Flow) offerHeld() {
 	for next := f.rare.receive; next != nil && !next.Done() && f.holding(); {
 		datagram := bytes.Clone(f.rare.held.First())
+		f.putBack = f.rare.held.firstLent
 		switch accepted := f.rare.accept == nil || f.rare.accept(datagram); {
 		case next.Done(): // accept has closed the flow
 		case accepted:
+			f.rare.held.firstLent = true
 			next.lend(datagram, lentDatagram{f, next})
 		default:
 			f.rare.held.Pop()

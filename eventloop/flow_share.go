@@ -41,6 +41,7 @@ func (f *Flow) ResortHeld() {
 			f.bytesIn -= int64(len(datagram))
 		}
 	}
+	mine.firstLent = f.rare.held.firstLent
 	f.rare.held.Clear()
 	f.rare.held = mine
 	if !others.Empty() {

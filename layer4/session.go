@@ -32,7 +32,22 @@ type Session struct {
 	Client
 
 	receiver SessionReceiver
-	filter   DatagramFilter
+	filters  *datagramFilters // nil if there is none
+}
+
+type datagramFilters struct {
+	all  []DatagramFilter
+	seen int // how many there were when the client's latest datagram met them
+}
+
+// pass shows a datagram to the filters from the given one on.
+func (f *datagramFilters) pass(from int, datagram []byte, toClient bool) bool {
+	for _, filter := range f.all[from:] {
+		if !filter(datagram, toClient) {
+			return false
+		}
+	}
+	return true
 }
 
 // Session returns the session of a client that sends datagrams, and nil for a stream.
@@ -69,10 +84,21 @@ func (in *sessionInput) OnDatagram(_ *eventloop.Flow, datagram []byte) {
 	}
 }
 
-// admit reports whether a datagram from the client passes the filters, and tells the host.
+// admit reports whether a datagram from the client passes the filters, and tells
+// the host. One that a cancelled Receive put back meets only the filters that have been added since.
 func (s *Session) admit(datagram []byte) bool {
-	passed := s.filter == nil || s.filter(datagram, false)
-	s.host().Received(passed)
+	again, passed := s.WasPutBack(), true
+	if f := s.filters; f != nil {
+		from := 0
+		if again {
+			from = f.seen
+		}
+		f.seen = len(f.all)
+		passed = f.pass(from, datagram, false)
+	}
+	if !again {
+		s.host().Received(passed)
+	}
 	return passed
 }
 
@@ -98,7 +124,7 @@ func (s *Session) Siblings() (others []*Session) {
 
 // Send sends a datagram to the client, as [eventloop.Flow.Send] does.
 func (s *Session) Send(datagram []byte) {
-	if !s.Closed() && (s.filter == nil || s.filter(datagram, true)) {
+	if !s.Closed() && (s.filters == nil || s.filters.pass(0, datagram, true)) {
 		s.Flow.Send(datagram)
 		s.host().Sent()
 	}
@@ -106,12 +132,10 @@ func (s *Session) Send(datagram []byte) {
 
 // AddFilter leaves a filter on the session, whatever handler follows. Filters run in the order of adding.
 func (s *Session) AddFilter(filter DatagramFilter) {
-	earlier := s.filter
-	if s.filter = filter; earlier != nil {
-		s.filter = func(datagram []byte, toClient bool) bool {
-			return earlier(datagram, toClient) && filter(datagram, toClient)
-		}
+	if s.filters == nil {
+		s.filters = new(datagramFilters)
 	}
+	s.filters.all = append(s.filters.all, filter)
 }
 
 // EndAfterReplies ends the session once each datagram from the client has had so many

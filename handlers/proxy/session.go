@@ -43,7 +43,9 @@ type sessionDial struct {
 	link    *flowLink // nil between two upstreams
 
 	sent    eventloop.DatagramQueue
+	unkept  int              // datagrams that this upstream was sent, and sent had no room for
 	keeping *eventloop.Timer // while sent takes more
+	watched bool             // the session's close calls abandoned
 
 	onLocated func([]netip.AddrPort, error)
 	onTimeout func()
@@ -56,10 +58,7 @@ var spareSessionDials sync.Pool
 func (d *sessionDial) Connect() { d.search.Locate(d.buffer[:0], d.onLocated) }
 
 // GiveUp implements upstream.Connector.
-func (d *sessionDial) GiveUp(cause eventloop.Cause, err error) {
-	d.client.Drop(eventloop.DropUndelivered, d.sent.Clear())
-	d.client.CloseWith(cause, err)
-}
+func (d *sessionDial) GiveUp(cause eventloop.Cause, err error) { d.client.CloseWith(cause, err) }
 
 func (d *sessionDial) located(addresses []netip.AddrPort, err error) {
 	if d.untried = addresses; d.client.Closed() {
@@ -87,6 +86,10 @@ func (d *sessionDial) tryNextAddress(err error) {
 		d.link = nil
 		d.client.SetReceiver(nil)
 		l.release(eventloop.CauseNetworkError)
+		if !d.watched {
+			d.watched = true
+			d.client.OnClose(d.abandoned)
+		}
 	}
 	d.search.Refused(cmp.Or(err, error(net.InvalidAddrError("the upstream has no address"))))
 }
@@ -108,15 +111,32 @@ func (d *sessionDial) connected(server *eventloop.Flow, header []byte) {
 	d.keeping = eventloop.CallLater(server, d.search.DialTimeout(), d.onTimeout)
 }
 
+// abandoned counts what a session had kept, if it has ended between two upstreams.
+func (d *sessionDial) abandoned(eventloop.Cause, error) {
+	if d.link == nil && !d.sent.Empty() {
+		d.client.Drop(eventloop.DropUndelivered, d.sent.Clear())
+	}
+}
+
+func (d *sessionDial) keep(datagram []byte) {
+	if d.keeping != nil && !d.sent.Push(datagram) {
+		d.unkept++
+	}
+}
+
 // stopKeeping takes it that an upstream that has been silent for so long, and has not refused, has the datagrams.
 func (d *sessionDial) stopKeeping() {
-	d.keeping = nil
+	d.keeping, d.unkept = nil, 0
 	d.sent.Clear()
 	d.search.Served()
 }
 
 func (d *sessionDial) refused(server *eventloop.Flow, err error) {
-	d.link.server = nil
+	if d.keeping == nil {
+		d.unkept = 1 // the refused one
+	}
+	d.client.Drop(eventloop.DropUndelivered, d.unkept)
+	d.link.server, d.unkept = nil, 0
 	server.CloseWith(eventloop.CauseNetworkError, err)
 	d.tryNextAddress(&net.OpError{Op: "dial", Net: "udp", Addr: net.UDPAddrFromAddrPort(server.RemoteAddr()), Err: err})
 }
@@ -125,6 +145,8 @@ func (d *sessionDial) answered(from netip.Addr) {
 	d.search.Answered(from)
 	d.keeping.Cancel()
 	d.sent.Clear()
-	*d = sessionDial{onLocated: d.onLocated, onTimeout: d.onTimeout}
-	spareSessionDials.Put(d)
+	watched := d.watched
+	if *d = (sessionDial{onLocated: d.onLocated, onTimeout: d.onTimeout}); !watched {
+		spareSessionDials.Put(d)
+	}
 }

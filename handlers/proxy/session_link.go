@@ -3,18 +3,11 @@ package proxy
 import (
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
-
-// deadAfter is how long an upstream that has answered a session must refuse it, or be silent while
-// its checks fail, before the session ends. The client's next datagram then finds another upstream.
-const deadAfter = 2 * time.Second
-
-var programStart = time.Now()
 
 // A flowLink is a session's flow to an upstream, and that flow's receiver.
 type flowLink struct {
@@ -24,9 +17,7 @@ type flowLink struct {
 	check  upstream.Check
 	dial   *sessionDial // nil once the upstream has answered
 	header *flowHeader  // while datagrams need one
-
-	// These are since the program started, and zero after each reply.
-	refusedSince, silentSince time.Duration
+	outage outage       // zero after each reply
 }
 
 type flowHeader struct {
@@ -83,10 +74,13 @@ type fromClient flowLink
 
 func (c *fromClient) OnDatagram(_ *layer4.Session, datagram []byte) {
 	l := (*flowLink)(c)
-	if l.send(datagram); l.dial != nil && l.dial.keeping != nil {
-		l.dial.sent.Push(datagram)
+	if l.send(datagram); l.dial != nil {
+		l.dial.keep(datagram)
 	}
-	if l.check != (upstream.Check{}) && lasted(&l.silentSince) {
+	if l.outage.awaitsSend() {
+		l.outage.sent(now())
+	}
+	if l.check != (upstream.Check{}) && l.outage.unanswered(now()) {
 		if why := l.lease.DownBy(l.check); why != nil {
 			l.client.CloseWith(layer4.CauseUpstreamUnavailable, why)
 		}
@@ -99,7 +93,7 @@ func (l *flowLink) OnDatagram(server *eventloop.Flow, datagram []byte) {
 		l.dial.answered(server.RemoteAddr().Addr())
 		l.dial = nil
 	}
-	l.refusedSince, l.silentSince = 0, 0
+	l.outage = outage{}
 	l.client.Send(datagram)
 }
 
@@ -107,17 +101,9 @@ func (l *flowLink) OnDatagram(server *eventloop.Flow, datagram []byte) {
 func (l *flowLink) OnUnreachable(server *eventloop.Flow, err error) {
 	if l.dial != nil {
 		l.dial.refused(server, err)
-	} else if lasted(&l.refusedSince) {
+		return
+	}
+	if l.client.Drop(eventloop.DropUndelivered, 1); l.outage.refused(now()) {
 		l.client.CloseWith(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s: %w", server.RemoteAddr(), err))
 	}
-}
-
-// lasted reports whether deadAfter has passed since a time, which then starts again. It starts one that is zero.
-func lasted(since *time.Duration) bool {
-	now, began := time.Since(programStart), *since
-	if began != 0 && now-began < deadAfter {
-		return false
-	}
-	*since = now
-	return began != 0
 }

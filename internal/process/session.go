@@ -28,6 +28,7 @@ type session struct {
 
 	table        *sessionTable // nil if it was refused, and once it is to close
 	older, newer *session      // in the table's list for its class
+	placed       time.Duration // its LastActive when it went to the end of that list
 
 	owed             uint32 // replies
 	repliesEach      uint16

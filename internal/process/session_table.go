@@ -91,7 +91,7 @@ func (w *worker) sessionTable(key tableKey) *sessionTable {
 func (t *sessionTable) add(s *session, to class) {
 	t.lists[to].push(s)
 	t.lengths[to].Add(1)
-	s.table, s.class = t, to
+	s.table, s.class, s.placed = t, to, s.LastActive()
 	if to == oneWay {
 		t.sweepIn(t.stay(oneWay))
 	}
@@ -105,6 +105,7 @@ func (t *sessionTable) remove(s *session) {
 
 // touch is for a session that has just been active, and now belongs to a class.
 func (t *sessionTable) touch(s *session, now class) {
+	s.placed = s.LastActive()
 	switch list := &t.lists[now]; {
 	case now != s.class:
 		t.remove(s)
@@ -112,6 +113,18 @@ func (t *sessionTable) touch(s *session, now class) {
 	case list.tail != s:
 		list.remove(s)
 		list.push(s)
+	}
+}
+
+// idlest returns the head of a class. It first moves to the end each session that has been
+// active without a touch, as one is whose datagrams are held while a handler waits.
+func (t *sessionTable) idlest(c class) *session {
+	for {
+		s := t.lists[c].head
+		if s == nil || s.placed == s.LastActive() {
+			return s
+		}
+		t.touch(s, c)
 	}
 }
 
@@ -169,7 +182,7 @@ func (t *sessionTable) sweep() {
 	const slack = 5 * time.Millisecond // gathers the timeouts of a busy server
 	next, share := t.stay(established), sweepShare
 	for _, c := range [...]class{established, dormant, unanswered, answered, oneWay} {
-		for s := t.lists[c].head; s != nil; s = t.lists[c].head {
+		for s := t.idlest(c); s != nil; s = t.idlest(c) {
 			if left := t.stay(c) - s.IdleFor(); left > 0 {
 				next = min(next, left+slack)
 				break
@@ -249,7 +262,7 @@ func (t *sessionTable) promiseEviction(last class) bool {
 
 func (t *sessionTable) evict() {
 	for c := range established {
-		if s := t.lists[c].head; s != nil {
+		if s := t.idlest(c); s != nil {
 			t.remove(s)
 			s.CloseWith(layer4.CauseEvicted, nil)
 			return

@@ -167,3 +167,17 @@ func TestAThrottledFloodKeepsNoOtherSessionFromTimingOut(t *testing.T) {
 		return caddy.Metric("closes_total", `cause="idle_timeout"`) > 0
 	})
 }
+
+func TestASessionThatSendsDuringASlowLookupKeepsNoOtherFromTimingOut(t *testing.T) {
+	t.Parallel()
+	lookup, _ := slowLookup(t)
+	address := "udp/" + harness.FreeAddr(t)
+	caddy := harness.Start(t, harness.Appf("loops 1\n%s {\nlog\nidle_timeout 1s\n%s\necho\n}", address, strings.Replace(lookup, "1m", "1h", 1)))
+	waiting, other := harness.DialUDP(t, address), harness.DialUDP(t, address)
+	waiting.Send("first")
+	other.Send("once")
+	harness.Eventually(t, "the other to time out", func() bool {
+		waiting.Send("")
+		return len(caddy.Logs("idle_timeout", `"remote_port":`+harness.Port(other.Addr))) > 0
+	})
+}

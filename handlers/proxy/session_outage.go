@@ -1,0 +1,51 @@
+package proxy
+
+import "time"
+
+const (
+	// deadAfter is how long an upstream that has answered a session must refuse it, or be silent while
+	// its checks fail, before the session ends. The client's next datagram then finds another upstream.
+	deadAfter = 2 * time.Second
+
+	// backAfter is how long datagrams must go unrefused for an earlier refusal to be forgotten. It
+	// is long because a host sends about one ICMP error a second, for all of our sessions together.
+	backAfter = 30 * time.Second
+)
+
+var programStart = time.Now()
+
+func now() time.Duration { return time.Since(programStart) }
+
+// An outage is what a session has seen of its upstream since the last reply. Each time is zero until it starts.
+type outage struct {
+	refusedSince time.Duration
+	sentSince    time.Duration // of the first datagram after the latest refusal
+	silentSince  time.Duration
+}
+
+// awaitsSend reports whether the next datagram is one to call sent for. The others need no look at the clock.
+func (o *outage) awaitsSend() bool { return o.refusedSince != 0 && o.sentSince == 0 }
+
+func (o *outage) sent(at time.Duration) { o.sentSince = at }
+
+// refused notes a refusal, and reports whether the upstream has kept refusing for too long.
+func (o *outage) refused(at time.Duration) bool {
+	if o.sentSince != 0 && at-o.sentSince >= backAfter {
+		o.refusedSince = 0
+	}
+	o.sentSince = 0
+	return lasted(&o.refusedSince, at)
+}
+
+// unanswered notes a datagram, and reports whether the upstream has been silent for too long.
+func (o *outage) unanswered(at time.Duration) bool { return lasted(&o.silentSince, at) }
+
+// lasted reports whether deadAfter has passed since a time, which then starts again. It starts one that is zero.
+func lasted(since *time.Duration, at time.Duration) bool {
+	began := *since
+	if began != 0 && at-began < deadAfter {
+		return false
+	}
+	*since = at
+	return began != 0
+}
