@@ -16,6 +16,8 @@ const (
 	bulkPause = 32 * time.Millisecond
 
 	bulkSlice = 200 * time.Microsecond
+	// datagramSlice is shorter, since a batch of datagrams can be small at no cost, where a stream's read cannot.
+	datagramSlice = 20 * time.Microsecond
 	// In a long turn the slice grows to this part of the time that the rest took, so that small messages cannot starve it.
 	bulkDivisor = 4
 
@@ -48,9 +50,12 @@ func (l *Loop) runBulk(taken time.Duration) {
 	if l.sinceBulk += taken; l.ready.len() > 0 && l.sinceBulk < bulkSlice {
 		return
 	}
-	end := l.clock + max(bulkSlice, l.sinceBulk/bulkDivisor)
-	for l.sinceBulk = 0; l.bulk.len() > 0 && l.clock < end; {
-		l.call(l.bulk.pop().task)
+	began, slice, earned := l.clock, bulkSlice, l.sinceBulk/bulkDivisor
+	for l.sinceBulk = 0; l.bulk.len() > 0 && l.clock < began+max(slice, earned); {
+		if l.call(l.bulk.pop().task); l.datagrams.out.pending() {
+			l.flushDatagrams() // which is most of their cost, so it belongs in the slice
+			slice = datagramSlice
+		}
 	}
 }
 

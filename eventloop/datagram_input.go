@@ -59,7 +59,7 @@ const (
 
 	// readShare is about half of what fits in a turn's bulk slice, in bytes. A datagram costs as much as datagramCost of them.
 	readShare    = 256 << 10
-	datagramCost = 256
+	datagramCost = 1024
 )
 
 func (load readLoad) batchSize() int { return sys.ReceiveBatchSize >> (max(load, heavy) - heavy) }

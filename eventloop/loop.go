@@ -124,8 +124,7 @@ func (l *Loop) hasWork() bool {
 
 func (l *Loop) flush() {
 	if l.datagrams.out.pending() {
-		l.datagrams.out.flush()
-		l.tick()
+		l.flushDatagrams()
 	}
 	if len(l.unflushed) == 0 {
 		return
@@ -137,6 +136,11 @@ func (l *Loop) flush() {
 		s.flush()
 	}
 	l.unflushed = l.unflushed[:0]
+	l.tick()
+}
+
+func (l *Loop) flushDatagrams() {
+	l.datagrams.out.flush()
 	l.tick()
 }
 
