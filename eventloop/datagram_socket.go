@@ -29,7 +29,8 @@ type DatagramSocket struct {
 	screen     func(netip.Addr) bool
 	bypass     func(Arrival, []byte) bool
 	drops      *Drops
-	stopped    bool // by StopReading
+	flood      *flood // nil unless its buffer has overflowed
+	stopped    bool   // by StopReading
 
 	flows       map[uint64]*Flow // by the hash of their path, and then by Flow.next, oldest first
 	recent      *Flow            // got the last datagram, and shares its peer with no other
@@ -76,7 +77,7 @@ func ServeDatagrams(owner Owner, socket syscall.Conn, accept func(*Flow)) (*Data
 		sys.Close(fd)
 		return nil, err
 	}
-	s.reader.kernelDrops = sys.ReceiveDrops(fd)
+	s.reader.kernelDrops = sys.ReceiveBufferOf(fd).Drops
 	s.drops = new(Drops)
 	owner.owned().add(&s.link, s)
 	return s, nil
@@ -112,6 +113,7 @@ func (s *DatagramSocket) Close() {
 	s.link.remove()
 	s.scope.end(false)
 	s.loop.datagrams.out.flush()
+	s.unblock()
 	s.loop.unwatch(int(s.reader.fd), s.reader.slot)
 	if s.bypass != nil {
 		sys.StopJoining(int(s.reader.fd))

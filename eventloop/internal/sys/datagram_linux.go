@@ -93,6 +93,7 @@ func PrepareUDP(fd int) (Addressing, error) {
 		return 0, errors.New("the socket is not a UDP socket")
 	}
 	TuneForBulk(fd)
+	UnblockSenders(fd)
 	local := LocalAddr(fd).Addr()
 	if !local.IsUnspecified() {
 		return Bound, nil
@@ -128,12 +129,12 @@ func CanSegment(fd int) bool {
 	return err == nil
 }
 
-// ReceiveDrops returns how many datagrams the kernel has dropped at a socket. The count wraps around.
-func ReceiveDrops(fd int) uint32 {
+// ReceiveBufferOf asks the kernel about a socket's.
+func ReceiveBufferOf(fd int) ReceiveBuffer {
 	var info [unix.SK_MEMINFO_VARS]uint32
 	size := uint32(unsafe.Sizeof(info))
 	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-	return info[unix.SK_MEMINFO_DROPS]
+	return ReceiveBuffer{Used: int(info[unix.SK_MEMINFO_RMEM_ALLOC]), Size: int(info[unix.SK_MEMINFO_RCVBUF]), Drops: info[unix.SK_MEMINFO_DROPS]}
 }
 
 // EphemeralPorts returns how many ports the kernel chooses from. Reading it needs a descriptor, and never blocks.
