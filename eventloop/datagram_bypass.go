@@ -34,6 +34,33 @@ func (s *DatagramSocket) SetBypass(bypass func(a Arrival, datagram []byte) (take
 	s.bypass = bypass
 }
 
+// SendApart has the flows send on a second socket with the same address, so that the other server's options, such as QUIC's
+// "don't fragment", do not apply to them. That needs SO_REUSEPORT; after an error they send as before. Call it once, after SetBypass.
+func (s *DatagramSocket) SendApart() error {
+	fd, err := sys.OpenSender(int(s.reader.fd))
+	if err != nil {
+		return err
+	}
+	s.loop.datagrams.out.flush()
+	s.sender = int32(fd)
+	CallSoon(s.loop, s.readSender)
+	return nil
+}
+
+// readSender delivers what the kernel gave the second socket between its bind and its connect.
+func (s *DatagramSocket) readSender() {
+	if s.scope.ended {
+		return
+	}
+	messages, _ := s.loop.datagrams.in.Receive(int(s.sender), &s.own, sys.ReceiveBatchSize)
+	for i := range messages {
+		s.deliver(&messages[i], s)
+	}
+	if len(messages) == sys.ReceiveBatchSize {
+		CallSoon(s.loop, s.readSender)
+	}
+}
+
 // Control returns [Arrival.Control] of the flow's first datagram, on a socket with a bypass, until the flow has had a receiver.
 func (f *Flow) Control() []byte {
 	if f.rare == nil {

@@ -23,6 +23,7 @@ type DatagramSocket struct {
 	loop  *Loop
 
 	reader     datagramReader
+	sender     int32 // the reader's descriptor, until SendApart
 	addressing sys.Addressing
 	own        sys.Path
 	accept     func(*Flow)
@@ -77,7 +78,7 @@ func ServeDatagrams(owner Owner, socket syscall.Conn, accept func(*Flow)) (*Data
 		sys.Close(fd)
 		return nil, err
 	}
-	s.reader.kernelDrops = sys.ReceiveBufferOf(fd).Drops
+	s.sender, s.reader.kernelDrops = s.reader.fd, sys.ReceiveBufferOf(fd).Drops
 	s.drops = new(Drops)
 	owner.owned().add(&s.link, s)
 	return s, nil
@@ -118,7 +119,11 @@ func (s *DatagramSocket) Close() {
 	if s.bypass != nil {
 		sys.StopJoining(int(s.reader.fd))
 	}
+	if s.sender != s.reader.fd {
+		sys.Close(int(s.sender))
+	}
 	s.reader.close()
+	s.sender = s.reader.fd
 }
 
 func (s *DatagramSocket) ownerEnded(bool) { s.Close() }

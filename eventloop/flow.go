@@ -119,7 +119,7 @@ func (f *Flow) socket() (fd int, _ sys.Addressing) {
 	if f.dialled {
 		return int(f.reader.fd), sys.Connected
 	}
-	return int(f.home.reader.fd), f.home.addressing
+	return int(f.home.sender), f.home.addressing
 }
 
 // SetIdleTimeout closes the flow once no datagram has moved, either way, for the given time. Zero turns that off.

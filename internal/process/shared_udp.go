@@ -133,6 +133,10 @@ func (u *sharedUDP) serve() {
 		serving.SetBypass(u.bypass)
 		// The rates wait for a handler, as they do for a load balancer's clients.
 		serving.SetScreen(func(peer netip.Addr) bool { return !u.exiting && u.server.screen(u.worker.loop, peer, true) })
+		if err := serving.SendApart(); err != nil {
+			logger.Info("the packet wrapper's routes send on the socket of HTTP/3, which drops datagrams that are over the MTU; "+
+				"to avoid that on an inherited socket, give it SO_REUSEPORT", zap.String("address", u.address), zap.Error(err))
+		}
 	}
 	u.serving.SetDrops(&u.server.state.drops)
 }

@@ -289,3 +289,27 @@ func TestPacketWrapperThatCannotWorkIsRefused(t *testing.T) {
 		harness.ExpectError(t, harness.Validate(t, config), want)
 	}
 }
+
+func TestARoutesRepliesMayBeOverTheMTUBesideHTTP3(t *testing.T) {
+	t.Parallel()
+	harness.InOwnNetwork(t, func() {
+		ip(t, "link set lo mtu 1500")
+		large := initiation + strings.Repeat("x", 3000)
+		check := func(listen string, targets ...string) {
+			site := newSite(t)
+			site.addr = listen
+			site.start(packetWrapper(echoForWireGuard))
+			for _, target := range targets {
+				for range 8 { // each may hash to another socket of the port
+					peer := harness.DialUDP(t, target)
+					peer.Send(initiation, large, large)
+					peer.Expect(initiation, large, large)
+				}
+			}
+		}
+		check("[::]:443", "127.0.0.1:443", "127.0.0.2:443", "[::1]:443")
+		check("127.0.0.2:444", "127.0.0.2:444")
+		ip(t, "addr del ::1/128 dev lo", "addr add fd00::1/128 dev lo nodad")
+		check("[::]:445", "127.0.0.2:445", "[fd00::1]:445")
+	})
+}

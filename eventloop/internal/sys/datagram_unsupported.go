@@ -15,6 +15,7 @@ func TuneForBulk(int)                                            {}
 func CanSegment(int) bool                                        { return false }
 func ReceiveBufferOf(int) ReceiveBuffer                          { return ReceiveBuffer{} }
 func BlockSenders(int, []netip.AddrPort)                         {}
+func OpenSender(int) (int, error)                                { return 0, errUnsupported }
 func UnblockSenders(int)                                         {}
 func NewReceiveBatch() (*ReceiveBatch, error)                    { return nil, errUnsupported }
 func (*ReceiveBatch) Close()                                     {}
