@@ -35,7 +35,6 @@ type Flow struct {
 	cause       Cause
 	dialled     bool
 	listed      bool // in home.flows
-	putBack     bool // see WasPutBack
 	traffic     uint8
 }
 
@@ -50,6 +49,7 @@ type rareFlowFields struct {
 	alsoOnClose []func(Cause, error)
 	err         error // the detail of the close's cause
 	idleTimer   *Timer
+	putBack     bool // see WasPutBack
 }
 
 func (s *DatagramSocket) newFlow(path sys.Path) *Flow {

@@ -62,7 +62,7 @@ func (f *Flow) ReceiveIf(owner Owner, accept func(datagram []byte) bool) *Future
 
 // WasPutBack is for a receiver, or the accept of ReceiveIf. It reports whether the
 // datagram that it has just been given was the result of a Receive that was cancelled.
-func (f *Flow) WasPutBack() bool { return f.putBack }
+func (f *Flow) WasPutBack() bool { return f.rare != nil && f.rare.putBack }
 
 // Held returns the datagrams that wait for a receiver. The queue is valid until the current callback returns.
 func (f *Flow) Held() *DatagramQueue { return &f.extra().held }
@@ -78,12 +78,12 @@ func (f *Flow) deliver(datagram []byte) {
 	f.bytesIn += int64(len(datagram))
 	f.lastActive = l.clock
 	l.datagrams.delivery.flow = f
-	if f.rare != nil {
+	if rare := f.rare; rare != nil {
 		f.replay()
+		rare.putBack = false
 	}
 	switch {
 	case f.receiver != nil:
-		f.putBack = false
 		f.lend(datagram)
 	case f.cause == CauseOverLimit:
 		f.Drop(DropOverLimit, 1)
@@ -113,7 +113,7 @@ func (f *Flow) hold(datagram []byte) {
 // replay gives the receiver what was held.
 func (f *Flow) replay() {
 	for f.holding() && f.receiver != nil {
-		f.rare.receive, f.putBack = nil, f.rare.held.firstLent
+		f.rare.receive, f.rare.putBack = nil, f.rare.held.firstLent
 		f.rare.held.PopWith(f.lend)
 		f.shrink()
 	}
@@ -123,7 +123,7 @@ func (f *Flow) replay() {
 func (f *Flow) offerHeld() {
 	for next := f.rare.receive; next != nil && !next.Done() && f.holding(); {
 		datagram := bytes.Clone(f.rare.held.First())
-		f.putBack = f.rare.held.firstLent
+		f.rare.putBack = f.rare.held.firstLent
 		switch accepted := f.rare.accept == nil || f.rare.accept(datagram); {
 		case next.Done(): // accept has closed the flow
 		case accepted:
