@@ -18,7 +18,7 @@ import (
 // allocations counts the whole process's, for one message from one peer to another.
 func allocations(t *testing.T, from, to *wire, size int) float64 {
 	received := make([]byte, size)
-	return testing.AllocsPerRun(200, func() {
+	return looptest.Allocations(200, func() {
 		from.send(noise()[:size])
 		_, err := io.ReadFull(to.peer, received)
 		succeed(t, err)

@@ -17,7 +17,7 @@ func TestRelayingDatagramsAllocatesNothing(t *testing.T) {
 	to, buffer := socket.Addr(), make([]byte, 2000)
 	st.inBackground(func() {
 		for _, size := range []int{0, 64, 1200} {
-			allocations := testing.AllocsPerRun(100, func() {
+			allocations := looptest.Allocations(100, func() {
 				for i := range 40 {
 					peers[i%2].WriteToUDPAddrPort(buffer[:size], to)
 				}

@@ -165,7 +165,7 @@ func TestFetchOnAWarmConnectionAllocatesLittle(t *testing.T) {
 
 	// Two Futures, the Response, its header and its body. Under the race detector, pools lose some buffers too.
 	const want = 5 + 1
-	if got := testing.AllocsPerRun(200, func() { r.loop.Post(fetch); must(t, <-errs) }); got > want {
+	if got := looptest.Allocations(200, func() { r.loop.Post(fetch); must(t, <-errs) }); got > want {
 		t.Errorf("a fetch makes %v allocations", got)
 	}
 }
