@@ -77,3 +77,13 @@ func SeedChecks(t *testing.T, checks string) {
 		}
 	}
 }
+
+// Posted returns how many tasks are in the inbox.
+func (l *Loop) Posted() int {
+	l.inbox.Lock()
+	defer l.inbox.Unlock()
+	return len(l.inbox.posted)
+}
+
+// MoveListeners does what the watchdog does for a loop that is stuck.
+func (l *Loop) MoveListeners() { watchdog.moveListeners(l) }

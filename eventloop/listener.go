@@ -117,11 +117,12 @@ func (ln *Listener) Spread(loops ...*Loop) {
 	}
 }
 
-// leave has another loop watch the socket, if l does.
+// leave has another loop watch the socket, if l does. It stays while all are stuck, or tasks would pile up on them.
 func (ln *Listener) leave(l *Loop) {
 	ln.mutex.Lock()
 	defer ln.mutex.Unlock()
-	if ln.acceptor != nil && ln.acceptor.loop == l {
+	canServe := func(other *Loop) bool { return !other.Stuck() }
+	if ln.acceptor != nil && ln.acceptor.loop == l && slices.ContainsFunc(*ln.loops.Load(), canServe) {
 		ln.chooseAcceptor()
 	}
 }

@@ -101,3 +101,16 @@ func TestAStandInAdoptsWhatAStuckLoopWasGiven(t *testing.T) {
 		expectGreeting(t, client)
 	}
 }
+
+func TestAListenerIsNotPassedAroundWhileAllItsLoopsAreStuck(t *testing.T) {
+	loop := looptest.Start(t)
+	_, address := spread(t, loop)
+	expectGreetings(t, address, 1)
+	defer hold(t, loop)()
+	looptest.Eventually(t, "the loop to be stuck", loop.Stuck)
+	before := loop.Posted()
+	loop.MoveListeners() // as the watchdog does, if some other loop of the process runs
+	if added := loop.Posted() - before; added > 0 {
+		t.Errorf("the stuck loop was given %d more tasks", added)
+	}
+}

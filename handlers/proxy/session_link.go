@@ -14,7 +14,7 @@ type flowLink struct {
 	client *layer4.Session
 	server *eventloop.Flow
 	lease  upstream.Lease
-	check  upstream.Check
+	check  *upstream.Check
 	dial   *sessionDial // nil once the upstream has answered
 	header *flowHeader  // while datagrams need one
 	outage outage       // zero after each reply
@@ -80,7 +80,7 @@ func (c *fromClient) OnDatagram(_ *layer4.Session, datagram []byte) {
 	if l.outage.awaitsSend() {
 		l.outage.sent(now())
 	}
-	if l.check != (upstream.Check{}) && l.outage.unanswered(now()) {
+	if l.check != nil && l.outage.unanswered(now()) {
 		if why := l.lease.DownBy(l.check); why != nil {
 			l.client.CloseWith(layer4.CauseUpstreamUnavailable, why)
 		}

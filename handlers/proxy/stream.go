@@ -25,10 +25,20 @@ func (h *Handler) Handle(c *layer4.Conn) {
 type dial struct {
 	client    *layer4.Conn
 	search    upstream.Search
-	relaying  bool // the client has sent or closed, so it cannot go to another upstream
-	ended     bool // the upstream has ended its side, and may only listen
+	stage     stage
 	onDialled func(*eventloop.Stream, error)
 }
+
+// A stage is how far a connection has come before the upstream's first byte.
+type stage uint8
+
+const (
+	quiet       stage = iota // the client has neither sent nor closed, so it can go to another upstream
+	held                     // the client is not read until the end that this upstream is expected to send
+	released                 // that end has come, and the client is read once
+	clientSpoke              // it has sent or closed
+	serverEnded              // the client has been given the upstream's end, and that upstream may only listen
+)
 
 // spareDials saves a fifth of all that a connection allocates, which a process with many idle ones seldom collects.
 var spareDials sync.Pool
@@ -61,10 +71,12 @@ func (d *dial) dialled(server *eventloop.Stream, err error) {
 		l.lease = d.search.Connected(server.RemoteAddr().Addr())
 		server.OnClose(l.closed)
 		server.SetReceiver(l)
-		if d.search.ExpectsEnd() {
-			eventloop.CallLater(server, d.search.ReactionTime(), l.readClient)
+		d.search.WatchForReset(server)
+		if d.stage = quiet; d.search.ExpectsEnd() {
+			d.stage = held
+			eventloop.CallLater(server, d.search.ReactionTime(), l.stopHolding)
 		} else {
-			l.readClient()
+			d.client.SetReceiver(l)
 		}
 	}
 }
@@ -77,9 +89,10 @@ type link struct {
 	dial   *dial // nil once the upstream has spoken, or has been left
 }
 
-func (l *link) readClient() {
-	if l.dial != nil && !l.dial.ended {
-		l.dial.client.SetReceiver(l)
+func (l *link) stopHolding() {
+	if d := l.dial; d != nil && d.stage == held {
+		d.stage = quiet
+		d.client.SetReceiver(l)
 	}
 }
 
@@ -89,10 +102,10 @@ func (l *link) OnData(s *eventloop.Stream, _ []byte) int {
 	case s == l.server:
 		l.dial.search.Served()
 		l.relay()
-	case l.dial.ended:
-		l.awaitReset()
+	case l.dial.stage == quiet:
+		l.relayClient()
 	default:
-		l.clientSpoke()
+		l.awaitReset()
 	}
 	return 0
 }
@@ -100,10 +113,12 @@ func (l *link) OnData(s *eventloop.Stream, _ []byte) int {
 // OnEOF implements eventloop.Receiver.
 func (l *link) OnEOF(s *eventloop.Stream, _ []byte) {
 	switch d := l.dial; {
-	case s != l.server && !d.ended:
-		l.clientSpoke()
+	case s != l.server && d.stage == quiet:
+		l.relayClient()
 	case s != l.server, d.search.AcceptEnd():
 		l.relay()
+	case d.stage == held:
+		l.release()
 	case l.retries(upstream.ErrClosedEarly):
 	case d.search.MayOnlyListen():
 		l.awaitMoreBytes()
@@ -112,21 +127,34 @@ func (l *link) OnEOF(s *eventloop.Stream, _ []byte) {
 	}
 }
 
-func (l *link) clientSpoke() {
-	l.dial.relaying = true
+func (l *link) relayClient() {
+	l.dial.stage = clientSpoke
 	eventloop.Relay(l.dial.client.Stream, l.server)
 	l.server.SetReceiver(l)
 }
 
+// release gives the upstream what a held client has sent meanwhile. If that is nothing, the upstream's end is reported again.
+func (l *link) release() {
+	l.dial.stage = released
+	l.dial.client.SetReceiver(l)
+	eventloop.CallSoon(l.server, func() {
+		if d := l.dial; d != nil && d.stage == released {
+			d.stage = quiet
+			l.server.SetReceiver(l)
+		}
+	})
+}
+
 // awaitMoreBytes passes the upstream's end on. What the client sends after that shows whether the upstream still reads.
 func (l *link) awaitMoreBytes() {
-	l.dial.ended = true
+	l.dial.stage = serverEnded
 	eventloop.Relay(l.dial.client.Stream, l.server)
 	l.dial.client.SetReceiver(l)
 }
 
 // awaitReset keeps the upstream's end from the relay, which would close both streams as soon as the client had ended too.
 func (l *link) awaitReset() {
+	l.dial.stage = serverEnded
 	eventloop.Relay(l.dial.client.Stream, l.server)
 	l.server.SetReceiver(nil)
 	eventloop.CallLater(l.server, l.dial.search.ReactionTime(), func() {
@@ -147,7 +175,7 @@ func (l *link) closed(cause eventloop.Cause, err error) {
 		return
 	}
 	broke := cause == eventloop.CauseReset || cause == eventloop.CauseTLSError || cause == eventloop.CauseNetworkError
-	if !broke || l.dial.ended || !l.retries(fmt.Errorf("it ended the connection before its first byte: %w", err)) {
+	if !broke || l.dial.stage == serverEnded || !l.retries(fmt.Errorf("it ended the connection before its first byte: %w", err)) {
 		l.relay() // which passes the end on
 	}
 }
@@ -155,7 +183,7 @@ func (l *link) closed(cause eventloop.Cause, err error) {
 // retries is for an upstream that has ended with nothing sent. It reports whether the client has gone on to another.
 func (l *link) retries(err error) bool {
 	switch d := l.dial; {
-	case d.relaying || d.client.Closed():
+	case d.stage == clientSpoke || d.client.Closed():
 		d.search.Suspect()
 	case d.search.Dropped(err):
 		l.dial = nil

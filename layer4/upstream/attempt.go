@@ -105,7 +105,7 @@ func (s *Search) Connected(remote netip.Addr) Lease {
 		e.member.noteWorking(remote)
 	}
 	if e.monitor != nil && e.checks.CloseIfUnhealthy {
-		e.monitor.track(s.owner, remote)
+		e.track(s.owner, remote)
 	}
 	return Lease{e.member}
 }
@@ -176,7 +176,7 @@ func (s *Search) noteFailure(err error) {
 	s.client.SetUpstream(s.upstreamName())
 	e.member.stats.dialErrors.Add(1)
 	if e.monitor != nil && s.connectedAt != 0 {
-		delete(e.monitor.trackedOn(s.owner.Loop()), s.owner)
+		delete(e.member.trackedOn(s.owner.Loop()), s.owner)
 	}
 	if e.name != nil {
 		if e.name.refreshIfOlder(soonestRefresh); s.hasOtherAddress() {

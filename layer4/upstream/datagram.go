@@ -121,29 +121,6 @@ func (s *Search) Refused(err error) {
 	s.Failed(err)
 }
 
-// A Check stands for the active check of a search's upstream. It keeps nothing of the config alive.
-type Check struct{ key *string }
-
-// Check returns the chosen upstream's. It is zero if there is none.
-func (s *Search) Check() Check {
-	if s.entry.monitor == nil {
-		return Check{}
-	}
-	return Check{new(s.entry.monitor.checkKey)}
-}
-
-// DownBy returns why the upstream is down by that check, or nil.
-func (l Lease) DownBy(check Check) (why error) {
-	l.member.eachEntry(func(e *entry) {
-		if e.monitor != nil && e.monitor.checkKey == *check.key {
-			if v := e.monitor.verdict.Load(); v.health == Down {
-				why = fmt.Errorf("upstream %s is down: %w", l.member.name, v.why)
-			}
-		}
-	})
-	return why
-}
-
 // offerTrial takes the place of a probe where we have no datagram that the upstream would answer.
 // The next session that the policy gives it shows whether it works, and goes on to another if not.
 func (p *passive) offerTrial() {

@@ -18,6 +18,7 @@ type entry struct {
 	// The process's own, from when the entry joins the registry.
 	member   *member
 	monitor  *monitor // nil without active checks
+	check    *Check   // likewise
 	passive  *passive // nil if failures are not remembered
 	position int      // in the member's entries; guarded by the registry's lock
 	name     *name    // nil unless there is a hostName

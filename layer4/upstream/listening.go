@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -68,7 +69,32 @@ func (p *passive) endsEarly() bool {
 
 func (p *Pool) noteReply() {
 	if p.replies.Load() != sendReplies && p.replies.Swap(sendReplies) == onlyListen {
-		for _, e := range p.snapshot.Load().entries {
+		p.unmarkMembers()
+	}
+}
+
+// WatchForReset makes the pool learn again if the upstream resets this connection soon. It has then closed,
+// so a pool that is taken to only listen would otherwise hide that failure for good.
+func (s *Search) WatchForReset(server *eventloop.Stream) {
+	if s.pool.replies.Load() != onlyListen {
+		return
+	}
+	m, until := s.entry.member, s.connectedAt+earlyTime
+	server.OnClose(func(cause eventloop.Cause, _ error) {
+		if cause != eventloop.CauseReset || now() >= until {
+			return
+		}
+		m.eachEntry(func(e *entry) {
+			if e.pool.replies.CompareAndSwap(onlyListen, mayOnlyListen) {
+				e.pool.unmarkMembers()
+			}
+		})
+	})
+}
+
+func (p *Pool) unmarkMembers() {
+	if s := p.snapshot.Load(); s != nil { // or it is still joining
+		for _, e := range s.entries {
 			e.member.onlyListens.Store(false)
 		}
 	}

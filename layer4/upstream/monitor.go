@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"cmp"
-	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 // shortageRetry is the pause before a check is made again, if we had no descriptor or port for it.
@@ -23,7 +21,8 @@ const shortageRetry = time.Second
 type monitor struct {
 	tester
 	monitorKey
-	verdict atomic.Pointer[verdict]
+	verdict    atomic.Pointer[verdict]
+	askedSince time.Duration // with any timing
 
 	// Only the tester's loop touches these.
 	current []netip.Addr
@@ -40,8 +39,9 @@ type monitorKey struct {
 type verdict struct {
 	health  Health // Checking, Up or Down
 	since   time.Duration
-	why     error
+	why     error        // of the first address that fails
 	passing []netip.Addr // a zero one, unless the member is a host name
+	failing []netip.Addr
 }
 
 type addressHealth struct {
@@ -58,12 +58,13 @@ func (m *member) monitorFor(e *entry) *monitor {
 		m.monitors[i].use(e)
 		return m.monitors[i]
 	}
-	created := &monitor{monitorKey: key, results: map[netip.Addr]*addressHealth{}}
+	created := &monitor{monitorKey: key, askedSince: now(), results: map[netip.Addr]*addressHealth{}}
 	created.use(e)
 	created.verdict.Store(&verdict{health: Checking, since: now()})
 	for _, other := range m.monitors {
 		if other.checkKey == key.checkKey { // only the timing differs, so the answer stands
 			created.verdict.Store(other.verdict.Load())
+			created.askedSince = other.askedSince
 		}
 	}
 	m.monitors = append(m.monitors, created)
@@ -166,7 +167,7 @@ func (m *monitor) judge() {
 		case Up:
 			v.passing = append(v.passing, address)
 		case Down:
-			v.why = cmp.Or(v.why, h.why)
+			v.failing, v.why = append(v.failing, address), cmp.Or(v.why, h.why)
 		default:
 			undecided = true
 		}
@@ -186,7 +187,7 @@ func (m *monitor) judge() {
 		m.results = kept
 	}
 	if v.health = Down; len(v.passing) > 0 {
-		v.health, v.why = Up, nil
+		v.health = Up
 	}
 	m.publish(v)
 }
@@ -211,49 +212,7 @@ func (m *monitor) publish(v verdict) {
 	default:
 		m.member.announce(zap.DebugLevel, "passed its first check", nil, isOurs)
 	}
-	for _, address := range before.passing {
-		if h := m.results[address]; v.health == Down {
-			m.cutAll(netip.Addr{}, v.why)
-			break
-		} else if h != nil && h.health == Down {
-			m.cutAll(address, h.why)
-		}
+	if v.health == Down && before.health != Down || v.health == Up && !slices.Equal(v.failing, before.failing) {
+		m.member.reviewClients(m.checkKey)
 	}
-}
-
-// trackedClients are one loop's connections to a member under close_if_unhealthy.
-type trackedClients map[Owner]trackedClient
-
-// A trackedClient has its check's key, and not its monitor, which a reload may replace.
-type trackedClient struct {
-	checkKey string
-	address  netip.Addr
-}
-
-func (m *monitor) trackedOn(loop *eventloop.Loop) trackedClients {
-	return m.member.tracked.Get(loop, func(*eventloop.Loop) trackedClients { return trackedClients{} })
-}
-
-func (m *monitor) track(client Owner, address netip.Addr) {
-	clients := m.trackedOn(client.Loop())
-	clients[client] = trackedClient{m.checkKey, address}
-	client.OnClose(func(eventloop.Cause, error) { delete(clients, client) })
-	if v := m.verdict.Load(); v.health == Down { // since the dial began
-		m.cut(client, v.why)
-	}
-}
-
-// cutAll cuts the connections to one address, or for a zero one to any.
-func (m *monitor) cutAll(address netip.Addr, why error) {
-	m.member.tracked.Each(func(clients trackedClients) {
-		for client, tracked := range clients {
-			if tracked.checkKey == m.checkKey && (!address.IsValid() || tracked.address == address) {
-				m.cut(client, why)
-			}
-		}
-	})
-}
-
-func (m *monitor) cut(client Owner, why error) {
-	client.Abort(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s is down: %w", m.member.name, why))
 }

@@ -101,6 +101,7 @@ func (e *entry) attach(m *member) {
 	}
 	if e.checks != nil {
 		e.monitor = m.monitorFor(e)
+		e.check = &Check{e.monitor.checkKey, e.pool.Place, now()}
 	}
 	e.shareListening()
 	m.addEntry(e)
@@ -131,7 +132,9 @@ func (r *members) leave(p *Pool) {
 		s.name.unwatch(s)
 	}
 	for _, e := range p.snapshot.Load().entries {
-		r.remove(e)
+		if r.remove(e); e.monitor != nil && e.monitor.users == 0 {
+			e.member.reviewClients(e.check.key)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ package proxy_test
 import (
 	"io"
 	"net"
+	"sync/atomic"
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
@@ -89,4 +90,50 @@ func TestAPoolThatHasAnsweredIsNeverTakenToOnlyListen(t *testing.T) {
 	if len(server.Logs("takes connections again")) > 0 {
 		t.Error("the upstream was called healthy")
 	}
+}
+
+func TestAPoolNoLongerCountsAsListeningOnceAnUpstreamResetsANewClient(t *testing.T) {
+	t.Parallel()
+	var broken atomic.Bool
+	upstream := harness.Listen(t, func(conn net.Conn) {
+		if !broken.Load() {
+			onlyListen(conn)
+		}
+	})
+	server := harness.Serve(t, proxyWith(upstreamWith(upstream.Addr), "fail_duration 1h"))
+	visitUntil := func(what string, available float64) {
+		harness.Eventually(t, what, func() bool {
+			client := server.Dial()
+			io.ReadAll(client)
+			io.WriteString(client, "a log line\n")
+			if available > 0 { // or else it stays for the reset
+				client.Close()
+			}
+			server.WaitMetric(0, "upstream_connections")
+			return len(server.Logs("only listen")) > 0 && server.Metric("upstreams_available") == available
+		})
+	}
+	visitUntil("the upstream to be known as listening", 1)
+	broken.Store(true)
+	visitUntil("the upstream to be failing", 0)
+}
+
+func TestAClientThatHasSentStaysWithAnUpstreamThatMayOnlyListen(t *testing.T) {
+	t.Parallel()
+	upstream, dead := harness.Listen(t, onlyListen), harness.FreeAddr(t)
+	server := harness.Serve(t, proxyWith(upstreamWith(upstream.Addr), upstreamWith(dead), "lb_policy first", "fail_duration 1h"))
+	harness.Eventually(t, "both upstreams to be failing", func() bool {
+		if client, err := server.Connect(); err == nil {
+			io.ReadAll(client)
+			client.Close()
+		}
+		return server.Metric("upstreams_available") == 0
+	})
+	upstream.Close()
+	upstream = harness.ListenOn(t, upstream.Addr, nil, nil)
+
+	server.Dial().Send("a log line\n")
+	collector := upstream.Accept()
+	collector.HalfClose()
+	collector.Expect("a log line\n")
 }

@@ -132,6 +132,21 @@ func TestChecksTakeASilentUpstreamOutAndItsSessionsMove(t *testing.T) {
 	client.AskUntil("x", "last:x")
 }
 
+func TestASessionLeavesASilentUpstreamByACheckThatAReloadHasChanged(t *testing.T) {
+	t.Parallel()
+	first, last, address := harness.EchoUDP(t, "", "first:"), harness.EchoUDP(t, "", "last:"), "udp/"+harness.FreeAddr(t)
+	config := func(ping, timeout string) string {
+		return harness.Appf("%s {\nproxy %s %s {\nlb_policy first\nhealth_interval 100ms\nhealth_timeout %s\nhealth_send %s\nhealth_expect %[5]s\n}\n}",
+			address, first.Addr, last.Addr, timeout, ping)
+	}
+	caddy, client := harness.Start(t, config("ping", "10m")), harness.DialUDP(t, address)
+	client.AskUntil("x", "first:x")
+	caddy.Reload(config("hello", "200ms"))
+	first.Close()
+	harness.ListenUDP(t, first.Addr)
+	client.AskUntil("x", "last:x")
+}
+
 func TestAHealthPortOfAUDPUpstreamIsTCP(t *testing.T) {
 	t.Parallel()
 	port := harness.FreePort(t)
