@@ -9,13 +9,15 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 )
 
 // connBuffer bounds what a netConn holds each way.
 const connBuffer = highWater
 
 // NetConn hands the stream over to ordinary goroutines, as a [net.Conn] that also
-// has CloseWrite. Call it on the loop, once, and use the result anywhere but there.
+// has CloseWrite and Flush. Call it on the loop, once, and use the result anywhere but there.
 //
 // As with a socket, Write returns before the peer has the bytes, and Close delivers
 // them. But a Close that interrupts a Write, or follows one that timed out waiting for the peer, is [Stream.Abort].
@@ -40,6 +42,7 @@ type netConn struct {
 	inputStopped     bool // until Read has made room
 	sending          bool // the loop is on its way to send, or waits for a Drain
 	unfinished       bool // the last Write is waiting for the peer, or gave up on it
+	unflushed        bool // the same for the last Flush
 	closed           bool
 	end              func(*Stream) // Close or CloseWrite, once the program has called it
 }
@@ -86,6 +89,7 @@ func (c *netConn) opError(op string, err error) error {
 }
 
 func (c *netConn) OnData(s *Stream, in []byte) int {
+	s.rare.peerEndedTLS = tlswire.TrailingAlert(in) > 0
 	c.update(func() {
 		c.reading.buffer.append(in)
 		if c.inputStopped = c.reading.buffer.len() >= connBuffer; c.inputStopped {
@@ -141,6 +145,17 @@ func (c *netConn) Write(p []byte) (n int, err error) {
 	}
 }
 
+// Flush waits, within the write deadline, until the kernel has all that has been written.
+func (c *netConn) Flush() error {
+	c.stream.loop.checkCallerMayWait()
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.unflushed = true
+	err := c.wait(&c.writing, func() bool { return !c.sending })
+	c.unflushed = err != nil
+	return c.opError("write", err)
+}
+
 // takeOutput moves what has been written into the stream, and reports whether there was any. It runs on the loop.
 func (c *netConn) takeOutput() bool {
 	var out buffer
@@ -149,13 +164,21 @@ func (c *netConn) takeOutput() bool {
 		c.sending = out.len() > 0
 	})
 	defer out.release()
+	if out.len() == 0 {
+		return false
+	}
+	c.stream.relayedAlert = uint8(tlswire.TrailingAlert(out.bytes()))
 	c.stream.Write(out.bytes())
-	return out.len() > 0
+	return true
 }
 
 func (c *netConn) send() {
 	if c.takeOutput() {
-		c.stream.Drain().AddDoneCallback(func(struct{}, error) { c.send() })
+		c.stream.Drain().AddDoneCallback(func(_ struct{}, err error) {
+			if err == nil { // or else the stream has ended, and takes no more
+				c.send()
+			}
+		})
 	}
 }
 
@@ -178,7 +201,7 @@ var errUnfinishedWrite = errors.New("the net.Conn was closed in the middle of a 
 // closeStream keeps a cut reply from looking whole, and a peer that has stopped reading from holding its socket for ever.
 func (c *netConn) closeStream(s *Stream) {
 	c.mutex.Lock()
-	unfinished := c.unfinished
+	unfinished := c.unfinished || c.unflushed && s.full
 	c.mutex.Unlock()
 	if unfinished {
 		s.Abort(CauseHandlerError, errUnfinishedWrite)

@@ -90,19 +90,20 @@ type packedAddr struct {
 
 // rareFields are those that a plain, healthy stream does without. Idle streams are many.
 type rareFields struct {
-	inputLimit int
-	peer       *peerWatch
-	lastRead   *readResult // until its result is taken
-	drains     []*Future[struct{}]
-	pauses     int   // by PauseWhile
-	brokenBy   error // the failure of the socket or its TLS
-	err        error // the detail of the close's cause
-	dropped    int64 // output that was not sent because of that
-	peerGone   bool  // it has closed for good, so it cannot read either
-	isNetConn  bool
-	urgent     urgentMarks
-	idle       idleWatch
-	linger     lingerWatch
+	inputLimit   int
+	peer         *peerWatch
+	lastRead     *readResult // until its result is taken
+	drains       []*Future[struct{}]
+	pauses       int   // by PauseWhile
+	brokenBy     error // the failure of the socket or its TLS
+	err          error // the detail of the close's cause
+	dropped      int64 // output that was not sent because of that
+	peerGone     bool  // it has closed for good, so it cannot read either
+	isNetConn    bool
+	peerEndedTLS bool // a NetConn's input ends with a TLS alert
+	urgent       urgentMarks
+	idle         idleWatch
+	linger       lingerWatch
 }
 
 func (s *Stream) extra() *rareFields {

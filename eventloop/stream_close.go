@@ -162,6 +162,8 @@ func (s *Stream) closeBroken() {
 	switch {
 	case s.relay != nil && s.input == endReported && s.missedOnlyCloseNotify():
 		s.closeRelaySoon()
+	case !waiting && s.rare.isNetConn && s.missedOnlyCloseNotify():
+		s.Close()
 	case !waiting, answers && s.paused: // a handler that pauses means to answer, and the peer is gone
 		s.abortBroken()
 	case len(s.rare.drains) > 0: // a writer must hear of it; without one, input waits as long as its Receiver takes to come

@@ -178,12 +178,19 @@ func (s *Stream) missedOnlyCloseNotify() bool {
 		delivered, _ := s.delivery()
 		return delivered >= t.notifyAt
 	}
-	if t == nil && s.relayedAlert > 0 {
-		_, queued := s.delivery()
-		return queued+s.rare.dropped <= int64(s.relayedAlert)
+	harmless := int64(s.relayedAlert)
+	if s.rare.peerEndedTLS {
+		harmless = closingRecordsSize
 	}
-	return false
+	if t != nil || harmless == 0 {
+		return false
+	}
+	_, queued := s.delivery()
+	return queued+s.rare.dropped <= harmless
 }
+
+// closingRecordsSize has room for what a server still sends to a client that has ended its TLS: HTTP/2's GOAWAY, and close_notify.
+const closingRecordsSize = 80
 
 // Read fails with EAGAIN between records, which tls.Conn survives because it is a temporary net.Error.
 func (t *tlsLayer) Read(p []byte) (int, error) {

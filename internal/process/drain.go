@@ -14,11 +14,20 @@ import (
 const closingCheck = 10 * time.Millisecond
 
 // Drain waits for the open connections, and resets those that outlast the grace period.
-func Drain() { process.drain() }
+// But the sites, which may stop later, decide how long their own connections last. If some of those
+// are on the loops, Drain only starts the grace period, and leaves the rest to the exit hook.
+func Drain() {
+	if filteredConns.Load() == 0 {
+		process.drain()
+		return
+	}
+	process.Lock()
+	defer process.Unlock()
+	process.startGracePeriod()
+}
 
-func (p *lifecycle) drain() {
-	p.Lock()
-	defer p.Unlock()
+// startGracePeriod returns the number of open connections. The caller holds the lock.
+func (p *lifecycle) startGracePeriod() int64 {
 	if p.exitAt.IsZero() {
 		p.exitAt = time.Now().Add(p.gracePeriod)
 	}
@@ -31,8 +40,14 @@ func (p *lifecycle) drain() {
 		})
 		w.loop.ResetStuckIfKilled()
 	})
-	if open.Load() > 0 {
-		logger.Info("waiting for open connections to close", zap.Int64("connections", open.Load()), zap.Duration("grace_period", p.gracePeriod))
+	return open.Load()
+}
+
+func (p *lifecycle) drain() {
+	p.Lock()
+	defer p.Unlock()
+	if open := p.startGracePeriod(); open > 0 {
+		logger.Info("waiting for open connections to close", zap.Int64("connections", open), zap.Duration("grace_period", p.gracePeriod))
 	}
 	eachWorker(func(w *worker) { w.drain(p.exitAt) })
 	flushLogs()

@@ -67,7 +67,7 @@ func (p *lifecycle) start(config *Config) error {
 		return err
 	}
 	logs.queue() // starts its goroutine now, and not at the first warning, where it would look like a leak
-	// This is for connections that outlive the last config to have had this app.
+	// This is for connections that outlive the last config to have had this app, and for those that Drain leaves.
 	p.exitHook.Do(func() { caddy.OnExit(func(context.Context) { p.drain() }) })
 
 	if err := p.adoptHanded(config.Loops); err != nil {

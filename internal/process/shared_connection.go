@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -52,7 +53,9 @@ func (c *sharedConnection) Unrouted() {
 	if c.Filtered() { // it stays on its loop, and the site reads and writes through the filters
 		c.dropOriginal()
 		c.ExpectDial(false)
-		returned.Conn = c.Stream.NetConn()
+		returned.Conn = filteredConn{c.Stream.NetConn().(streamConn)}
+		filteredConns.Add(1)
+		c.OnClose(func(eventloop.Cause, error) { filteredConns.Add(-1) })
 		giveToCaddy(returned)
 		return
 	}
@@ -76,6 +79,29 @@ func (c *sharedConnection) dropOriginal() {
 		_ = c.original.Close()
 		c.original = nil
 	}
+}
+
+// A streamConn is the result of [eventloop.Stream.NetConn].
+type streamConn interface {
+	net.Conn
+	CloseWrite() error
+	Flush() error
+}
+
+// A filteredConn is a site's connection that stays on its loop.
+type filteredConn struct{ streamConn }
+
+// filteredConns counts those that are open.
+var filteredConns atomic.Int64
+
+// Write returns once the kernel has the bytes, as a socket's does. Caddy would otherwise
+// take an answer for sent, and exit, while a filter still holds its end.
+func (c filteredConn) Write(p []byte) (int, error) {
+	n, err := c.streamConn.Write(p)
+	if err == nil {
+		err = c.Flush()
+	}
+	return n, err
 }
 
 // A returnedConn is a connection for Caddy's sites, with the input that matchers have seen and the addresses that we know.

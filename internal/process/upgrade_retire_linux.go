@@ -271,7 +271,7 @@ func (r *retirement) exit() {
 	process.exitAt = time.Now()
 	process.Unlock()
 	logger.Info("the old process exits", zap.Int("pid", r.PID))
-	Drain()
+	process.drain()
 	_ = caddy.Stop() // which closes the logs
 	certmagic.CleanUpOwnLocks(context.Background(), caddy.Log())
 	if r.pidFile != "" {

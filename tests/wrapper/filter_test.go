@@ -3,8 +3,10 @@
 package wrapper_test
 
 import (
+	"crypto/tls"
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -23,6 +25,39 @@ func TestThrottleHoldsOnAConnectionThatGoesToASite(t *testing.T) {
 		t.Errorf("150 kB each way took only %v", took)
 	}
 	site.WaitMetric(0, "connections")
+}
+
+// The first answer is small enough for a connection's buffers, so the site could have written all of it before the signal.
+func TestExitLetsASiteFinishAThrottledAnswer(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{50_000, 200_000} {
+		routes, body := fmt.Sprintf("route {\nthrottle {\nwrite_bytes_per_second %d\nwrite_burst_size 1\n}\n}", 3*size), strings.Repeat("x", size)
+		site := &sharedSite{t: t, addr: harness.FreeAddr(t)}
+		site.Caddy = harness.Start(t, harness.WithGlobalOptions("ioloop {\ngrace_period 0\n}", site.config(routes, "respond "+body)))
+		client := harness.Dial(t, site.addr)
+		client.Send("S" + restOfSearch)
+		client.Expect("HTTP/")
+		site.Signal(syscall.SIGTERM)
+		expectPage(t, client, body)
+		site.Wait()
+	}
+}
+
+func TestThrottledSiteClientThatEndsItsTLSAndLeavesIsLoggedAsDone(t *testing.T) {
+	t.Parallel()
+	site := startSharedTLSSite(t, "route {\nthrottle {\nwrite_bytes_per_second 1GB\n}\n}", "respond ok")
+	for _, endsTLS := range []bool{true, false} {
+		socket := harness.Dial(t, site.addr)
+		client := tls.Client(socket, site.tls)
+		harness.Must(t, harness.Exchange(client, "GET / HTTP/1.1\r\nHost: site.test\r\n\r\n", "HTTP/1.1 200"))
+		cause := "reset"
+		if endsTLS {
+			harness.Must(t, client.CloseWrite())
+			cause = "done"
+		}
+		socket.Reset() // as the kernel does when the site's close_notify finds the socket closed
+		site.WaitMetric(1, "closes_total", fmt.Sprintf("cause=%q", cause))
+	}
 }
 
 func TestTeeCopiesAllOfAConnectionThatGoesToASiteOnAUnixSocket(t *testing.T) {
