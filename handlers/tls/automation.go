@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -24,7 +25,7 @@ type automation struct {
 	app      *caddytls.TLS
 	policies []*caddytls.AutomationPolicy // without those that the handlers add
 
-	sites                   nameSet
+	sites                   nameSet // and the names of tls_automate_names
 	soleSite                string
 	defaultSNI, fallbackSNI string
 
@@ -56,9 +57,22 @@ func automationOf(ctx caddy.Context) (*automation, error) {
 		}
 		a.soleSite = soleName(slices.Collect(maps.Keys(a.sites.names)))
 	}
+	for _, name := range automateNames(a.app) {
+		a.sites.add(servername.Clean(name))
+	}
 	automations.Store(app, a)
 	context.AfterFunc(ctx, func() { automations.Delete(app) })
 	return a, nil
+}
+
+// automateNames returns the names whose certificates Caddy obtains with no site. It has no method for that.
+func automateNames(app *caddytls.TLS) (names []string) {
+	if field := reflect.ValueOf(app).Elem().FieldByName("automateNames"); field.Kind() == reflect.Map {
+		for name := range field.Seq() {
+			names = append(names, name.String())
+		}
+	}
+	return names
 }
 
 func (a *automation) addSites(server *caddyhttp.Server) {
@@ -161,7 +175,9 @@ func (a *automation) internalIssuer(ctx caddy.Context, existing *caddytls.Automa
 
 // overlapsAnotherIssuer reports whether an internal certificate in Caddy's cache could be served in place of another issuer's.
 func (a *automation) overlapsAnotherIssuer(name string, existing *caddytls.AutomationPolicy) bool {
-	if len(a.public.overlapping(name)) > 0 || namesSubjects(existing) && !issuesInternally(existing) {
+	onDemand := existing != nil && existing.OnDemand && certmagic.SubjectQualifiesForPublicCert(name)
+	loaded := a.app.HasCertificateForSubject(name) // from a file, since Caddy manages none until it starts
+	if loaded || len(a.public.overlapping(name)) > 0 || (onDemand || namesSubjects(existing)) && !issuesInternally(existing) {
 		return true
 	}
 	return slices.ContainsFunc(a.sites.overlapping(name), func(site string) bool { return !issuesInternally(a.policyFor(site)) })

@@ -45,6 +45,32 @@ func TestInternalNameAndAnotherIssuersWildcardEachGetTheirOwnCertificate(t *test
 	harness.Must(t, expectTLSEcho(t, internal, anyCertificate("")).PeerCertificates[0].VerifyHostname("db.example.com"))
 }
 
+func TestInternalNameDoesNotReplaceACertificateThatNoSiteNames(t *testing.T) {
+	t.Parallel()
+	ca, refusing := harness.NewCA(t), httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(refusing.Close)
+	cert := ca.Issue("*.example.com")
+	issuers := fmt.Sprintf(`"issuers":[{"module":"acme","ca":%q,"test_ca":%[1]q}]`, refusing.URL)
+	for name, app := range map[string]string{
+		"loaded":    fmt.Sprintf(`"certificates":{"load_files":[{"certificate":%q,"key":%q}]}`, cert.CertFile, cert.KeyFile),
+		"automated": `"certificates":{"automate":["*.example.com"]},"automation":{"policies":[{` + issuers + `}]}`,
+		"on demand": fmt.Sprintf(`"automation":{"on_demand":{"permission":{"module":"http","endpoint":%q}},"policies":[{"on_demand":true,%s}]}`, refusing.URL, issuers),
+	} {
+		t.Run(name, func(t *testing.T) {
+			internal, plain := harness.FreeAddr(t), harness.FreeAddr(t)
+			adapted, err := harness.Adapt(t, harness.Appf("%s {\ntls internal db.example.com\necho\n}\n%s {\ntls\necho\n}", internal, plain))
+			harness.Must(t, err)
+			caddy := harness.Start(t, regexp.MustCompile(`"apps": ?\{`).ReplaceAllLiteralString(adapted, `"apps":{"tls":{`+app+`},`))
+			expectIssuers(t, caddy, ca, internal, map[string]bool{"db.example.com": true})
+			if name == "loaded" {
+				expectIssuers(t, caddy, ca, plain, map[string]bool{"db.example.com": false})
+			} else { // the other issuer has refused
+				expectTLSRefused(t, plain, anyCertificate("db.example.com"))
+			}
+		})
+	}
+}
+
 func TestHandlersWhoseNamesOverlapEachUseTheirOwnIssuerInEitherOrder(t *testing.T) {
 	t.Parallel()
 	acme := httptest.NewServer(http.NotFoundHandler())
