@@ -4,6 +4,7 @@ package eventloop_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -163,6 +164,23 @@ func TestANetConnThatGivesUpOnAWriteIsResetAndReleased(t *testing.T) {
 			w.expectCut()
 		})
 	}
+}
+
+// A Unix socket, once full, stays so until its peer reads.
+func TestANetConnThatGivesUpOnAFlushIsReleased(t *testing.T) {
+	w := overUnix.accepted(t, looptest.Start(t))
+	w.do(func(s *eventloop.Stream) { s.Loop().SetAbortPatience(time.Millisecond) })
+	conn := w.netConn()
+	failed := inBackground(func() (err error) {
+		for err == nil {
+			err = cmp.Or(errorOf(conn.Write(noise()[:1000])), conn.(interface{ Flush() error }).Flush())
+		}
+		return err
+	})
+	w.until("the socket is full", (*eventloop.Stream).Congested)
+	succeed(t, conn.Close())
+	wantIs(t, looptest.Receive(t, failed), net.ErrClosed)
+	w.expectCause(eventloop.CauseHandlerError)
 }
 
 func TestANetConnsCloseDeliversThoughItsLoopIsClosedRightAfter(t *testing.T) {
