@@ -50,8 +50,9 @@ var udpWorkloads = []workload{
 		name: "udp/64B-1", title: "64 B round trips, 1 session", method: cpuPerDatagramTrip,
 		scenario: udpLoad(1, 64, udpScenario{}), targets: udpPeers(0, 0),
 	}, {
-		name: "udp/64B-6000", title: "64 B round trips, 128 at a time among 6,000 sessions", method: cpuPerDatagramTrip,
-		scenario: udpLoad(6000, 64, udpScenario{}), targets: udpPeers(0, 1),
+		// The subjects run side by side, and each session takes two of the machine's 28,000 local ports.
+		name: "udp/64B-3000", title: "64 B round trips, 128 at a time among 3,000 sessions", method: cpuPerDatagramTrip,
+		scenario: udpLoad(3000, 64, udpScenario{}), targets: udpPeers(0, 1),
 	}, {
 		name: "udp/8KB", title: "8 KB round trips, 8 sessions", method: cpuPerDatagramTrip,
 		scenario: udpLoad(8, 8*kb, udpScenario{}), targets: udpPeers(0, 1),
