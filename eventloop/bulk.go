@@ -80,6 +80,13 @@ func (s *Stream) noteRead(size int) {
 		s.loop.lastMessage = s.loop.clock
 	}
 	if s.bulk = 0; size >= bulkSize {
+		s.markBulk()
+	}
+}
+
+// markBulk leaves out a stream in memory. Its writer has had its turn already, and would get ahead of it.
+func (s *Stream) markBulk() {
+	if s.fd != noSocket {
 		s.bulk = s.loop.bulkMark()
 	}
 }

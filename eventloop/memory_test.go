@@ -4,6 +4,7 @@ package eventloop_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
@@ -40,5 +41,24 @@ func TestClosingTheLoopClosesItsPairs(t *testing.T) {
 		if cause := looptest.Receive(t, closed); cause != eventloop.CauseShutdown {
 			t.Errorf("an end closed with %v", cause)
 		}
+	}
+}
+
+// The writer may be a quiet stream, such as a client of tee, which is served in every turn.
+func TestAPairKeepsUpWithItsWriterWhileBulkWorkWaits(t *testing.T) {
+	const turns = 50
+	st := newStepper(t)
+	for range turns {
+		eventloop.CallBulk(st.loop, func() { time.Sleep(slowWork) })
+	}
+	client, server := eventloop.Pair(st.loop)
+	server.SetReceiver(onData(func(_ *eventloop.Stream, in []byte) int { return len(in) }))
+	client.Write(noise()[:100_000])
+	for range turns {
+		client.Write(noise()[:16_000])
+		st.turn()
+	}
+	if n := client.Buffered(); n > 0 {
+		t.Errorf("%d bytes wait", n)
 	}
 }

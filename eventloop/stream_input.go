@@ -203,7 +203,7 @@ func (s *Stream) read() []byte {
 	n, err := s.transport.receive(into)
 	s.filled = s.bytesIn-before >= int64(min(len(into), firstReadSize)) || n == len(into)
 	if s.filled {
-		s.bulk = s.loop.bulkMark() // even if it was allowed little
+		s.markBulk() // even if it was allowed little
 	}
 	switch {
 	case isEOF(err), err != nil && s.relayedWholeTLS():
