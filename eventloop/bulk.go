@@ -56,6 +56,11 @@ func (l *Loop) runBulk(taken time.Duration) {
 			l.flushDatagrams() // which is most of their cost, so it belongs in the slice
 			slice = datagramSlice
 		}
+		if l.pairWoken { // its writer may be next again, and would leave it behind
+			l.pairWoken = false
+			l.runQueued()
+			l.flush()
+		}
 	}
 }
 

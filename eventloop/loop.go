@@ -50,6 +50,7 @@ type Loop struct {
 	ready       ring[task]
 	bulk        ring[bulkTask]
 	sinceBulk   time.Duration // spent on other work while the bulk queue waited
+	pairWoken   bool          // a stream in memory has joined ready since the last bulk task
 	lastMessage time.Duration // when a quiet stream last read a little
 	unflushed   []*Stream
 	inbox       inbox

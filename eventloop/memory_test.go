@@ -62,3 +62,26 @@ func TestAPairKeepsUpWithItsWriterWhileBulkWorkWaits(t *testing.T) {
 		t.Errorf("%d bytes wait", n)
 	}
 }
+
+// After a long step, such as one that the machine held up, the slice has room for many of the writer's.
+func TestAPairKeepsUpWithAWriterThatRunsManyTimesInOneSlice(t *testing.T) {
+	st := newStepper(t)
+	client, server := eventloop.Pair(st.loop)
+	server.SetReceiver(echoing)
+	client.SetReceiver(onData(func(_ *eventloop.Stream, in []byte) int { return len(in) }))
+	eventloop.CallSoon(st.loop, func() { time.Sleep(20 * time.Millisecond) })
+	left, most := 50, 0
+	var write func()
+	write = func() {
+		client.Write(noise()[:100_000])
+		most = max(most, client.Buffered())
+		if left--; left > 0 {
+			eventloop.CallBulk(st.loop, write)
+		}
+	}
+	eventloop.CallBulk(st.loop, write)
+	st.runUntil("all is written", func() bool { return left == 0 })
+	if most > eventloop.ReadSize {
+		t.Errorf("%d bytes waited", most)
+	}
+}

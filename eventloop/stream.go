@@ -156,6 +156,9 @@ func (s *Stream) wake() {
 		return
 	}
 	s.queued = true
+	if s.fd == noSocket {
+		s.loop.pairWoken = true
+	}
 	if s.endBulkAfterPause(); s.bulk != 0 {
 		s.loop.queueBulk((*wokenStream)(s))
 	} else {
