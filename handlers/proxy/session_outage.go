@@ -18,23 +18,29 @@ func now() time.Duration { return time.Since(programStart) }
 
 // An outage is what a session has seen of its upstream since the last reply. Each time is zero until it starts.
 type outage struct {
-	refusedSince time.Duration
-	sentSince    time.Duration // of the first datagram after the latest refusal
-	silentSince  time.Duration
+	silentSince time.Duration
+	refusals    *refusals // nil until the first, since idle sessions are many
+}
+
+type refusals struct {
+	since     time.Duration
+	sentSince time.Duration // of the first datagram after the latest refusal
 }
 
 // awaitsSend reports whether the next datagram is one to call sent for. The others need no look at the clock.
-func (o *outage) awaitsSend() bool { return o.refusedSince != 0 && o.sentSince == 0 }
+func (o *outage) awaitsSend() bool {
+	return o.refusals != nil && o.refusals.since != 0 && o.refusals.sentSince == 0
+}
 
-func (o *outage) sent(at time.Duration) { o.sentSince = at }
+func (o *outage) sent(at time.Duration) { o.refusals.sentSince = at }
 
 // refused notes a refusal, and reports whether the upstream has kept refusing for too long.
 func (o *outage) refused(at time.Duration) bool {
-	if o.sentSince != 0 && at-o.sentSince >= backAfter {
-		o.refusedSince = 0
+	if r := o.refusals; r == nil || r.sentSince != 0 && at-r.sentSince >= backAfter {
+		o.refusals = new(refusals)
 	}
-	o.sentSince = 0
-	return lasted(&o.refusedSince, at)
+	o.refusals.sentSince = 0
+	return lasted(&o.refusals.since, at)
 }
 
 // unanswered notes a datagram, and reports whether the upstream has been silent for too long.
