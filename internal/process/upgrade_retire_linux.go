@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -38,7 +39,7 @@ type retirement struct {
 	config         []byte          // which keeps the logs and serves nothing
 	unixSockets    []Address       // Caddy's own
 	unwrapped      addressSet      // those of them that go straight to a site
-	http3          []string        // the sites' sockets
+	http3          []string        // the sites' sockets, apart from inherited ones
 	sharedWithNext map[uint64]bool // the inodes of sockets
 	pidFile        string
 	reports        *net.UnixConn
@@ -78,7 +79,11 @@ func planRetirement(running json.RawMessage, options UpgradeOptions) (*retiremen
 
 func (r *retirement) noteSockets(sites *caddyhttp.App, server *caddyhttp.Server) {
 	for i, text := range server.Listen {
-		r.http3 = append(r.http3, HTTP3Sockets(sites, server, i)...)
+		for _, socket := range HTTP3Sockets(sites, server, i) {
+			if !strings.HasPrefix(socket, "fdgram/") { // Caddy counts one that closeInheritedHTTP3 has closed as open for good
+				r.http3 = append(r.http3, socket)
+			}
+		}
 		for _, address := range unixAddresses(text) {
 			if r.unixSockets = append(r.unixSockets, address); !Wrapped(server.Listen) {
 				r.unwrapped[address.boundName()] = true
