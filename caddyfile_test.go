@@ -31,7 +31,7 @@ func readAll(t testing.TB, pattern string) (texts []string) {
 }
 
 func exampleCaddyfiles(t testing.TB) []string {
-	return append(readAll(t, "Caddyfile.example"), readAll(t, "tests/testdata/*.caddyfile")...)
+	return append(readAll(t, "Caddyfile.example"), readAll(t, "tests/testdata/adapted/*.caddyfile")...)
 }
 
 // expectJSONOrAPlace only adapts: it loads and starts nothing.

@@ -20,7 +20,7 @@ func TestStoredJSONHasEveryModuleAndField(t *testing.T) {
 			s.walk(t, nil)
 		}
 	}
-	for _, text := range readAll(t, "tests/testdata/*.json") {
+	for _, text := range readAll(t, "tests/testdata/adapted/*.json") {
 		var config struct {
 			Apps struct {
 				Ioloop any
@@ -50,7 +50,7 @@ func TestStoredJSONHasEveryModuleAndField(t *testing.T) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s)) {
 		if !s[name] {
-			t.Errorf("no JSON in tests/testdata has %s", name)
+			t.Errorf("no JSON in tests/testdata/adapted has %s", name)
 		}
 	}
 }

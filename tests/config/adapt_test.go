@@ -15,11 +15,26 @@ import (
 
 var update = flag.Bool("update", false, "write the JSON of each Caddyfile in testdata")
 
-// Each tests/testdata/NAME.caddyfile has a NAME.json. People store that JSON, so a change to it is a change to the product.
+// The JSON files directly in tests/testdata are as released versions wrote them. People store such JSON, so the files never change.
+func TestReleasedJSONLoads(t *testing.T) {
+	t.Parallel()
+	paths, _ := filepath.Glob("../testdata/*.json")
+	if len(paths) == 0 {
+		t.Fatal("there is no JSON in testdata")
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			t.Parallel()
+			harness.Must(t, harness.Validate(t, harness.WithRealFiles(t, harness.ReadFile(t, path))))
+		})
+	}
+}
+
+// Each tests/testdata/adapted/NAME.caddyfile has a NAME.json, which is what this version writes.
 // To add a pair, write the Caddyfile, run go test ./tests/config -run Adapts/NAME -update, and read the result.
 func TestCaddyfileAdaptsToItsStoredJSON(t *testing.T) {
 	t.Parallel()
-	paths, _ := filepath.Glob("../testdata/*.caddyfile")
+	paths, _ := filepath.Glob("../testdata/adapted/*.caddyfile")
 	if len(paths) == 0 {
 		t.Fatal("there is no Caddyfile in testdata")
 	}
@@ -44,10 +59,10 @@ func TestCaddyfileAdaptsToItsStoredJSON(t *testing.T) {
 
 func TestCaddyfileAdaptsAlikeWithCRLFAndNoLastNewline(t *testing.T) {
 	t.Parallel()
-	caddyfile := strings.TrimSpace(harness.ReadFile(t, "../testdata/servers.caddyfile"))
+	caddyfile := strings.TrimSpace(harness.ReadFile(t, "../testdata/adapted/servers.caddyfile"))
 	adapted, err := harness.Adapt(t, strings.ReplaceAll(caddyfile, "\n", "\r\n"))
 	harness.Must(t, err)
-	expectSameJSON(t, adapted, harness.ReadFile(t, "../testdata/servers.json"))
+	expectSameJSON(t, adapted, harness.ReadFile(t, "../testdata/adapted/servers.json"))
 }
 
 func expectSameJSON(t *testing.T, got, want string) {
