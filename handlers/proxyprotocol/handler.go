@@ -14,9 +14,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/preamble"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 func init() { caddy.RegisterModule(new(Handler)) }
@@ -107,7 +107,7 @@ func (h *Handler) Handle(c *layer4.Conn) {
 				c.LogField(), zap.Error(err))
 		}
 		if header.remote.IsValid() {
-			upstream.SetReceivedTLVs(&c.Client, header.tlvs)
+			dial.SetReceivedTLVs(&c.Client, header.tlvs)
 			c.SetAddrs(header.remote, header.local)
 		}
 		return header.size, header.size > 0, err

@@ -8,7 +8,7 @@ import (
 	"github.com/pires/go-proxyproto/tlvparse"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 var source = &layer4.Source{Providers: "the proxy_protocol handler"}
@@ -19,7 +19,7 @@ func init() {
 		if read == nil {
 			return nil
 		}
-		return func(c *layer4.Client) (string, bool) { return read(upstream.ReceivedTLVs(c)) }
+		return func(c *layer4.Client) (string, bool) { return read(dial.ReceivedTLVs(c)) }
 	})
 }
 
@@ -45,7 +45,7 @@ var decodedTLVs = map[string]func(tlvs) (string, bool){
 
 // tlvReader returns nil if the name is of no TLV.
 func tlvReader(name string) func(tlvs) (string, bool) {
-	kind, isType := upstream.TLVType(name)
+	kind, isType := dial.TLVType(name)
 	if !isType {
 		return decodedTLVs[name]
 	}

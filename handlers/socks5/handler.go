@@ -15,7 +15,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
@@ -128,7 +130,7 @@ func (n *negotiation) readRequest() (host string, port uint16) {
 	switch {
 	case head[0] != connectCommand:
 		n.refuse(commandNotSupported, layer4.CauseRefused, fmt.Errorf("the SOCKS5 command %d is not CONNECT", head[0]))
-	case !upstream.IsHost(host):
+	case !servername.IsHost(host):
 		n.refuse(hostUnreachable, layer4.CauseBadInput, fmt.Errorf("%q is not a host name or an IP address", host))
 	}
 	return host, port
@@ -161,8 +163,8 @@ func (n *negotiation) dial(host, address string) (*eventloop.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	var dialer upstream.Dialer
-	dialer.Timeout = dialTimeout
+	var dialer dial.Dialer
+	dialer.Timeout, dialer.Resolve = dialTimeout, upstream.SystemResolve
 	dialer.Permit = func(to netip.AddrPort) error { return n.rules.check(host, to.Addr(), own) }
 	return dialer.Dial(n.conn, "tcp", address).Await(n.co)
 }

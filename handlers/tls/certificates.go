@@ -14,7 +14,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 // Caddy issues in the background, and says nothing when it is done. So for a
@@ -55,7 +55,7 @@ func (h *Handler) provisionCertificates(ctx caddy.Context) error {
 
 	var err error
 	if h.CertificateFile != "" || h.KeyFile != "" {
-		if c.file, err = upstream.LoadKeyPair(h.CertificateFile, h.KeyFile); err != nil {
+		if c.file, err = dial.LoadKeyPair(h.CertificateFile, h.KeyFile); err != nil {
 			return err
 		}
 	}

@@ -19,9 +19,10 @@ import (
 	"golang.org/x/net/idna"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // Config is the part of a handler's config that names its service. Embed it.
@@ -36,7 +37,7 @@ type Config struct {
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 
 	// TLS is for an https URL. Default: the system's authorities, and the URL's host as the server name.
-	TLS *upstream.TLS `json:"tls,omitempty"`
+	TLS *dial.TLS `json:"tls,omitempty"`
 }
 
 // ReadCaddyfile reads a handler's directive, whose block may also have the options in own:
@@ -53,12 +54,12 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 	c.URL = line.Args[0]
 	options := directive.Options{"header": c.readHeader, "timeout": directive.Duration(&c.Timeout)}
 	maps.Copy(options, own)
-	if err := line.Options(upstream.TLSOptions(&c.TLS, options)); err != nil {
+	if err := line.Options(dial.TLSOptions(&c.TLS, options)); err != nil {
 		return err
 	}
 	if address, err := url.Parse(c.URL); err == nil && address.Host != "" {
 		host, _ := idna.ToASCII(address.Hostname())
-		if _, err := netip.ParseAddr(host); err != nil && (!upstream.IsHost(host) || strings.HasSuffix(address.Host, ":")) {
+		if _, err := netip.ParseAddr(host); err != nil && (!servername.IsHost(host) || strings.HasSuffix(address.Host, ":")) {
 			return line.Errorf("%q is not a host name or an IP address; write for example http://localhost:8080/path", address.Host)
 		}
 	}

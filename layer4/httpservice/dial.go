@@ -12,13 +12,14 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // provisionDial sets how the service's clients connect. No redirect leaves the URL's origin, so one config does.
-func (s *Service) provisionDial(ctx caddy.Context, options *upstream.TLS, address *url.URL) error {
-	var dialer upstream.Dialer
-	dialer.Timeout = s.request.Timeout
+func (s *Service) provisionDial(ctx caddy.Context, options *dial.TLS, address *url.URL) error {
+	var dialer dial.Dialer
+	dialer.Timeout, dialer.Resolve = s.request.Timeout, upstream.SystemResolve
 	s.options.Dial = func(owner eventloop.Owner, origin httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
 		return dialer.Dial(owner, "tcp", origin.Address)
 	}
@@ -28,7 +29,7 @@ func (s *Service) provisionDial(ctx caddy.Context, options *upstream.TLS, addres
 		}
 		return nil
 	}
-	options = cmp.Or(options, new(upstream.TLS))
+	options = cmp.Or(options, new(dial.TLS))
 	if err := options.Provision(ctx); err != nil {
 		return err
 	}

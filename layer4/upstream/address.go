@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -48,7 +49,7 @@ func parseTarget(text string) (target, error) {
 		return target{address: address.Host}.on("unix"), nil
 	}
 	host := cmp.Or(address.Host, "127.0.0.1")
-	if _, err := netip.ParseAddr(host); err != nil && !IsHost(host) {
+	if _, err := netip.ParseAddr(host); err != nil && !servername.IsHost(host) {
 		return target{}, fmt.Errorf("%q is not a host name or an IP address; write for example db.internal:5432", host)
 	}
 	if address.PortRangeSize() > 1 {
@@ -118,7 +119,7 @@ func (t *addressTemplate) checkFixedText() error {
 		}
 		return text
 	}
-	if !IsHost(sample(t.host)) {
+	if !servername.IsHost(sample(t.host)) {
 		return errors.New("the text around its placeholders cannot be part of a host name; write for example {l4.tls.server_name}.internal:443")
 	}
 	if len(t.port) > 0 {
@@ -166,7 +167,7 @@ func (t *addressTemplate) expand(c *layer4.Client, allowed HostPatterns) (*targe
 	if err != nil {
 		return nil, err
 	}
-	if !IsHost(host) {
+	if !servername.IsHost(host) {
 		return nil, fmt.Errorf("%.300q is not a host name or an IP address", host)
 	}
 	to := tcpTarget(t.network, host, port)

@@ -25,7 +25,7 @@ func (t *addressTemplate) clientChoosesHost() bool {
 // isDomain is false for the end of an IP address.
 func isDomain(text string) bool {
 	lastLabel := text[strings.LastIndexByte(text, '.')+1:]
-	return IsHost(text) && !strings.Contains(text, ":") && strings.Trim(lastLabel, "0123456789") != ""
+	return servername.IsHost(text) && !strings.Contains(text, ":") && strings.Trim(lastLabel, "0123456789") != ""
 }
 
 // A hostPattern is an IP range, a name, a name whose first label is *, or * alone.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 // earlyTime is how soon after connecting a close is a failure. A later one may be the upstream's idle timeout.
@@ -56,11 +57,14 @@ func (a *attempt) destination() destination {
 // Dial opens a stream to the chosen upstream, with its PROXY header and its TLS. The loop then calls done.
 func (s *Search) Dial(done func(*eventloop.Stream, error)) {
 	e, client := s.entry, s.client
-	d, err := e.dialerFor(client, s.target.host)
+	d, err := e.plan.For(client, s.target.host)
 	if err != nil {
 		refusal := refusedError{err}
 		eventloop.CallSoon(s.owner.Loop(), func() { done(nil, refusal) })
 		return
+	}
+	if e.template != nil || e.name != nil {
+		d.Resolve = e.resolve
 	}
 	if e.template != nil || e.name != nil || e.target.literal.IsValid() && e.permit(client, e.target.literal) != nil {
 		d.Permit = func(to netip.AddrPort) error { return e.permit(client, to) }
@@ -169,8 +173,8 @@ func (s *Search) noteFailure(err error) {
 		s.noteTried(e).refusal = err
 		return
 	}
-	if handshake, ok := errors.AsType[*handshakeError](err); ok {
-		s.remote = handshake.remote
+	if handshake, ok := errors.AsType[*dial.StepError](err); ok {
+		s.remote = handshake.Remote
 	}
 	r.dialErr = err
 	s.client.SetUpstream(s.upstreamName())
@@ -217,7 +221,7 @@ func (s *Search) clientMayHaveCaused(err error) bool {
 		return s.pool.config.Transparent && !s.pool.datagrams // which has no probe to settle a doubt
 	}
 	if _, wrongName := errors.AsType[x509.HostnameError](err); wrongName {
-		return s.entry.dialer.TLS == nil
+		return !s.entry.plan.HasFixedName()
 	}
-	return s.pool.config.Transparent || s.pool.header.version != 0 || s.entry.clientShapesTLS(s.client)
+	return s.pool.config.Transparent || s.pool.config.HeaderVersion() != 0 || s.entry.plan.ShapedBy(s.client)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
@@ -72,11 +73,7 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 		"upstream":                   c.readUpstream,
 		"dynamic":                    c.readDynamic,
 		"resolvers":                  directive.List(&c.Resolvers),
-		"transparent":                directive.Flag(&c.Transparent),
-		"proxy_protocol_tlv":         c.readTLV,
 		"slow_start":                 directive.OrOff(directive.Duration(&balancing.SlowStart)),
-		"dial_timeout":               directive.Duration(&c.DialTimeout),
-		"proxy_protocol":             directive.Once(c.readProxyProtocol),
 		"allow_hosts":                directive.List(&c.AllowHosts),
 		"lb_policy":                  directive.Once(balancing.Selection.read),
 		"lb_try_duration":            directive.OrOff(directive.Duration(&balancing.TryDuration)),
@@ -85,6 +82,7 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 		"max_fails":                  directive.Count(&passive.MaxFails),
 		"unhealthy_connection_count": directive.OrOff(directive.Count(&passive.UnhealthyConnectionCount)),
 	}
+	maps.Copy(options, c.CaddyfileOptions())
 	maps.Copy(options, c.HealthChecks.activeOptions())
 	maps.Copy(options, own)
 	ofUpstream := new(Upstream).options()
@@ -108,13 +106,12 @@ func (u *Upstream) options() directive.Options {
 
 // with returns the Caddyfile's form of the options, and those in own.
 func (o *Options) with(own directive.Options) directive.Options {
-	all := TLSOptions(&o.TLS, directive.Options{
+	all := o.CaddyfileOptions()
+	maps.Copy(all, directive.Options{
 		"backup":              directive.Flag(&o.Backup),
 		"weight":              directive.Value(&o.Weight, "a whole number", "2", readWeight),
 		"max_connections":     directive.OrOff(directive.Count(&o.MaxConnections)),
-		"local_addr":          directive.List(&o.LocalAddrs),
 		"resolver_preference": directive.String(&o.ResolverPreference),
-		"postgres_tls":        directive.Flag(&o.PostgresTLS),
 		"health_uri":          directive.String(&o.HealthURI),
 	})
 	maps.Copy(all, own)
@@ -124,24 +121,6 @@ func (o *Options) with(own directive.Options) directive.Options {
 func readWeight(text string) (*int, bool) {
 	weight, err := strconv.Atoi(text)
 	return &weight, err == nil && weight >= 0
-}
-
-func (c *Config) readProxyProtocol(l directive.Line) error {
-	if len(l.Args) == 2 && strings.EqualFold(l.Args[1], "first") {
-		l.Args, c.ProxyProtocolFirst = l.Args[:1], true
-	}
-	return directive.Value(&c.ProxyProtocol, "v1 or v2", "v2", readProxyVersion)(l)
-}
-
-func (c *Config) readTLV(l directive.Line) error {
-	if len(l.Args) != 2 {
-		return l.Errorf("takes a type and a value; write for example proxy_protocol_tlv unique_id {l4.conn.id}")
-	}
-	if _, err := parseTLVType(l.Args[0]); err != nil {
-		return l.Errorf("%w", err)
-	}
-	c.ProxyProtocolTLVs = append(c.ProxyProtocolTLVs, TLV{Type: l.Args[0], Value: l.Args[1]})
-	return l.NoBlock()
 }
 
 func (c *Config) readUpstream(l directive.Line) error {
@@ -163,11 +142,6 @@ func (c *Config) addUpstream(l directive.Line, u *Upstream) error {
 	}
 	c.Upstreams = append(c.Upstreams, u)
 	return nil
-}
-
-func readProxyVersion(text string) (string, bool) {
-	_, err := parseProxyVersion(text)
-	return text, text != "" && err == nil
 }
 
 func (s *Selection) read(l directive.Line) (err error) {
@@ -256,6 +230,6 @@ func (a *ActiveChecks) readSteps(l directive.Line) error {
 }
 
 func (a *ActiveChecks) readTLS(l directive.Line) error {
-	a.TLS = new(TLS)
-	return l.OnlyOptions(TLSOptions(&a.TLS, nil))
+	a.TLS = new(dial.TLS)
+	return l.OnlyOptions(dial.TLSOptions(&a.TLS, nil))
 }

@@ -83,18 +83,18 @@ func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr
 	}
 
 	dialer := e.ownDialer(address)
-	dialer.Timeout = timeout
 	if a.Port != 0 {
-		dialer = Dialer{Dialer: dialer.Dialer}
+		dialer = e.resolving(e.plan.Bare(), address)
 	}
+	dialer.Timeout = timeout
 	if a.TLS != nil {
-		dialer.TLS, dialer.TLSTimeout = a.TLS.fixedClient(e.tlsHost), time.Duration(a.TLS.HandshakeTimeout)
+		dialer.TLS, dialer.TLSTimeout = a.TLS.FixedClient(e.tlsHost), time.Duration(a.TLS.HandshakeTimeout)
 	}
-	dial := func(owner eventloop.Owner, _ httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
+	connect := func(owner eventloop.Owner, _ httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
 		return dialer.Dial(owner, streamNetwork(e.target.network), a.address(e))
 	}
 	if a.URI == "" {
-		dial(c.sockets, httpclient.Origin{}).AddDoneCallback(c.converse)
+		connect(c.sockets, httpclient.Origin{}).AddDoneCallback(c.converse)
 		return c
 	}
 
@@ -103,7 +103,7 @@ func (a *ActiveChecks) start(owner eventloop.Owner, e *entry, address netip.Addr
 		c.keep(piece)
 		return nil
 	}
-	client := httpclient.New(c.sockets, httpclient.Options{Dial: dial})
+	client := httpclient.New(c.sockets, httpclient.Options{Dial: connect})
 	client.Fetch(c, request).AddDoneCallback(func(response *httpclient.Response, err error) {
 		client.SetIdleTimeout(0)
 		c.judgeResponse(a, response, err)

@@ -9,14 +9,15 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/internal/escapes"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 const (
@@ -37,7 +38,7 @@ type ActiveChecks struct {
 	Port int `json:"port,omitempty"`
 
 	// TLS, if set, encrypts the checks of Port.
-	TLS *TLS `json:"tls,omitempty"`
+	TLS *dial.TLS `json:"tls,omitempty"`
 
 	// Rise is how many checks in a row must pass to bring an upstream up. Default: 1.
 	Rise int `json:"rise,omitempty"`
@@ -137,7 +138,7 @@ func (a *ActiveChecks) provision(ctx caddy.Context) error {
 
 func (a *ActiveChecks) addStep(s Step, sendOption, expectOption, flags string) (err error) {
 	compiled := step{option: expectOption}
-	if compiled.send, err = decodeEscapes(s.Send); err == nil {
+	if compiled.send, err = escapes.Decode(s.Send); err == nil {
 		compiled.send, err = layer4.ExpandGlobals(compiled.send)
 	}
 	if err != nil {
@@ -187,9 +188,9 @@ func (a *ActiveChecks) suits(e *entry) error {
 	switch {
 	case a.Port != 0 && e.target.network == "unix":
 		return errors.New("a Unix socket has no health_port; remove that option")
-	case a.Port == 0 && e.TLS != nil && e.dialer.TLS == nil:
+	case a.Port == 0 && !e.plan.HasFixedName():
 		return errors.New("a health check has no client to fill in tls_server_name; write a fixed name, or add a health_port")
-	case a.TLS != nil && a.TLS.fixedClient(e.tlsHost) == nil:
+	case a.TLS != nil && a.TLS.FixedClient(e.tlsHost) == nil:
 		return errors.New("health_tls has no client to fill in tls_server_name; write a fixed name")
 	case a.URI != "":
 		request := a.request(e)
@@ -205,13 +206,13 @@ func (a *ActiveChecks) suits(e *entry) error {
 func (a *ActiveChecks) key(e *entry) string {
 	parts := []any{a.Port, a.Expect, a.Steps, a.path, a.header, a.Status, e.dialKey(a.Port == 0 && !a.overUDP)}
 	if a.overUDP {
-		parts = append(parts, "udp", e.pool.header.version)
+		parts = append(parts, "udp", e.pool.config.HeaderVersion())
 	}
 	for _, s := range a.steps {
 		parts = append(parts, []byte(s.send))
 	}
 	if a.TLS != nil {
-		parts = append(parts, a.TLS.key, e.tlsHost)
+		parts = append(parts, a.TLS.Key(), e.tlsHost)
 	}
 	return keyOf(parts)
 }
@@ -220,23 +221,6 @@ func (a *ActiveChecks) key(e *entry) string {
 func keyOf(options any) string {
 	text, _ := json.Marshal(options) // all of which came from JSON
 	return string(text)
-}
-
-var escape = regexp.MustCompile(`(?s)\\(x[0-9A-Fa-f]{2}|.?)`)
-
-// decodeEscapes leaves \{ and \} for the placeholders' syntax.
-func decodeEscapes(text string) (decoded string, err error) {
-	decoded = escape.ReplaceAllStringFunc(text, func(found string) string {
-		if found == `\{` || found == `\}` {
-			return found
-		}
-		value, _, _, invalid := strconv.UnquoteChar(found, '"')
-		if invalid != nil {
-			err = fmt.Errorf(`%s is not an escape; write \r, \n, \t, \\ or for example \x00`, found)
-		}
-		return string([]byte{byte(value)})
-	})
-	return decoded, err
 }
 
 // runePerByte lets package regexp, which reads UTF-8, match bytes: \xff is then the byte 255.

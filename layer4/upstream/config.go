@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 const (
-	defaultDialTimeout  = caddy.Duration(5 * time.Second)
 	defaultTryInterval  = caddy.Duration(250 * time.Millisecond)
 	defaultFailDuration = caddy.Duration(10 * time.Second)
 )
@@ -27,20 +28,7 @@ type Config struct {
 	// Resolvers are the name servers to ask about every name here. Default: the system's.
 	Resolvers []string `json:"resolvers,omitempty"`
 
-	// Transparent dials from the client's own IP address. It needs CAP_NET_ADMIN.
-	Transparent bool `json:"transparent,omitempty"`
-
-	// DialTimeout bounds resolving and connecting, for each upstream that is tried. Default: 5s.
-	DialTimeout caddy.Duration `json:"dial_timeout,omitempty"`
-
-	// ProxyProtocol, "v1" or "v2", tells the upstream the client's address in a PROXY header.
-	ProxyProtocol string `json:"proxy_protocol,omitempty"`
-
-	// ProxyProtocolFirst puts the header in front of a UDP session's first datagram alone, and not of each.
-	ProxyProtocolFirst bool `json:"proxy_protocol_first,omitempty"`
-
-	// ProxyProtocolTLVs are added to a header of version 2.
-	ProxyProtocolTLVs []TLV `json:"proxy_protocol_tlvs,omitempty"`
+	dial.Common
 
 	// AllowHosts limits the hosts that placeholders may name: to these names, *.domains and IP ranges, or "*" for any.
 	AllowHosts []string `json:"allow_hosts,omitempty"`
@@ -91,7 +79,6 @@ type PassiveChecks struct {
 func (p *Pool) provisionOptions(ctx caddy.Context) (err error) {
 	balancing, passive := p.config.LoadBalancing, p.config.HealthChecks.Passive
 	if err := cmp.Or(
-		notNegative("dial_timeout", p.config.DialTimeout),
 		notNegative("lb_try_duration", balancing.TryDuration),
 		notNegative("lb_try_interval", balancing.TryInterval),
 		notNegative("slow_start", balancing.SlowStart),
@@ -101,7 +88,7 @@ func (p *Pool) provisionOptions(ctx caddy.Context) (err error) {
 	); err != nil {
 		return err
 	}
-	if err := p.header.compile(ctx, p.config.ProxyProtocol, p.config.ProxyProtocolTLVs); err != nil {
+	if err := p.config.Common.Provision(ctx); err != nil {
 		return err
 	}
 	if p.resolvers, err = parseResolvers(p.config.Resolvers); err != nil {

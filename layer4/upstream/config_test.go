@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddy-ioloop/ioloop/internal/escapes"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -38,14 +39,14 @@ func FuzzOptionsText(f *testing.F) {
 			}
 		}
 
-		if decoded, err := decodeEscapes(text); !strings.Contains(text, `\`) && (err != nil || decoded != text) {
+		if decoded, err := escapes.Decode(text); !strings.Contains(text, `\`) && (err != nil || decoded != text) {
 			t.Errorf("a text with no escape gives %q and error %v", decoded, err)
 		}
 		var spelled strings.Builder
 		for _, b := range []byte(text) {
 			fmt.Fprintf(&spelled, `\x%02x`, b)
 		}
-		if decoded, err := decodeEscapes(spelled.String()); err != nil || decoded != text {
+		if decoded, err := escapes.Decode(spelled.String()); err != nil || decoded != text {
 			t.Errorf("%s gives %q and error %v", &spelled, decoded, err)
 		}
 	})

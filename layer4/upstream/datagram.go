@@ -83,11 +83,11 @@ func (s *Search) Locate(buffer []netip.AddrPort, found func([]netip.AddrPort, er
 }
 
 // DialTimeout returns the chosen upstream's dial_timeout.
-func (s *Search) DialTimeout() time.Duration { return s.entry.dialer.Timeout }
+func (s *Search) DialTimeout() time.Duration { return s.pool.config.Timeout() }
 
 // ConnectFlow opens a flow to one of the addresses from Locate. The header, if any, goes in front of its datagrams.
 func (s *Search) ConnectFlow(to netip.AddrPort) (flow *eventloop.Flow, header []byte, err error) {
-	d, err := s.entry.dialerFor(s.client, s.target.host)
+	d, err := s.entry.plan.For(s.client, s.target.host)
 	if err != nil {
 		return nil, nil, refusedError{err}
 	}

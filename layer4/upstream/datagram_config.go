@@ -44,9 +44,9 @@ func (p *Pool) provisionNetworks(networks layer4.Networks) error {
 		p.Route += "/udp"
 	}
 	switch {
-	case p.header.version == 1:
+	case p.config.HeaderVersion() == 1:
 		return errors.New("proxy_protocol: version 1 cannot describe UDP; write v2")
-	case p.config.ProxyProtocolFirst && p.header.version == 0:
+	case p.config.ProxyProtocolFirst && p.config.HeaderVersion() == 0:
 		return errors.New(`"proxy_protocol_first" needs a header; add "proxy_protocol": "v2"`)
 	case checks == nil || checks.Port != 0:
 		return nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -186,7 +187,7 @@ func (d *Dynamic) compile(ctx caddy.Context, p *Pool) (s *source, err error) {
 	if err := cmp.Or(hostErr, portErr); err != nil {
 		return nil, err
 	}
-	if _, err := netip.ParseAddr(host); err == nil || !IsHost(host) {
+	if _, err := netip.ParseAddr(host); err == nil || !servername.IsHost(host) {
 		return nil, fmt.Errorf("%q is not a name to look up; %s", host, dynamicExamples)
 	}
 	if s.port, err = parsePort(port); err != nil {

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"net/netip"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 // An entry is a member as one pool sees it: that pool's options for it, and the verdicts that apply.
@@ -35,7 +35,7 @@ type entry struct {
 	tlsHost   string           // the default server name
 	resolvers resolvers
 	checks    *ActiveChecks
-	dialer    Dialer // has TLS if the server name is fixed, and offers no ALPN protocol
+	plan      dial.Plan
 }
 
 func (e *entry) setTarget(to target, tlsHost string) {
@@ -43,9 +43,8 @@ func (e *entry) setTarget(to target, tlsHost string) {
 	if !to.literal.IsValid() {
 		e.hostName = to.host
 	}
-	e.dialer.Resolve = e.resolve
-	if e.TLS != nil && !e.hasOpenHost() {
-		e.dialer.TLS = e.TLS.fixedClient(tlsHost)
+	if !e.hasOpenHost() {
+		e.plan = e.plan.To(tlsHost)
 	}
 }
 
@@ -53,12 +52,9 @@ func (e *entry) hasOpenHost() bool { return e.template != nil && !e.template.has
 
 // dialKey is the same for entries of one member that connect in the same way.
 func (e *entry) dialKey(asTraffic bool) string {
-	parts := []any{e.LocalAddrs, e.hostName, e.resolvers}
+	parts := []any{e.plan.BareKey(), e.hostName, e.resolvers}
 	if asTraffic {
-		parts = append(parts, e.pool.header.version, e.PostgresTLS, e.pool.datagrams)
-	}
-	if asTraffic && e.TLS != nil {
-		parts = append(parts, e.TLS.key, e.tlsHost)
+		parts = append(parts, e.plan.Key(), e.pool.datagrams)
 	}
 	return keyOf(parts)
 }
@@ -155,44 +151,6 @@ func (e *entry) nameChanged() {
 	}
 }
 
-// dialerFor returns the dialer for a client's connection to host.
-func (e *entry) dialerFor(c *layer4.Client, host string) (d Dialer, err error) {
-	d = e.dialer
-	if e.pool.header.version != 0 {
-		header, err := e.pool.header.announce(c)
-		if err != nil {
-			return d, err
-		}
-		d.Header = func(*eventloop.Stream) []byte { return header }
-	}
-	if e.pool.config.Transparent {
-		from := c.RemoteAddr().Addr().Unmap()
-		if !from.IsValid() {
-			return d, errors.New("transparent: a client on a Unix socket has no IP address")
-		}
-		d.Transparent, d.LocalAddrs = true, []netip.AddrPort{netip.AddrPortFrom(from, 0)}
-	}
-	if e.clientShapesTLS(c) {
-		if !e.hasOpenHost() {
-			host = e.tlsHost
-		}
-		name, err := e.TLS.Name(c, host)
-		if err != nil {
-			return d, err
-		}
-		d.TLS = e.TLS.Client(name)
-		if protocol := agreedProtocol(c); protocol != "" {
-			d.TLS.NextProtos = []string{protocol}
-		}
-	}
-	return d, nil
-}
-
-// clientShapesTLS reports whether the handshake has a server name or an ALPN protocol of the client's.
-func (e *entry) clientShapesTLS(c *layer4.Client) bool {
-	return e.TLS != nil && (e.dialer.TLS == nil || agreedProtocol(c) != "")
-}
-
 // permit returns an error if a client may not be sent to an address.
 func (e *entry) permit(c *layer4.Client, to netip.AddrPort) error {
 	if c.CameInOn(to) {
@@ -204,15 +162,14 @@ func (e *entry) permit(c *layer4.Client, to netip.AddrPort) error {
 	return nil
 }
 
-// ownDialer is for a connection that has no client. It goes to one address of the host name, if that is valid.
-func (e *entry) ownDialer(address netip.Addr) Dialer {
-	d := e.dialer
-	d.Probe = true
-	if e.pool.header.version != 0 {
-		d.Header = e.pool.header.announceOwn
-	}
+// resolving has a dial of our own go to one address of the host name, if that is valid.
+func (e *entry) resolving(d dial.Dialer, address netip.Addr) dial.Dialer {
+	d.Resolve = e.resolve
 	if address.IsValid() {
 		d.Resolve = only([]netip.Addr{address})
 	}
 	return d
 }
+
+// ownDialer is for a connection that has no client.
+func (e *entry) ownDialer(address netip.Addr) dial.Dialer { return e.resolving(e.plan.Own(), address) }

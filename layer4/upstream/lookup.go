@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -44,7 +45,7 @@ func parseResolvers(texts []string) (resolvers, error) {
 		if err != nil {
 			host, port = strings.Trim(address, "[]"), "53"
 		}
-		if _, err := parsePort(port); err != nil || !IsHost(host) || network != "udp" && network != "tcp" {
+		if _, err := parsePort(port); err != nil || !servername.IsHost(host) || network != "udp" && network != "tcp" {
 			return "", fmt.Errorf("resolvers: %q is not a name server's address; write for example 10.0.0.2, 10.0.0.2:5353 or tcp/10.0.0.2", text)
 		}
 		servers = append(servers, network+"/"+net.JoinHostPort(host, port))

@@ -112,6 +112,11 @@ func (n *name) stopIfUnwanted() {
 // age is the time since the last lookup began.
 func (n *name) age() time.Duration { return now() - time.Duration(n.askedAt.Load()) }
 
+// SystemResolve is an [eventloop.Dialer]'s Resolve. A name's last answer serves while it is looked up again.
+func SystemResolve(owner eventloop.Owner, network, host string) *eventloop.Future[[]netip.Addr] {
+	return resolvers("").resolve(owner, network, host)
+}
+
 // resolve is an [eventloop.Dialer]'s Resolve, for any name.
 func (r resolvers) resolve(owner eventloop.Owner, network, host string) *eventloop.Future[[]netip.Addr] {
 	key := r.key(network, host)

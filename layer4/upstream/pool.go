@@ -24,7 +24,6 @@ type Pool struct {
 	listed    []*entry // those that the config names
 	sources   []*source
 	policy    *policy
-	header    header
 	allowed   HostPatterns
 	resolvers resolvers
 

@@ -40,14 +40,14 @@ func (r *members) revive(left *Pool) *Pool {
 // clone returns a pool with the same options that has not joined. Call it with the registry's lock.
 func (p *Pool) clone() *Pool {
 	c := &Pool{
-		config: p.config, Place: p.Place, datagrams: p.datagrams, policy: p.policy, header: p.header,
+		config: p.config, Place: p.Place, datagrams: p.datagrams, policy: p.policy,
 		allowed: p.allowed, resolvers: p.resolvers, healthLog: p.healthLog, revivedAt: now(),
 	}
 	c.queue.interval = p.queue.interval
 	c.replies.Store(p.replies.Load())
 	for _, e := range p.listed {
 		e = new(*e)
-		e.pool, e.dialer.Resolve = c, e.resolve
+		e.pool = c
 		c.listed = append(c.listed, e)
 	}
 	for _, s := range p.sources {

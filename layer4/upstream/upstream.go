@@ -7,12 +7,12 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 const (
@@ -40,54 +40,34 @@ type Options struct {
 	// MaxConnections is how many open connections its address may have before it is passed over. Default: no limit.
 	MaxConnections int `json:"max_connections,omitempty"`
 
-	// LocalAddrs are IP addresses, with or without a port, to connect from. Those of the upstream's family take turns.
-	LocalAddrs []string `json:"local_address,omitempty"`
-
 	// ResolverPreference, "ipv4_only" or "ipv6_only", is the same as the network tcp4 or tcp6 in the address.
 	ResolverPreference string `json:"resolver_preference,omitempty"`
 
 	// HealthURI takes the place of the active checks' URI.
 	HealthURI string `json:"health_uri,omitempty"`
 
-	// TLS, if set, encrypts the connection.
-	TLS *TLS `json:"tls,omitempty"`
-
-	// PostgresTLS sends PostgreSQL's SSLRequest before the handshake, and turns TLS on.
-	PostgresTLS bool `json:"postgres_tls,omitempty"`
+	dial.Options
 }
 
 // compile returns an entry that lacks only its address.
 func (o *Options) compile(ctx caddy.Context, p *Pool) (e entry, err error) {
 	e = entry{Options: o, pool: p, weight: 1, checks: p.config.HealthChecks.Active, resolvers: p.resolvers}
 	e.limit = cmp.Or(o.MaxConnections, p.config.HealthChecks.Passive.UnhealthyConnectionCount)
-	e.dialer.Timeout, e.dialer.Postgres = time.Duration(cmp.Or(p.config.DialTimeout, defaultDialTimeout)), o.PostgresTLS
 	if o.Weight != nil {
 		e.weight = *o.Weight
 	}
 	if o.Backup {
 		e.priority = backupPriority
 	}
-	switch {
-	case e.weight < 0 || e.weight > maxWeight:
+	if e.weight < 0 || e.weight > maxWeight {
 		return e, fmt.Errorf("weight is %d; write a number from 1 to %d, or 0 for no new clients", e.weight, maxWeight)
-	case p.config.Transparent && len(o.LocalAddrs) > 0:
-		return e, errors.New("local_addr and transparent both say where to connect from; keep one")
-	}
-	if e.dialer.LocalAddrs, err = parseLocalAddrs(o.LocalAddrs); err != nil {
-		return e, fmt.Errorf("local_addr: %w", err)
 	}
 	if o.HealthURI != "" {
 		if e.checks, err = e.checks.withURI(o.HealthURI); err != nil {
 			return e, err
 		}
 	}
-	if o.PostgresTLS && o.TLS == nil {
-		o.TLS = new(TLS)
-	}
-	if o.TLS != nil {
-		e.dialer.TLSTimeout = time.Duration(o.TLS.HandshakeTimeout)
-		err = o.TLS.Provision(ctx)
-	}
+	e.plan, err = o.Provision(ctx, &p.config.Common)
 	return e, cmp.Or(err, notNegative("max_connections", o.MaxConnections))
 }
 
@@ -168,7 +148,7 @@ func (e *entry) setTemplate(text string, address layer4.Template) (err error) {
 // localAddrsSuit reports whether a dial to host can use one of the local addresses, if there are any. A name suits both IP versions.
 func (e *entry) localAddrsSuit(host string) bool {
 	remote, _ := netip.ParseAddr(host)
-	return len(e.LocalAddrs) == 0 || slices.ContainsFunc(e.dialer.LocalAddrs, func(local netip.AddrPort) bool {
+	return len(e.LocalAddrs) == 0 || slices.ContainsFunc(e.plan.Bare().LocalAddrs, func(local netip.AddrPort) bool {
 		ip := local.Addr().Unmap()
 		return reaches(e.target.network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
 	})
@@ -176,15 +156,10 @@ func (e *entry) localAddrsSuit(host string) bool {
 
 // validate returns an error if the options do not suit the address.
 func (e *entry) validate() error {
-	switch unix := e.target.network == "unix"; {
-	case e.pool.datagrams && e.TLS != nil:
-		return errors.New("TLS needs a stream, and UDP sessions come here; remove it, or give the udp/ address a server of its own")
-	case unix && len(e.LocalAddrs) > 0:
-		return errors.New("local_addr: a Unix socket has none; remove it")
-	case unix && e.pool.config.Transparent:
-		return errors.New("a Unix socket cannot be dialled from a client's IP address; remove transparent")
-	case unix && e.dialer.TLS != nil && e.dialer.TLS.ServerName == "" && !e.TLS.InsecureSkipVerify:
-		return errors.New("a Unix socket has no name to verify; add tls_server_name")
+	if err := e.plan.Suits(e.target.network); err != nil {
+		return err
+	}
+	switch {
 	case !e.localAddrsSuit(""), e.template == nil && !e.localAddrsSuit(e.target.host):
 		return errors.New("local_addr: none is of the same IP version as the upstream; add one that is")
 	case e.checks != nil:
@@ -193,22 +168,4 @@ func (e *entry) validate() error {
 		return errors.New("an address with a placeholder has no health; remove its health_uri")
 	}
 	return nil
-}
-
-func parseLocalAddrs(texts []string) (addresses []netip.AddrPort, err error) {
-	for _, text := range texts {
-		if text, err = layer4.ExpandGlobals(text); err != nil {
-			return nil, fmt.Errorf("%w; write a fixed address, or %s", err, layer4.AdviceForCaddyL4)
-		}
-		local, err := netip.ParseAddrPort(text)
-		if err != nil {
-			ip, err := netip.ParseAddr(strings.Trim(text, "[]"))
-			if err != nil {
-				return nil, fmt.Errorf("%q is not an IP address; write for example 10.0.0.2", text)
-			}
-			local = netip.AddrPortFrom(ip, 0)
-		}
-		addresses = append(addresses, local)
-	}
-	return addresses, nil
 }

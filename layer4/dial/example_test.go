@@ -1,12 +1,12 @@
 //go:build linux
 
-package upstream_test
+package dial_test
 
 import (
 	"fmt"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 // A Dialer sends its header before the application's bytes. Here, the server sends both back.
@@ -23,7 +23,7 @@ func ExampleDialer() {
 		panic(err)
 	}
 
-	dialer := upstream.Dialer{Header: func(*eventloop.Stream) []byte { return []byte("PROXY UNKNOWN\r\n") }}
+	dialer := dial.Dialer{Header: func(*eventloop.Stream) []byte { return []byte("PROXY UNKNOWN\r\n") }}
 	answer, err := eventloop.RunSync(loop, func(co *eventloop.Coroutine) ([]byte, error) {
 		s, err := dialer.Dial(co, "tcp", server.Addr().String()).Await(co)
 		if err != nil {

@@ -1,4 +1,4 @@
-package upstream
+package dial
 
 import (
 	"cmp"
@@ -15,6 +15,7 @@ import (
 	"github.com/pires/go-proxyproto"
 	"github.com/pires/go-proxyproto/tlvparse"
 
+	"github.com/caddy-ioloop/ioloop/internal/escapes"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -67,7 +68,7 @@ type tlvTemplate struct {
 func compileTLVs(ctx caddy.Context, tlvs []TLV) (compiled []tlvTemplate, err error) {
 	for _, tlv := range tlvs {
 		kind, typeErr := parseTLVType(tlv.Type)
-		text, escapeErr := decodeEscapes(tlv.Value)
+		text, escapeErr := escapes.Decode(tlv.Value)
 		value, err := layer4.CompileTemplate(text)
 		if err := cmp.Or(typeErr, escapeErr, err); err != nil {
 			return nil, err

@@ -1,4 +1,4 @@
-package upstream
+package dial
 
 import (
 	"cmp"
@@ -33,14 +33,8 @@ type Dialer struct {
 	TLSTimeout time.Duration
 }
 
-var systemResolve = resolvers("").resolve
-
 // Dial returns a stream that is ready for the application's bytes, and belongs to owner.
-// Unless there is a Resolve, a name's last answer serves while it is looked up again.
 func (d Dialer) Dial(owner eventloop.Owner, network, address string) *eventloop.Future[*eventloop.Stream] {
-	if d.Resolve == nil {
-		d.Resolve = systemResolve
-	}
 	connected := d.Dialer.Dial(owner, network, address)
 	if d.Header == nil && d.TLS == nil {
 		return connected
@@ -56,21 +50,20 @@ func (d Dialer) DialFunc(owner eventloop.Owner, network, address string, done fu
 		d.Dial(owner, network, address).AddDoneCallback(done)
 		return
 	}
-	if d.Resolve == nil {
-		d.Resolve = systemResolve
-	}
 	d.Dialer.DialFunc(owner, network, address, done)
 }
 
-// A handshakeError comes from an address that did connect.
-type handshakeError struct {
-	address string
-	remote  netip.Addr
-	err     error
+// A StepError is the failure of a step that comes after connecting.
+type StepError struct {
+	// Remote is the address that did connect.
+	Remote netip.Addr
+
+	step string
+	err  error
 }
 
-func (e *handshakeError) Error() string { return fmt.Sprintf("TLS with %s: %v", e.address, e.err) }
-func (e *handshakeError) Unwrap() error { return e.err }
+func (e *StepError) Error() string { return e.step + ": " + e.err.Error() }
+func (e *StepError) Unwrap() error { return e.err }
 
 // A preparation is what follows connecting.
 type preparation struct {
@@ -78,7 +71,7 @@ type preparation struct {
 	dialer   Dialer
 	address  string
 	stream   *eventloop.Stream
-	deadline time.Duration    // of the handshake
+	deadline time.Time        // of the handshake
 	timeout  *eventloop.Timer // while PostgreSQL's answer is awaited
 }
 
@@ -94,8 +87,8 @@ func (p *preparation) connected(s *eventloop.Stream, err error) {
 	case d.Header != nil:
 		s.Write(d.Header(s))
 	}
-	limit := cmp.Or(d.TLSTimeout, d.Timeout, time.Duration(defaultDialTimeout))
-	switch p.deadline = now() + limit; {
+	limit := cmp.Or(d.TLSTimeout, d.Timeout, defaultTimeout)
+	switch p.deadline = time.Now().Add(limit); {
 	case d.TLS == nil:
 		p.SetResult(s)
 	case d.Postgres:
@@ -115,7 +108,7 @@ func (p *preparation) OnData(_ *eventloop.Stream, in []byte) int {
 	switch p.timeout.Cancel(); string(in) {
 	case "S":
 		p.stream.SetReceiver(nil)
-		eventloop.CallSoon(p, func() { p.shakeHands(max(p.deadline-now(), 1)) })
+		eventloop.CallSoon(p, func() { p.shakeHands(max(time.Until(p.deadline), 1)) })
 	case "N":
 		p.fail(errors.New("this PostgreSQL does not offer TLS; set ssl = on there, or remove postgres_tls and the tls options"))
 	default:
@@ -140,7 +133,7 @@ func (p *preparation) shakeHands(limit time.Duration) {
 
 func (p *preparation) fail(err error) {
 	if !p.Done() {
-		p.SetError(&handshakeError{p.address, p.stream.RemoteAddr().Addr(), err})
+		p.SetError(&StepError{p.stream.RemoteAddr().Addr(), "TLS with " + p.address, err})
 		p.stream.Abort(eventloop.CauseTLSError, err)
 	}
 }

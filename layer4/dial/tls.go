@@ -1,4 +1,4 @@
-package upstream
+package dial
 
 import (
 	"cmp"
@@ -66,7 +66,7 @@ func (c *TLS) Provision(ctx caddy.Context) (err error) {
 		return fmt.Errorf("tls_server_name: %w", err)
 	}
 	c.name.Require(ctx)
-	if name, fixed := c.name.Fixed(); fixed && c.ServerName != "" && !IsHost(name) {
+	if name, fixed := c.name.Fixed(); fixed && c.ServerName != "" && !servername.IsHost(name) {
 		return fmt.Errorf("tls_server_name: %q is not a host name; write for example db.example.com", name)
 	}
 	for _, name := range c.Curves {
@@ -167,16 +167,16 @@ func (c *TLS) FixedName(host string) (name string, ok bool) {
 	return cmp.Or(name, host), ok
 }
 
-// fixedClient is Client for FixedName, or nil if there is none.
-func (c *TLS) fixedClient(host string) *tls.Config {
+// FixedClient returns a config that asks host for its name, or nil if the name depends on the connection.
+func (c *TLS) FixedClient(host string) *tls.Config {
 	if name, fixed := c.FixedName(host); fixed {
 		return c.Client(name)
 	}
 	return nil
 }
 
-// Name returns the name to ask host for on behalf of a connection.
-func (c *TLS) Name(conn *layer4.Client, host string) (string, error) {
+// nameFor returns the name to ask host for on behalf of a connection.
+func (c *TLS) nameFor(conn *layer4.Client, host string) (string, error) {
 	if name, fixed := c.FixedName(host); fixed {
 		return name, nil
 	}
@@ -184,15 +184,17 @@ func (c *TLS) Name(conn *layer4.Client, host string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("tls_server_name: %w", err)
 	}
-	if !IsHost(name) {
+	if !servername.IsHost(name) {
 		return "", fmt.Errorf("tls_server_name: %q is not a host name", name)
 	}
 	return name, nil
 }
 
-// Client returns a new tls.Config that asks for the given name, from Name or
-// FixedName, and offers the given ALPN protocols. All such configs
-// resume one another's sessions.
+// Key is the same for options that shake hands in the same way.
+func (c *TLS) Key() string { return c.key }
+
+// Client returns a new tls.Config that asks for the given name and offers the given
+// ALPN protocols. All such configs resume one another's sessions.
 func (c *TLS) Client(name string, protocols ...string) *tls.Config {
 	config := c.base.Clone()
 	config.ServerName, config.NextProtos = name, protocols

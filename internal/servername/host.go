@@ -1,4 +1,4 @@
-package upstream
+package servername
 
 import (
 	"net/netip"
