@@ -12,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -66,7 +67,7 @@ func newServer(t testing.TB, routes string, networks layer4.Networks) *Server {
 }
 
 func newContext(t testing.TB) caddy.Context {
-	ctx, cancel := caddy.NewContext(caddy.Context{Context: t.Context()})
+	ctx, cancel := caddy.NewContext(caddy.Context{Context: root.With(t.Context(), new(root.Root))})
 	t.Cleanup(cancel)
 	return ctx
 }
