@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 const (
@@ -46,7 +47,7 @@ type budget struct {
 	assuredDials atomic.Int64
 
 	ceilings    [purposes]atomic.Int64 // for used
-	nextMeasure atomic.Int64           // since programStart
+	nextMeasure atomic.Int64           // by clock.Now
 	listed      atomic.Int64           // see countOthers
 	listing     atomic.Bool
 
@@ -57,8 +58,6 @@ type budget struct {
 
 	pools sync.Map // whose keys are the Futures of WaitShortage
 }
-
-var programStart = time.Now()
 
 // take reports whether there was room for n more.
 func (b *budget) take(n int64, p purpose) bool {
@@ -117,9 +116,9 @@ func (b *budget) refresh() {
 	}
 }
 
-// isDue is true for one caller in each interval. It keeps the next time, since programStart, in next.
+// isDue is true for one caller in each interval. It keeps the next time, by clock.Now, in next.
 func isDue(next *atomic.Int64, interval time.Duration) bool {
-	now, due := time.Since(programStart), next.Load()
+	now, due := clock.Now(), next.Load()
 	return int64(now) >= due && next.CompareAndSwap(due, int64(now+interval))
 }
 
@@ -161,7 +160,7 @@ func (b *budget) listOthers() {
 // overdrawn is for n descriptors that the budget allowed and the kernel refused.
 // Until the next measure, there is room only for those that are open.
 func (b *budget) overdrawn(n int64) {
-	b.nextMeasure.Store(int64(time.Since(programStart) + measureInterval))
+	b.nextMeasure.Store(int64(clock.Now() + measureInterval))
 	b.assuredDials.Store(0)
 	for p := range b.ceilings {
 		b.ceilings[p].Store(min(b.ceilings[p].Load(), b.open()-n))

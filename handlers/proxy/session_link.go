@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
@@ -78,9 +79,9 @@ func (c *fromClient) OnDatagram(_ *layer4.Session, datagram []byte) {
 		l.dial.keep(datagram)
 	}
 	if l.outage.awaitsSend() {
-		l.outage.sent(now())
+		l.outage.sent(clock.Now())
 	}
-	if l.check != nil && l.outage.unanswered(now()) {
+	if l.check != nil && l.outage.unanswered(clock.Now()) {
 		if why := l.lease.DownBy(l.check); why != nil {
 			l.client.CloseWith(layer4.CauseUpstreamUnavailable, why)
 		}
@@ -103,7 +104,7 @@ func (l *flowLink) OnUnreachable(server *eventloop.Flow, err error) {
 		l.dial.refused(server, err)
 		return
 	}
-	if l.client.Drop(eventloop.DropUndelivered, 1); l.outage.refused(now()) {
+	if l.client.Drop(eventloop.DropUndelivered, 1); l.outage.refused(clock.Now()) {
 		l.client.CloseWith(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s: %w", server.RemoteAddr(), err))
 	}
 }

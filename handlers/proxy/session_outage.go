@@ -12,10 +12,6 @@ const (
 	backAfter = 30 * time.Second
 )
 
-var programStart = time.Now()
-
-func now() time.Duration { return time.Since(programStart) }
-
 // An outage is what a session has seen of its upstream since the last reply. Each time is zero until it starts.
 type outage struct {
 	silentSince time.Duration

@@ -14,8 +14,6 @@ const (
 	maxBurstSeconds = 1e9
 )
 
-var epoch = time.Now()
-
 type limit struct {
 	rate  float64 // bytes in a second
 	burst int

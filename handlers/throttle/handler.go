@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -21,7 +22,7 @@ const (
 func (h *Handler) Handle(c *layer4.Conn) {
 	if h.read != (direction{}) || h.Latency > 0 {
 		m := h.read.newMeter()
-		m.notBefore = time.Since(epoch) + time.Duration(h.Latency)
+		m.notBefore = clock.Now() + time.Duration(h.Latency)
 		remove := c.FilterInput(m.filter(c))
 		if h.read == (direction{}) {
 			eventloop.CallLater(c, time.Duration(h.Latency), remove) // so that the input can be spliced
@@ -48,12 +49,12 @@ func (d direction) newMeter() *meter { return &meter{own: bucket{limit: d.each},
 
 func (m *meter) filter(c *layer4.Conn) eventloop.Filter {
 	if m.total != nil {
-		c.OnClose(func(eventloop.Cause, error) { m.spend(0, time.Since(epoch)) })
+		c.OnClose(func(eventloop.Cause, error) { m.spend(0, clock.Now()) })
 	}
 	return eventloop.Filter{
-		Allow: func() (int, time.Duration) { return m.allow(time.Since(epoch)) },
+		Allow: func() (int, time.Duration) { return m.allow(clock.Now()) },
 		Data: func(p []byte) []byte {
-			m.spend(len(p), time.Since(epoch))
+			m.spend(len(p), clock.Now())
 			return p
 		},
 	}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -15,7 +16,7 @@ func (h *Handler) HandleSession(s *layer4.Session) {
 		if toClient {
 			m = write
 		}
-		passed := m.pass(len(datagram), time.Since(epoch))
+		passed := m.pass(len(datagram), clock.Now())
 		if !passed {
 			s.Drop(eventloop.DropThrottled, 1)
 		}

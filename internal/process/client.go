@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
@@ -34,7 +35,7 @@ type client interface {
 type record struct {
 	server *Settings
 	worker *worker
-	began  time.Duration // since the process started
+	began  time.Duration // by clock.Now
 	slot   int32         // in worker.conns
 
 	admission admission
@@ -51,7 +52,7 @@ func (r *record) Server() string { return r.server.Name }
 // enrol puts a new client on its loop's list.
 func enrol(c client, server *Settings, loop *eventloop.Loop) {
 	r := c.kept()
-	r.server, r.worker, r.began = server, workerOf(loop), time.Since(processStart)
+	r.server, r.worker, r.began = server, workerOf(loop), clock.Now()
 	r.worker.add(c)
 	r.worker.watchUse()
 	if server.Log {

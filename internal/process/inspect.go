@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -23,11 +24,11 @@ type ConnInfo struct {
 	Closing           bool  // it has ended, and is delivering its output
 }
 
-func infoOf(c client, now time.Time) ConnInfo {
+func infoOf(c client, now time.Duration) ConnInfo {
 	k := c.known()
 	return ConnInfo{
 		ID: k.ID(), Client: k.RemoteAddr(), Network: networkOf(k), Server: c.kept().server.Name, ServerName: k.ServerName(), Upstream: k.Upstream(),
-		Listen: c.kept().server.Listen, Age: now.Sub(processStart) - c.kept().began, BytesIn: c.BytesIn(), BytesOut: c.BytesOut(), Closing: c.Closed(),
+		Listen: c.kept().server.Listen, Age: now - c.kept().began, BytesIn: c.BytesIn(), BytesOut: c.BytesOut(), Closing: c.Closed(),
 	}
 }
 
@@ -44,7 +45,7 @@ func networkOf(c *layer4.Client) string {
 // Connections returns the open connections that keep accepts, oldest first. Keep
 // runs on the loops. Connections must not be called from one.
 func Connections(keep func(ConnInfo) bool) (found []ConnInfo) {
-	now := time.Now()
+	now := clock.Now()
 	for _, w := range allWorkers() {
 		w.eachConn(func(c client) {
 			if info := infoOf(c, now); info.Age >= 0 && keep(info) {
@@ -58,7 +59,7 @@ func Connections(keep func(ConnInfo) bool) (found []ConnInfo) {
 
 // Kill resets the connections that choose accepts, and returns how many there were. It must not be called from a loop.
 func Kill(choose func(ConnInfo) bool) (killed int) {
-	now := time.Now()
+	now := clock.Now()
 	for _, w := range allWorkers() {
 		w.eachConn(func(c client) {
 			if info := infoOf(c, now); info.Age >= 0 && choose(info) {

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -58,7 +59,7 @@ type accessEntry struct {
 func newAccessEntry(c client, cause eventloop.Cause, err error) accessEntry {
 	now, known := time.Now(), c.known()
 	e := accessEntry{
-		ConnInfo: infoOf(c, now), trace: known.Trace(), closedAt: now, cause: cause, err: err,
+		ConnInfo: infoOf(c, clock.Now()), trace: known.Trace(), closedAt: now, cause: cause, err: err,
 		localPort: known.LocalAddr().Port(), closedBy: closedBy(c, cause),
 	}
 	if state := known.TLS(); state != nil && state.HandshakeComplete {

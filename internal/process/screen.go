@@ -3,11 +3,11 @@ package process
 import (
 	"errors"
 	"net/netip"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 )
 
@@ -40,7 +40,7 @@ func (s *Settings) screen(loop *eventloop.Loop, peer netip.Addr, isBalancer bool
 	}
 	w := workerOf(loop)
 	s.state.closedOn(w).byCause[cause]++
-	w.noteUse(peer, time.Since(processStart), limits.Use{Connections: 1, Refused: 1})
+	w.noteUse(peer, clock.Now(), limits.Use{Connections: 1, Refused: 1})
 	return false
 }
 
@@ -50,7 +50,7 @@ func (s *serverState) checkRates(client netip.Addr) error {
 	if each == nil && all == nil {
 		return nil
 	}
-	now := time.Since(processStart)
+	now := clock.Now()
 	if key := limits.KeyOf(client); key != 0 && !each.Allow(key, now) {
 		return errClientRate
 	}

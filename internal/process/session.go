@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -104,7 +105,7 @@ func (s *session) Received(passed bool) {
 		s.worker.sessionTable(tableKey{t.state, t.idleTimeout, true}).add(s, s.class)
 	}
 	// A datagram that was held came earlier than now.
-	s.moved(s.class >= dormant || time.Since(processStart)-s.IdleFor()-s.began >= establishedAfter)
+	s.moved(s.class >= dormant || clock.Now()-s.IdleFor()-s.began >= establishedAfter)
 }
 
 // Sent implements layer4.SessionOrigin.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -171,9 +172,9 @@ func (t *sessionTable) stay(c class) time.Duration {
 
 // sweepIn sees that the table's one timer runs no later than that.
 func (t *sessionTable) sweepIn(delay time.Duration) {
-	if due := time.Since(processStart) + min(delay, dormantAfter); t.timer == nil || due < t.due {
+	if due := clock.Now() + min(delay, dormantAfter); t.timer == nil || due < t.due {
 		t.timer.Cancel()
-		t.timer, t.due = eventloop.CallAt(t.worker.loop, processStart.Add(due), t.sweep), due
+		t.timer, t.due = eventloop.CallAt(t.worker.loop, clock.Time(due), t.sweep), due
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/quicwire"
 )
 
@@ -59,7 +60,7 @@ func (c *siteClients) idKey(peer netip.AddrPort, kind idKind, id []byte) siteKey
 
 // sent notes a datagram from the sites. Any goroutine may call it.
 func (c *siteClients) sent(peer netip.AddrPort, datagram []byte) {
-	now := time.Since(processStart)
+	now := clock.Now()
 	if !quicwire.IsShort(datagram) {
 		h, ok := quicwire.ParseHeader(datagram)
 		if !ok || h.Type == quicwire.Retry { // there is no connection yet
@@ -73,7 +74,7 @@ func (c *siteClients) sent(peer netip.AddrPort, datagram []byte) {
 
 // handedBack notes a datagram that no route has kept, so that the rest of its connection need not meet them.
 func (c *siteClients) handedBack(peer netip.AddrPort, datagram []byte) {
-	now := time.Since(processStart)
+	now := clock.Now()
 	if h, ok := quicwire.ParseHeader(datagram); ok && h.Type == quicwire.Initial {
 		siteIDs.add(c.idKey(peer, helloID, h.Destination), now)
 	} else if id, ok := c.shortID(datagram); ok && sitePorts.has(c.portKey(peer), now, siteMemory) {
@@ -91,7 +92,7 @@ func (c *siteClients) shortID(datagram []byte) (id []byte, ok bool) {
 
 // claim says MaybeMine of a datagram that both the sites and the routes are to get. Whoever cannot decrypt it drops it.
 func (c *siteClients) claim(peer netip.AddrPort, datagram []byte, hasSession func() bool) eventloop.Claim {
-	now := time.Since(processStart)
+	now := clock.Now()
 	id, isShort := c.shortID(datagram)
 	if !isShort {
 		return c.claimLong(peer, datagram, hasSession, now)

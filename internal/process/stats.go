@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 // Stats are what the process has counted since it started.
@@ -40,7 +41,7 @@ type ServerStats struct {
 // ReadStats asks every loop for its stats. It must not be called from one.
 func ReadStats() Stats {
 	states, workers := serverStates.all(), allWorkers()
-	stats := Stats{Uptime: time.Since(processStart), Loops: make([]LoopStats, len(workers)), DroppedLogs: droppedLogs.Load()}
+	stats := Stats{Uptime: clock.Uptime(), Loops: make([]LoopStats, len(workers)), DroppedLogs: droppedLogs.Load()}
 	var asking sync.WaitGroup
 	for i, w := range workers {
 		asking.Go(func() { stats.Loops[i] = w.readStats(states) })

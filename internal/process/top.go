@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 )
 
@@ -52,12 +53,12 @@ func (w *worker) noteClosed(c client, cause eventloop.Cause) {
 	if cause == causeBanned && c.kept().admission != countedForClient || cause == eventloop.CauseOverLimit {
 		use.Refused = 1
 	}
-	w.reportBytes(c, time.Since(processStart))
+	w.reportBytes(c, clock.Now())
 	w.noteUse(c.known().RemoteAddr().Addr(), c.kept().began, use)
 }
 
 func (w *worker) sampleUse() {
-	now, r := time.Since(processStart), &w.recent
+	now, r := clock.Now(), &w.recent
 	if r.timer = nil; r.Trim(now) || w.open > 0 {
 		w.watchUse()
 	}
@@ -83,7 +84,7 @@ type ClientUse struct {
 func Clients() []ClientUse {
 	var all []ClientUse
 	var mutex sync.Mutex // a loop that was stuck may answer late
-	now, places := time.Since(processStart), map[limits.Key]int{}
+	now, places := clock.Now(), map[limits.Key]int{}
 	add := func(client limits.Key, open int64, use limits.Use) {
 		mutex.Lock()
 		defer mutex.Unlock()

@@ -17,6 +17,7 @@ import (
 	"github.com/caddyserver/certmagic"
 	"go.uber.org/zap"
 
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
@@ -195,7 +196,7 @@ func needsConfig(c client) bool {
 	if s, ok := c.(*session); ok && s.owed > 0 && s.IdleFor() < replyTime {
 		return true
 	}
-	return !c.known().Routed() && !c.Closed() && time.Since(processStart)-c.kept().began < routingTime
+	return !c.known().Routed() && !c.Closed() && clock.Now()-c.kept().began < routingTime
 }
 
 func (r *retirement) report() OldProcess {

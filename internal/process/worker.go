@@ -39,10 +39,9 @@ type worker struct {
 }
 
 var (
-	workers      atomic.Pointer[[]*worker]
-	loopsInUse   atomic.Pointer[[]*eventloop.Loop]
-	lastConnID   atomic.Uint64
-	processStart = time.Now()
+	workers    atomic.Pointer[[]*worker]
+	loopsInUse atomic.Pointer[[]*eventloop.Loop]
+	lastConnID atomic.Uint64
 )
 
 func init() {

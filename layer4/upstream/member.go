@@ -10,14 +10,12 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-// epoch is long ago, so that a time of zero is too.
-var epoch = time.Now().Add(-365 * 24 * time.Hour)
-
 // now is a time that fits in an atomic, on a clock that nobody sets.
-func now() time.Duration { return time.Since(epoch) }
+func now() time.Duration { return clock.Now() }
 
 // A member is what the process knows about an address, whichever configs and routes name it.
 type member struct {

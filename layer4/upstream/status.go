@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -111,7 +112,7 @@ func (e *entry) status() Status {
 			since = max(since, v.since)
 		}
 	}
-	if s.Since = epoch.Add(since); why != nil {
+	if s.Since = clock.Time(since); why != nil {
 		s.Reason = why.Error()
 	}
 	return s
