@@ -17,6 +17,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/process"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 const bansPath = "/ioloop/bans"
@@ -60,7 +61,7 @@ func readRanges(r *http.Request) (request banRequest, ranges []netip.Prefix, err
 		return request, nil, refusal(http.StatusBadRequest, err)
 	}
 	for _, text := range request.Ranges {
-		prefix, err := layer4.ParseRange(strings.TrimSpace(text))
+		prefix, err := netaddr.ParseRange(strings.TrimSpace(text))
 		if err != nil {
 			return request, nil, refusal(http.StatusBadRequest, fmt.Errorf("%q is not an IP address or range; write for example 192.0.2.0/24", text))
 		}

@@ -14,8 +14,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/internal/process"
-	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 const defaultLimit = 100
@@ -47,7 +47,7 @@ var filters = map[string]struct {
 	compile func(value string) (condition, error)
 }{
 	"client": {"Only clients with this IP address, or in this CIDR range", func(value string) (condition, error) {
-		ranges, err := layer4.ParseRanges([]string{strings.ReplaceAll(value, "{", `\{`)}) // a query has no placeholders
+		ranges, err := netaddr.ParseRanges([]string{strings.ReplaceAll(value, "{", `\{`)}) // a query has no placeholders
 		return func(c process.ConnInfo) bool { return ranges.Contains(c.Client.Addr()) }, err
 	}},
 	"network": {"Only those that came by tcp, udp or unix", func(value string) (condition, error) {

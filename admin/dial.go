@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // A dialer holds the flags of `caddy ioloop dial`.
@@ -82,7 +83,7 @@ func send(conn net.Conn) error {
 }
 
 func (d *dialer) connect(text string) (net.Conn, error) {
-	address, err := layer4.ParseAddress(text)
+	address, err := netaddr.Parse(text)
 	switch {
 	case err != nil:
 		return nil, err
@@ -102,7 +103,7 @@ func (d *dialer) connect(text string) (net.Conn, error) {
 		return network.Dial(address.Network, address.JoinHostPort(0))
 	}
 
-	if layer4.IsUDP(address.Network) {
+	if netaddr.IsUDP(address.Network) {
 		return nil, errors.New("TLS needs a stream; remove its flags, or the udp/")
 	}
 	config := &tls.Config{ServerName: cmp.Or(d.serverName, host), NextProtos: d.alpn, InsecureSkipVerify: d.insecure}

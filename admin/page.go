@@ -16,8 +16,8 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 const pageDirective = "ioloop_status"
@@ -41,7 +41,7 @@ type Page struct {
 	// Allow holds the clients that may see it: addresses, CIDR ranges or "private_ranges". Default: loopback.
 	Allow []string `json:"allow,omitempty"`
 
-	allowed layer4.Ranges
+	allowed netaddr.Ranges
 	history *history
 }
 
@@ -64,7 +64,7 @@ func (p *Page) Provision(caddy.Context) (err error) {
 	if len(p.Allow) == 0 {
 		p.Allow = []string{"127.0.0.0/8", "::1"}
 	}
-	if p.allowed, err = layer4.ParseRanges(p.Allow); err != nil {
+	if p.allowed, err = netaddr.ParseRanges(p.Allow); err != nil {
 		return fmt.Errorf("allow: %w", err)
 	}
 	p.history = useHistory()

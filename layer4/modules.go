@@ -20,9 +20,6 @@ var (
 	matcherModules = namespace{"ioloop.matchers", "matcher"}
 )
 
-// AdviceForCaddyL4 ends the error for a feature that only caddy-l4 has.
-const AdviceForCaddyL4 = "leave this server under layer4, since one binary can hold both plugins"
-
 // find returns the module with the given name. If there is none, the error suggests one, or one of the alternatives.
 func (n namespace) find(name string, alternatives ...string) (caddy.ModuleInfo, error) {
 	info, err := caddy.GetModule(n.id + "." + name)

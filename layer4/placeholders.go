@@ -70,7 +70,7 @@ func findPlaceholder(name string) Part {
 
 func unknownPlaceholder(name string, own []string) error {
 	if name == "l4.conn.wrap_time" {
-		return fmt.Errorf("ioloop does not have the placeholder {%s} of caddy-l4; %s", name, AdviceForCaddyL4)
+		return fmt.Errorf("ioloop does not have the placeholder {%s} of caddy-l4; %s", name, directive.AdviceForCaddyL4)
 	}
 	var known []string
 	for _, name := range own {

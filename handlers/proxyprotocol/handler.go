@@ -16,6 +16,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 	"github.com/caddy-ioloop/ioloop/layer4/preamble"
 )
 
@@ -34,7 +35,7 @@ type Handler struct {
 	// Timeout is how long the header may take. Default: 5s.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 
-	allowed, denied layer4.Ranges
+	allowed, denied netaddr.Ranges
 }
 
 // CaddyModule implements caddy.Module.
@@ -52,7 +53,7 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	onlyInCaddyL4 := func(line directive.Line) error {
 		return line.Errorf("ioloop does not have this option of caddy-l4; choose the peers with a remote_ip matcher, or %s",
-			layer4.AdviceForCaddyL4)
+			directive.AdviceForCaddyL4)
 	}
 	return directive.Read(d).OnlyOptions(directive.Options{
 		"allow":           directive.List(&h.Allow),
@@ -71,10 +72,10 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if len(h.Allow) == 0 {
 		h.Allow = []string{"private_ranges"}
 	}
-	if h.allowed, err = layer4.ParseRanges(h.Allow); err != nil {
+	if h.allowed, err = netaddr.ParseRanges(h.Allow); err != nil {
 		return fmt.Errorf("allow: %w", err)
 	}
-	if h.denied, err = layer4.ParseRanges(h.Deny); err != nil {
+	if h.denied, err = netaddr.ParseRanges(h.Deny); err != nil {
 		return fmt.Errorf("deny: %w", err)
 	}
 	source.Provide(ctx)

@@ -45,7 +45,7 @@ func (h *Handler) Provision(caddy.Context) (err error) {
 		if command, err = layer4.ExpandGlobals(command); err != nil {
 			return fmt.Errorf("commands: %w", err)
 		} else if !strings.EqualFold(command, "CONNECT") {
-			return fmt.Errorf("commands: ioloop has only CONNECT; remove %s, or %s", command, layer4.AdviceForCaddyL4)
+			return fmt.Errorf("commands: ioloop has only CONNECT; remove %s, or %s", command, directive.AdviceForCaddyL4)
 		}
 	}
 	if len(h.Credentials) == 0 && len(h.AllowHosts) == 0 {
@@ -88,7 +88,7 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		"allow_hosts": directive.List(&h.AllowHosts),
 		"commands":    directive.List(&h.Commands),
 		"bind_ip": func(line directive.Line) error {
-			return line.Errorf("is for BIND and ASSOCIATE, and ioloop has only CONNECT; remove it, or %s", layer4.AdviceForCaddyL4)
+			return line.Errorf("is for BIND and ASSOCIATE, and ioloop has only CONNECT; remove it, or %s", directive.AdviceForCaddyL4)
 		},
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
@@ -30,7 +31,7 @@ func parseRules(patterns []string) (r rules, err error) {
 	}
 	for _, text := range patterns {
 		text, _ = layer4.ExpandGlobals(text) // which has just worked
-		if prefix, err := layer4.ParseRange(text); err == nil && prefix.Bits() > 0 {
+		if prefix, err := netaddr.ParseRange(text); err == nil && prefix.Bits() > 0 {
 			r.ranges = append(r.ranges, prefix.Masked())
 		}
 	}
@@ -53,7 +54,7 @@ func (r *rules) check(host string, ip netip.Addr, own []netip.Addr) error {
 }
 
 // cloudServices hold the metadata services that are not link-local: AWS's and Google's for IPv6, and Alibaba's.
-var cloudServices = layer4.NewRanges([]netip.Prefix{
+var cloudServices = netaddr.NewRanges([]netip.Prefix{
 	netip.MustParsePrefix("fd00:ec2::/64"), netip.MustParsePrefix("fd20:ce::/64"), netip.MustParsePrefix("100.100.100.0/24"),
 })
 

@@ -14,6 +14,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // abstractPrefix begins the name of a Unix socket that has no file.
@@ -111,7 +112,7 @@ func resolveEndpoint(address caddy.NetworkAddress) (endpoint, error) {
 		path, err := filepath.Abs(path)
 		return endpoint{path: path}, err
 	}
-	udp, version := layer4.IsUDP(address.Network), address.Network[len("tcp"):]
+	udp, version := netaddr.IsUDP(address.Network), address.Network[len("tcp"):]
 	resolved, err := net.ResolveTCPAddr("tcp"+version, address.JoinHostPort(0)) // as net.Listen chooses
 	if err != nil {
 		return endpoint{}, err

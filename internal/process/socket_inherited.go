@@ -12,7 +12,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // inheritedPrefix begins the path of an endpoint that is a descriptor. That of a Unix socket begins with / or @.
@@ -21,11 +21,11 @@ const inheritedPrefix = "fd/"
 func (e endpoint) isInherited() bool { return strings.HasPrefix(e.path, inheritedPrefix) }
 func (e endpoint) hasFile() bool     { return strings.HasPrefix(e.path, "/") }
 
-// ParseListenAddress is [layer4.ParseAddress] with fd/ and fdgram/ too. It does not look at the descriptor, which `caddy validate` lacks.
+// ParseListenAddress is [netaddr.Parse] with fd/ and fdgram/ too. It does not look at the descriptor, which `caddy validate` lacks.
 func ParseListenAddress(text string) (caddy.NetworkAddress, error) {
 	network, number, _ := strings.Cut(strings.ToLower(strings.TrimSpace(text)), "/")
 	if network != "fd" && network != "fdgram" {
-		return layer4.ParseAddress(text)
+		return netaddr.Parse(text)
 	}
 	fd, err := strconv.ParseUint(number, 10, 31)
 	if err != nil {

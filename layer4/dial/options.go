@@ -12,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
 const defaultTimeout = 5 * time.Second
@@ -84,7 +85,7 @@ func (o *Options) Provision(ctx caddy.Context, common *Common) (Plan, error) {
 func parseLocalAddrs(texts []string) (addresses []netip.AddrPort, err error) {
 	for _, text := range texts {
 		if text, err = layer4.ExpandGlobals(text); err != nil {
-			return nil, fmt.Errorf("%w; write a fixed address, or %s", err, layer4.AdviceForCaddyL4)
+			return nil, fmt.Errorf("%w; write a fixed address, or %s", err, directive.AdviceForCaddyL4)
 		}
 		local, err := netip.ParseAddrPort(text)
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // A Plan is an upstream's compiled options. It does not change, and loops may share it.
@@ -35,7 +36,7 @@ func (p Plan) To(host string) Plan {
 func (p Plan) Suits(network string) error {
 	o, unix := p.options, network == "unix"
 	switch {
-	case layer4.IsUDP(network) && o.TLS != nil:
+	case netaddr.IsUDP(network) && o.TLS != nil:
 		return errors.New("TLS needs a stream, and UDP sessions come here; remove it, or give the udp/ address a server of its own")
 	case unix && len(p.local) > 0:
 		return errors.New("local_addr: a Unix socket has none; remove it")

@@ -7,7 +7,6 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
@@ -34,7 +33,7 @@ func TLSOptions(into **TLS, own directive.Options) directive.Options {
 		"tls_timeout":              directive.Duration(&c.HandshakeTimeout),
 		"tls_renegotiation":        readRenegotiation,
 		"tls_except_ports": func(l directive.Line) error {
-			return l.Errorf("ioloop does not have this option of caddy-l4; give those ports an upstream without TLS, or %s", layer4.AdviceForCaddyL4)
+			return l.Errorf("ioloop does not have this option of caddy-l4; give those ports an upstream without TLS, or %s", directive.AdviceForCaddyL4)
 		},
 	}.Before(func() { *into = c })
 	maps.Copy(all, own)
@@ -79,7 +78,7 @@ func (c *TLS) readClientAuth(l directive.Line) error {
 func readRenegotiation(l directive.Line) error {
 	level, err := l.Arg("never")
 	if err == nil && level != "never" {
-		return l.Errorf("ioloop never renegotiates; remove this option, or %s", layer4.AdviceForCaddyL4)
+		return l.Errorf("ioloop never renegotiates; remove this option, or %s", directive.AdviceForCaddyL4)
 	}
 	return err
 }

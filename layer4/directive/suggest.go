@@ -37,3 +37,6 @@ func distance(a, b string) int {
 	}
 	return row[len(b)]
 }
+
+// AdviceForCaddyL4 ends the error for a feature that only caddy-l4 has.
+const AdviceForCaddyL4 = "leave this server under layer4, since one binary can hold both plugins"

@@ -7,6 +7,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // RemoteIP matches the client's address. It waits for no input.
@@ -43,7 +44,7 @@ type IPRanges struct {
 	// An empty list matches nobody.
 	Ranges []string `json:"ranges,omitempty"`
 
-	parsed layer4.Ranges
+	parsed netaddr.Ranges
 }
 
 // Provision implements caddy.Provisioner.
@@ -51,7 +52,7 @@ func (r *IPRanges) Provision(caddy.Context) (err error) {
 	if r.Ranges == nil {
 		return errors.New("there is no range; write for example 10.0.0.0/8")
 	}
-	r.parsed, err = layer4.ParseRanges(r.Ranges)
+	r.parsed, err = netaddr.ParseRanges(r.Ranges)
 	return err
 }
 

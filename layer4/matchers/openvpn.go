@@ -41,7 +41,7 @@ var (
 	}
 )
 
-const openVPNKeyAdvice = "ioloop knows OpenVPN by the shape of its first packet, and checks no keys or digests; remove it, or " + layer4.AdviceForCaddyL4
+const openVPNKeyAdvice = "ioloop knows OpenVPN by the shape of its first packet, and checks no keys or digests; remove it, or " + directive.AdviceForCaddyL4
 
 // OpenVPN matches a client's first packet, over TCP or UDP, by its shape.
 type OpenVPN struct {

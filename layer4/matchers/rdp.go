@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // From MS-RDPBCGR, section 2.2.1.1.
@@ -115,7 +116,7 @@ type RDP struct {
 	CustomInfoRegexp string `json:"custom_info_regexp,omitempty"`
 
 	hash, info textRule
-	ips        layer4.Ranges
+	ips        netaddr.Ranges
 }
 
 // CaddyModule implements caddy.Module.

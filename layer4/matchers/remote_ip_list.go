@@ -18,6 +18,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/filewatch"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // RemoteIPList matches the client's address with a list in a file, and follows the file's changes. It waits for no input.
@@ -33,7 +34,7 @@ var addressLists = caddy.NewUsagePool()
 
 type addressList struct {
 	path    string
-	ranges  atomic.Pointer[layer4.Ranges]
+	ranges  atomic.Pointer[netaddr.Ranges]
 	watcher *filewatch.Watcher
 }
 
@@ -88,7 +89,7 @@ func (list *addressList) load(content []byte) error {
 	if err != nil {
 		return fmt.Errorf("%s:%w", list.path, err)
 	}
-	if list.ranges.Swap(new(layer4.NewRanges(prefixes))) != nil {
+	if list.ranges.Swap(new(netaddr.NewRanges(prefixes))) != nil {
 		layer4.Log().Info("remote_ip_list has read its changed file", zap.String("file", list.path), zap.Int("ranges", len(prefixes)))
 	}
 	return nil
@@ -110,7 +111,7 @@ func parseAddressList(content []byte) ([]netip.Prefix, error) {
 			continue
 		}
 		const maxShown = 80
-		prefix, err := layer4.ParseRange(line[:min(len(line), maxShown)])
+		prefix, err := netaddr.ParseRange(line[:min(len(line), maxShown)])
 		if err != nil {
 			return nil, fmt.Errorf("%d: %w, one to a line", number, err)
 		}

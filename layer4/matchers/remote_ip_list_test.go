@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 func TestAddressListIsReadAsAnyEditorSavesIt(t *testing.T) {
@@ -34,7 +34,7 @@ func FuzzAddressListHoldsEachOfItsLines(f *testing.F) {
 	f.Add([]byte(byteOrderMark + "::ffff:10.0.0.0/104 # a\r\nfe80::1%eth0\n10.1.2.3/8"))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		prefixes, _ := parseAddressList(content)
-		ranges := layer4.NewRanges(prefixes)
+		ranges := netaddr.NewRanges(prefixes)
 		for _, prefix := range prefixes {
 			if !ranges.Contains(prefix.Addr()) {
 				t.Errorf("%v is missing", prefix)

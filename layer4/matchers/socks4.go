@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 const maxSOCKS4User = 512
@@ -30,7 +31,7 @@ type SOCKS4 struct {
 	Ports []uint16 `json:"ports,omitempty"`
 
 	commands []string
-	networks layer4.Ranges
+	networks netaddr.Ranges
 }
 
 // CaddyModule implements caddy.Module.
@@ -46,17 +47,17 @@ func (m *SOCKS4) Provision(caddy.Context) (err error) {
 }
 
 // parseIPv4Ranges is for a protocol whose field holds four bytes.
-func parseIPv4Ranges(option string, texts []string) (layer4.Ranges, error) {
+func parseIPv4Ranges(option string, texts []string) (netaddr.Ranges, error) {
 	words, err := expandList(texts)
 	if err != nil {
-		return layer4.Ranges{}, fmt.Errorf("%s: %w", option, err)
+		return netaddr.Ranges{}, fmt.Errorf("%s: %w", option, err)
 	}
 	for _, word := range words {
-		if prefix, err := layer4.ParseRange(word); err == nil && prefix.Addr().Is6() {
-			return layer4.Ranges{}, fmt.Errorf("%s: %s can never match, as this protocol has only IPv4 addresses; remove it", option, word)
+		if prefix, err := netaddr.ParseRange(word); err == nil && prefix.Addr().Is6() {
+			return netaddr.Ranges{}, fmt.Errorf("%s: %s can never match, as this protocol has only IPv4 addresses; remove it", option, word)
 		}
 	}
-	ranges, err := layer4.ParseRanges(words)
+	ranges, err := netaddr.ParseRanges(words)
 	if err != nil {
 		return ranges, fmt.Errorf("%s: %w", option, err)
 	}

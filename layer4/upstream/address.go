@@ -13,6 +13,8 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // A target is somewhere to connect to.
@@ -41,7 +43,7 @@ func (t target) on(network string) target {
 }
 
 func parseTarget(text string) (target, error) {
-	address, err := layer4.ParseAddress(text)
+	address, err := netaddr.Parse(text)
 	if err != nil {
 		return target{}, err
 	}
@@ -71,9 +73,9 @@ type addressTemplate struct {
 func compileAddress(parts layer4.Template) (*addressTemplate, error) {
 	t := &addressTemplate{network: "tcp"}
 	if network, rest, found := strings.Cut(parts[0].Text, "/"); found {
-		address, err := layer4.ParseAddress(network + "/host:1")
+		address, err := netaddr.Parse(network + "/host:1")
 		if err != nil || address.IsUnixNetwork() {
-			return nil, fmt.Errorf("an address with a placeholder must be TCP or UDP, not %s; write a fixed one, or %s", network, layer4.AdviceForCaddyL4)
+			return nil, fmt.Errorf("an address with a placeholder must be TCP or UDP, not %s; write a fixed one, or %s", network, directive.AdviceForCaddyL4)
 		}
 		t.network, parts[0].Text = address.Network, rest
 	}
@@ -188,7 +190,7 @@ func narrowNetwork(network, preference string) (string, error) {
 	switch {
 	case !known:
 		return network, fmt.Errorf("resolver_preference %s: ioloop tries all of a host's addresses, until one answers; "+
-			"remove it, write ipv4_only or ipv6_only, or %s", preference, layer4.AdviceForCaddyL4)
+			"remove it, write ipv4_only or ipv6_only, or %s", preference, directive.AdviceForCaddyL4)
 	case network != both && network != narrowed, network == "unix" && preference != "":
 		return network, fmt.Errorf("resolver_preference %s contradicts the network %s; remove it", preference, network)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // clientChoosesHost reports whether the host neither comes from a lookup nor ends in a domain of the operator's.
@@ -30,7 +31,7 @@ func isDomain(text string) bool {
 
 // A hostPattern is an IP range, a name, a name whose first label is *, or * alone.
 type hostPattern struct {
-	ips  layer4.Ranges
+	ips  netaddr.Ranges
 	name string
 }
 
@@ -44,7 +45,7 @@ func ParseHostPatterns(texts []string) (patterns HostPatterns, err error) {
 			return nil, err
 		}
 		name := servername.Clean(text)
-		if ips, err := layer4.ParseRanges([]string{text}); err == nil {
+		if ips, err := netaddr.ParseRanges([]string{text}); err == nil {
 			patterns = append(patterns, hostPattern{ips: ips})
 		} else if name == "*" || isDomain(strings.TrimPrefix(name, "*.")) {
 			patterns = append(patterns, hostPattern{name: name})

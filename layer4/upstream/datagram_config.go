@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // NewPools is NewPool for a handler that also takes sessions. It makes a pool for each kind of client that can reach the
@@ -83,7 +84,7 @@ func (p *Pool) checkNetwork(address string) error {
 		return errors.New("a Unix socket cannot take UDP sessions; give the udp/ address a server of its own")
 	case written && p.datagrams && strings.HasPrefix(network, "tcp"):
 		return fmt.Errorf("a TCP upstream cannot take UDP sessions; write %s, which has each client's own network", rest)
-	case written && !p.datagrams && layer4.IsUDP(network):
+	case written && !p.datagrams && netaddr.IsUDP(network):
 		return fmt.Errorf("a UDP upstream cannot take TCP connections; write %s, which has each client's own network, or listen only on udp/", rest)
 	}
 	return nil

@@ -1,4 +1,4 @@
-package layer4
+package netaddr
 
 import (
 	"strings"
@@ -12,7 +12,7 @@ func FuzzAddressesAndRangesAreUsableOrRefused(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if address, err := ParseAddress(text); err == nil {
+		if address, err := Parse(text); err == nil {
 			hasPath, hasPort := address.Network == "unix" && address.Host != "", address.StartPort > 0
 			if hasPath == hasPort || address.EndPort < address.StartPort || address.EndPort > 65535 {
 				t.Errorf("accepted %+v", address)

@@ -1,4 +1,4 @@
-package layer4_test
+package netaddr_test
 
 import (
 	"math/rand/v2"
@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 func TestRangesHoldWhatTheirPrefixesHold(t *testing.T) {
@@ -25,7 +25,7 @@ func TestRangesHoldWhatTheirPrefixesHold(t *testing.T) {
 			prefix := netip.PrefixFrom(ip, ip.BitLen()-rapid.IntRange(0, ip.BitLen()).Draw(t, "host bits"))
 			prefixes, probes = append(prefixes, prefix), append(probes, ip, ip.Next(), prefix.Masked().Addr(), prefix.Masked().Addr().Prev())
 		}
-		ranges := layer4.NewRanges(prefixes)
+		ranges := netaddr.NewRanges(prefixes)
 		for _, ip := range probes {
 			want := slices.ContainsFunc(prefixes, func(prefix netip.Prefix) bool { return prefix.Contains(ip) })
 			if ranges.Contains(ip) != want || ip.Is4() && ranges.Contains(netip.AddrFrom16(ip.As16())) != want {
@@ -44,7 +44,7 @@ func BenchmarkSearchingAMillionRanges(b *testing.B) {
 	for i := range prefixes {
 		prefixes[i] = netip.PrefixFrom(random(), 30)
 	}
-	ranges := layer4.NewRanges(prefixes)
+	ranges := netaddr.NewRanges(prefixes)
 	for b.Loop() {
 		ranges.Contains(random())
 	}

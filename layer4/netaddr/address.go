@@ -1,4 +1,5 @@
-package layer4
+// Package netaddr reads network addresses and sets of IP ranges, as a config writes them.
+package netaddr
 
 import (
 	"fmt"
@@ -6,13 +7,15 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
 // maxSocketPath is what fits in sockaddr_un.
 const maxSocketPath = 107
 
-// ParseAddress reads a TCP, UDP or Unix address in Caddy's notation. The first two must have a port.
-func ParseAddress(text string) (caddy.NetworkAddress, error) {
+// Parse reads a TCP, UDP or Unix address in Caddy's notation. The first two must have a port.
+func Parse(text string) (caddy.NetworkAddress, error) {
 	text = strings.TrimSpace(text) // an environment file may leave a carriage return
 	if err := checkNotation(text); err != nil {
 		return caddy.NetworkAddress{}, err
@@ -34,7 +37,7 @@ func ParseAddress(text string) (caddy.NetworkAddress, error) {
 			return address, fmt.Errorf("%q has a path of over %d bytes, which Linux cannot take; choose a shorter one", text, maxSocketPath)
 		}
 	case "unixgram":
-		return address, fmt.Errorf("%q: ioloop does not have Unix datagram sockets; %s", text, AdviceForCaddyL4)
+		return address, fmt.Errorf("%q: ioloop does not have Unix datagram sockets; %s", text, directive.AdviceForCaddyL4)
 	default:
 		return address, fmt.Errorf("%q: the network %s is not supported; write tcp, tcp4, tcp6, udp, udp4, udp6 or unix", text, address.Network)
 	}

@@ -1,4 +1,4 @@
-package layer4
+package netaddr
 
 import (
 	"cmp"
@@ -11,6 +11,8 @@ import (
 	"unicode"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
 // Ranges is a set of IP addresses that never changes, so any goroutine may search it. A search
@@ -41,7 +43,7 @@ func (a uint128) compare(b uint128) int {
 func ParseRanges(texts []string) (Ranges, error) {
 	var prefixes []netip.Prefix
 	for _, text := range texts {
-		text, err := ExpandGlobals(text)
+		text, err := layer4.ExpandGlobals(text)
 		if err != nil {
 			return Ranges{}, err
 		}
