@@ -9,7 +9,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 const (
@@ -28,7 +30,7 @@ type acceptor struct {
 	loop     *Loop
 	slot     slot   // none for a helper, which goes once the queue is empty
 	next     *Timer // its next run, if that needs no event
-	claim    *claim
+	claim    *budget.Claim
 }
 
 func (a *acceptor) start() {
@@ -49,7 +51,7 @@ func (a *acceptor) start() {
 // retire follows the socket's removal from epoll.
 func (a *acceptor) retire() {
 	a.next.Cancel()
-	descriptors.cancel(a.claim)
+	descriptors.Cancel(a.claim)
 	if a.slot != 0 {
 		a.loop.forget(a.slot)
 	}
@@ -69,7 +71,7 @@ func (a *acceptor) run() {
 	case wouldBlock(err), errors.Is(err, net.ErrClosed):
 	case isShortage(err):
 		a.report(err)
-		a.claim = descriptors.wait(a.loop, perClient, forClient, a.granted)
+		a.claim = descriptors.Wait(a.loop, perClient, budget.ForClient, a.granted)
 	default:
 		a.report(err)
 		a.next = CallLater(a.loop, acceptRetry, a.resume)
@@ -98,9 +100,9 @@ func (a *acceptor) help() {
 // acceptSome returns nil if it has taken its share. It then calls one more loop to help.
 func (a *acceptor) acceptSome() error {
 	ln := a.listener
-	descriptors.refresh()
+	descriptors.Refresh()
 	for range acceptShare {
-		if !descriptors.take(perClient, forClient) {
+		if !descriptors.Take(perClient, budget.ForClient) {
 			return errOverBudget
 		}
 		if err := a.acceptOne(); err != nil && !errors.Is(err, syscall.ECONNABORTED) {
@@ -129,12 +131,12 @@ func (a *acceptor) acceptOne() error {
 	ln.mutex.RUnlock()
 	if err != nil {
 		if !wouldBlock(err) && isShortage(err) {
-			descriptors.overdrawn(perClient)
+			descriptors.Overdrawn(perClient)
 		}
-		descriptors.release(perClient)
+		descriptors.Release(perClient)
 		return err
 	}
-	descriptors.spares.Add(1)
+	descriptors.AddSpares(1)
 	if screen := ln.screen.Load(); screen != nil && !(*screen)(a.loop, client.remote.Addr()) {
 		sys.ResetOnClose(client.fd)
 		client.drop()
@@ -158,7 +160,7 @@ func isShortage(err error) bool {
 }
 
 func (a *acceptor) report(err error) {
-	if isDue(&a.listener.nextReport, acceptReportInterval) {
+	if clock.IsDue(&a.listener.nextReport, acceptReportInterval) {
 		a.loop.options.Report(fmt.Errorf("cannot accept connections, so they wait: %w", err))
 	}
 }
@@ -187,8 +189,8 @@ func (c arrival) deal(current, fallback *Loop) {
 
 func (c arrival) drop() {
 	sys.Close(c.fd)
-	descriptors.spares.Add(-1)
-	descriptors.release(perClient)
+	descriptors.AddSpares(-1)
+	descriptors.Release(perClient)
 }
 
 // Adopt makes a stream of a duplicate of a connection from package net, and calls
@@ -198,16 +200,16 @@ func (c arrival) drop() {
 //
 // If the loop is stuck, or gets stuck before it has come to conn, one of standIns takes its place.
 func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream), standIns ...*Loop) error {
-	if descriptors.refresh(); !descriptors.take(perClient, fromReserve) {
-		descriptors.announceShortage()
+	if descriptors.Refresh(); !descriptors.Take(perClient, budget.FromReserve) {
+		descriptors.AnnounceShortage()
 		return errOverBudget
 	}
 	fd, err := duplicate(conn)
 	if err != nil {
-		descriptors.release(perClient)
+		descriptors.Release(perClient)
 		return err
 	}
-	descriptors.spares.Add(1)
+	descriptors.AddSpares(1)
 	sys.InlineUrgentData(fd)
 	client := arrival{fd: fd, remote: sys.RemoteAddr(fd), accept: accept, standIns: standIns}
 	if l.Stuck() {
@@ -224,11 +226,11 @@ func (l *Loop) receive(client arrival, onLoop bool) bool {
 	l.inbox.Lock()
 	defer l.inbox.Unlock()
 	if onLoop {
-		l.ready.push(&l.admission)
+		l.ready.Push(&l.admission)
 	} else if !l.postLocked(&l.admission) {
 		return false
 	}
-	l.inbox.arrivals.push(client)
+	l.inbox.arrivals.Push(client)
 	return true
 }
 
@@ -236,8 +238,8 @@ func (l *Loop) receive(client arrival, onLoop bool) bool {
 func (l *Loop) nextArrival() (client arrival, ok bool) {
 	l.inbox.Lock()
 	defer l.inbox.Unlock()
-	if ok = l.inbox.arrivals.len() > 0; ok {
-		client = l.inbox.arrivals.pop()
+	if ok = l.inbox.arrivals.Len() > 0; ok {
+		client = l.inbox.arrivals.Pop()
 	}
 	return client, ok
 }

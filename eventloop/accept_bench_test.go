@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -23,14 +24,14 @@ func BenchmarkSharedSteps(b *testing.B) {
 		})
 	})
 	b.Run("budget", func(b *testing.B) {
-		descriptors.measure()
+		descriptors.Measure()
 		b.RunParallel(func(pb *testing.PB) {
 			for pb.Next() {
-				if descriptors.take(perClient, forClient) {
-					descriptors.spares.Add(1)
-					descriptors.spares.Add(-1)
-					descriptors.release(1)
-					descriptors.release(1)
+				if descriptors.Take(perClient, budget.ForClient) {
+					descriptors.AddSpares(1)
+					descriptors.AddSpares(-1)
+					descriptors.Release(1)
+					descriptors.Release(1)
 				}
 			}
 		})

@@ -39,20 +39,20 @@ type bulkTask struct {
 	queued time.Duration
 }
 
-func (l *Loop) queueBulk(t task) { l.bulk.push(bulkTask{t, l.clock}) }
+func (l *Loop) queueBulk(t task) { l.bulk.Push(bulkTask{t, l.clock}) }
 
 // runBulk is given the time that the turn has taken so far.
 func (l *Loop) runBulk(taken time.Duration) {
-	if l.bulk.len() == 0 {
+	if l.bulk.Len() == 0 {
 		return
 	}
 	// A quiet client's work is often a short chain of callbacks, which should not wait a slice for each.
-	if l.sinceBulk += taken; l.ready.len() > 0 && l.sinceBulk < bulkSlice {
+	if l.sinceBulk += taken; l.ready.Len() > 0 && l.sinceBulk < bulkSlice {
 		return
 	}
 	began, slice, earned := l.clock, bulkSlice, l.sinceBulk/bulkDivisor
-	for l.sinceBulk = 0; l.bulk.len() > 0 && l.clock < began+max(slice, earned); {
-		if l.call(l.bulk.pop().task); l.datagrams.out.pending() {
+	for l.sinceBulk = 0; l.bulk.Len() > 0 && l.clock < began+max(slice, earned); {
+		if l.call(l.bulk.Pop().task); l.datagrams.out.pending() {
 			l.flushDatagrams() // which is most of their cost, so it belongs in the slice
 			slice = datagramSlice
 		}
@@ -67,7 +67,7 @@ func (l *Loop) runBulk(taken time.Duration) {
 // spliceLimit is a whole pipe, which is by far the cheapest. But on a crowded loop
 // that can take milliseconds, so it is less while there are quiet clients to notice.
 func (l *Loop) spliceLimit() int {
-	if l.bulk.len() > crowded && l.clock-l.lastMessage < time.Second {
+	if l.bulk.Len() > crowded && l.clock-l.lastMessage < time.Second {
 		return readSize
 	}
 	return sys.PipeSize

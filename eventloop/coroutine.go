@@ -74,7 +74,7 @@ func RunSync[T any](l *Loop, body func(co *Coroutine) (T, error)) (T, error) {
 		}
 		l.turn()
 	}
-	if l.ready.len() > 0 && !l.root.ended {
+	if l.ready.Len() > 0 && !l.root.ended {
 		l.turn() // what body owned has been cancelled: its coroutines unwind, and its streams begin to close
 	}
 	l.stopping.Store(false)
@@ -164,7 +164,7 @@ func (co *Coroutine) fail(err error) { co.future.fail(err) }
 func (co *Coroutine) ownerEnded(bool) {
 	if co.waiter.list != nil {
 		co.waiter.leave()
-		co.loop.ready.push(co.waiter.task)
+		co.loop.ready.Push(co.waiter.task)
 	}
 }
 
@@ -185,7 +185,7 @@ func start[T any](owner Owner, body func(*Coroutine) (T, error)) *routine[T] {
 	r.link.dependent, r.source = r, &r.co
 	r.co = Coroutine{loop: r.loop, future: &r.Future, scope: &r.scope, waiter: waiter{task: r}}
 	r.scope.add(&r.co.hook, &r.co)
-	r.loop.ready.push(r)
+	r.loop.ready.Push(r)
 	return r
 }
 

@@ -41,7 +41,7 @@ func (co *Coroutine) endConnection(owner Owner, err error, endOf *Stream) bool {
 	if !c.endFor(err, endOf) {
 		_, body := co.waiter.task.blame()
 		report := &CoroutineError{Origin: describe(body), Err: err}
-		co.loop.ready.push(plainTask(func() { co.loop.options.Report(report) }))
+		co.loop.ready.Push(plainTask(func() { co.loop.options.Report(report) }))
 	}
 	return true
 }

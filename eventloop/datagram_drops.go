@@ -79,6 +79,6 @@ func (s *DatagramSocket) drop(reason DropReason, n int) {
 	l := s.loop
 	if next := &l.datagrams.nextReport[reason]; reason <= DropSendBuffer && l.clock >= *next {
 		*next = l.clock + dropReportInterval
-		l.ready.push(plainTask(func() { l.options.Report(&SocketBufferError{reason}) }))
+		l.ready.Push(plainTask(func() { l.options.Report(&SocketBufferError{reason}) }))
 	}
 }

@@ -1,104 +1,21 @@
 package eventloop
 
-import "github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+import (
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
 
-// A watcher is a task that runs when its descriptor is ready.
-type watcher interface {
-	task
-	// notice records what is ready, just before the task runs.
-	notice(sys.Flags)
-}
+// descriptors is shared by all loops, as the limit is.
+var descriptors budget.Budget
 
-// A slot is a watcher's place in its loop's table, counted from 1. Descriptor numbers
-// will not do: they are the process's, so every loop's table would be as long as all together.
-type slot int32
+// DescriptorLimit returns how many descriptors the process may have open, for background work that should keep to a part of them.
+func DescriptorLimit() int { return int(sys.DescriptorLimit()) }
 
-type watched struct {
-	watcher  watcher
-	nextFree slot
-	// generation changes when the slot is freed, so that an event still on its way cannot reach its next user.
-	generation     uint16
-	needsKeepAlive bool
-}
-
-// pageSize entries fill one of the allocator's sizes.
-const pageSize = 85
-
-// A watchTable grows by pages, so that growing copies nothing and leaves no garbage.
-type watchTable struct {
-	pages     []*[pageSize]watched
-	last      slot // the highest that has been used
-	firstFree slot
-}
-
-func (t *watchTable) at(s slot) *watched {
-	i := uint32(s - 1)
-	return &t.pages[i/pageSize][i%pageSize]
-}
-
-func (t *watchTable) add(w watcher) slot {
-	s := t.firstFree
-	if s != 0 {
-		t.firstFree = t.at(s).nextFree
-	} else {
-		if t.last%pageSize == 0 {
-			t.pages = append(t.pages, new([pageSize]watched))
-		}
-		t.last++
-		s = t.last
-	}
-	t.at(s).watcher = w
-	return s
-}
-
-// watch has w run when fd is ready.
-func (l *Loop) watch(fd int, w watcher, flags sys.Flags) (slot, error) {
-	s := l.watched.add(w)
-	if err := l.startWatching(fd, s, flags); err != nil {
-		l.forget(s)
-		return 0, err
-	}
-	return s, nil
-}
-
-// startWatching is watch for a watcher that has its slot already.
-func (l *Loop) startWatching(fd int, s slot, flags sys.Flags) error {
-	return l.poller.Add(fd, l.tag(s), flags)
-}
-
-func (l *Loop) rewatch(fd int, s slot, flags sys.Flags) error {
-	return l.poller.Modify(fd, l.tag(s), flags)
-}
-
-func (l *Loop) tag(s slot) sys.Tag {
-	return sys.Tag{Slot: int32(s), Generation: int32(l.watched.at(s).generation)}
-}
-
-// forget is enough before closing a descriptor that has no duplicate: that takes it out of epoll.
-func (l *Loop) forget(s slot) {
-	entry := l.watched.at(s)
-	*entry = watched{generation: entry.generation + 1, nextFree: l.watched.firstFree}
-	l.watched.firstFree = s
-}
-
-func (l *Loop) unwatch(fd int, s slot) {
-	l.poller.Remove(fd)
-	l.forget(s)
-}
-
-func (l *Loop) deliver(events []sys.Event) {
-	for _, event := range events {
-		if entry := l.watched.at(slot(event.Slot)); entry.generation == uint16(event.Generation) {
-			entry.watcher.notice(event.Flags)
-			l.call(entry.watcher)
-		}
-	}
-}
-
-func (l *Loop) eachStream(yield func(*Stream) bool) {
-	for at := slot(1); at <= l.watched.last; at++ {
-		if s, ok := l.watched.at(at).watcher.(*Stream); ok && !yield(s) {
-			return
-		}
-	}
+// WaitShortage returns a Future that is done once a dial or a new client has had to wait for a descriptor.
+// It is for a pool, which should then close its idle connections. While a shortage lasts, that is every 100 ms.
+func WaitShortage(owner Owner) *Future[struct{}] {
+	short := NewFuture[struct{}](owner)
+	stop := descriptors.OnShortage(func() { short.PostResult(struct{}{}, nil) })
+	whenEnded(short, stop)
+	return short
 }

@@ -70,8 +70,8 @@ func (dialer Dialer) Dial(owner Owner, network, address string) *Future[*Stream]
 // its memory again. That is a third of all that a proxied connection would allocate.
 func (dialer Dialer) DialFunc(owner Owner, network, address string, done func(*Stream, error)) {
 	var d *dial
-	if spare := &owner.Loop().dialled.spare; spare.len() > 0 {
-		d = spare.pop()
+	if spare := &owner.Loop().dialled.spare; spare.Len() > 0 {
+		d = spare.Pop()
 	} else {
 		d = new(dial)
 		d.onDone = d.finish
@@ -84,9 +84,9 @@ func (dialer Dialer) DialFunc(owner Owner, network, address string, done func(*S
 // finish runs after all that the dial's end has queued, so after a success only a lookup can still refer to it.
 func (d *dial) finish(s *Stream, err error) {
 	d.done(s, err)
-	if spare := &d.loop.dialled.spare; err == nil && !d.lookedUp && spare.len() < maxSpareDials {
+	if spare := &d.loop.dialled.spare; err == nil && !d.lookedUp && spare.Len() < maxSpareDials {
 		*d = dial{onDone: d.onDone, onTimeout: d.onTimeout}
-		spare.push(d)
+		spare.Push(d)
 	}
 }
 

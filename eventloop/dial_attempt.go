@@ -6,6 +6,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -15,14 +16,14 @@ type attempt struct {
 	dial   *dial
 	remote netip.AddrPort // zero for a Unix socket
 
-	lender *Stream // whose spare descriptor it has
-	claim  *claim  // while it waits for a descriptor
+	lender *Stream       // whose spare descriptor it has
+	claim  *budget.Claim // while it waits for a descriptor
 
 	fd    int32
 	slot  slot // once it has a socket
 	flags sys.Flags
 	ended bool
-	taken purpose // what its descriptor was taken for, unless that is a spare
+	taken budget.Purpose // what its descriptor was taken for, unless that is a spare
 }
 
 func (d *dial) try(remote netip.AddrPort) {
@@ -49,16 +50,16 @@ func (d *dial) try(remote netip.AddrPort) {
 }
 
 func (a *attempt) takeDescriptor() bool {
-	if a.taken = forDial; a.dial.Probe {
-		a.taken = fromReserve
+	if a.taken = budget.ForDial; a.dial.Probe {
+		a.taken = budget.FromReserve
 	}
-	descriptors.refresh()
-	return descriptors.take(1, a.taken)
+	descriptors.Refresh()
+	return descriptors.Take(1, a.taken)
 }
 
 func (a *attempt) awaitDescriptor() {
-	a.dial.starved, a.taken = true, forDial
-	a.claim = descriptors.wait(a.dial.loop, 1, forDial, a.connect)
+	a.dial.starved, a.taken = true, budget.ForDial
+	a.claim = descriptors.Wait(a.dial.loop, 1, budget.ForDial, a.connect)
 }
 
 func (a *attempt) connect() {
@@ -117,8 +118,8 @@ func (a *attempt) await(fd int, err error) {
 		return
 	}
 	a.keepSpare()
-	descriptors.overdrawn(1)
-	descriptors.releaseFor(1, a.taken)
+	descriptors.Overdrawn(1)
+	descriptors.ReleaseFor(1, a.taken)
 	a.awaitDescriptor()
 }
 
@@ -144,7 +145,7 @@ func (a *attempt) ownerEnded(bool) {
 	a.ended = true
 	switch {
 	case a.claim != nil:
-		descriptors.cancel(a.claim)
+		descriptors.Cancel(a.claim)
 		return
 	case a.slot != 0:
 		a.dial.loop.forget(a.slot)
@@ -153,7 +154,7 @@ func (a *attempt) ownerEnded(bool) {
 		backlogs.leave(a)
 	}
 	if !a.lender.returnSpare() {
-		descriptors.releaseFor(1, a.taken)
+		descriptors.ReleaseFor(1, a.taken)
 	}
 }
 

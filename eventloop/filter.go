@@ -1,6 +1,10 @@
 package eventloop
 
-import "time"
+import (
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
+)
 
 // A Filter sees, changes or delays one direction of a stream, whatever Receiver or
 // relay uses the stream afterwards. Any of its functions may be nil. They run on the
@@ -35,7 +39,7 @@ func (s *Stream) FilterInput(f Filter) (remove func()) {
 func (s *Stream) FilterOutput(f Filter) (remove func()) {
 	out := &outputFilter{filter: s.newFilter(f), allowed: eagerSize}
 	if s.takesOutput() {
-		s.transport, out.filtered, s.out = out, s.out, buffer{}
+		s.transport, out.filtered, s.out = out, s.out, buffer.Buffer{}
 	}
 	return func() { out.remove(s.flushLater) }
 }
@@ -54,8 +58,8 @@ func (s *Stream) Filtered() bool {
 type filter struct {
 	layer
 	Filter
-	filtered buffer // what Data and End returned, until it is taken
-	retry    *Timer // while Allow allows nothing
+	filtered buffer.Buffer // what Data and End returned, until it is taken
+	retry    *Timer        // while Allow allows nothing
 }
 
 func (s *Stream) newFilter(f Filter) filter { return filter{layer: layer{s.transport, s}, Filter: f} }
@@ -69,7 +73,7 @@ func (f *filter) allowance(again task) int {
 	if l := f.stream.loop; n <= 0 && f.stream.state != closed {
 		f.retry = CallLater(&l.internal, max(wait, time.Millisecond), func() {
 			f.retry = nil
-			l.ready.push(again)
+			l.ready.Push(again)
 		})
 	}
 	return min(n, readSize)
@@ -84,7 +88,7 @@ func (f *filter) apply(p []byte) []byte {
 
 func (f *filter) finish() {
 	if f.End != nil {
-		f.filtered.append(f.End())
+		f.filtered.Append(f.End())
 	}
 }
 
@@ -99,22 +103,22 @@ func (f *filter) ignoresBytes() bool { return f.Allow == nil && f.Data == nil }
 func (f *filter) active() bool { return !f.ignoresBytes() || f.End != nil }
 
 func (f *filter) close() {
-	f.remove(f.filtered.release)
+	f.remove(f.filtered.Release)
 	f.transport.close()
 }
 
 type inputFilter struct {
 	filter
-	unread buffer
+	unread buffer.Buffer
 	end    error // how the input ends, behind filtered
 }
 
 func (f *inputFilter) canReceive() bool {
-	return f.filtered.len() > 0 || f.end != nil || f.retry == nil && (f.unread.len() > 0 || f.transport.canReceive())
+	return f.filtered.Len() > 0 || f.end != nil || f.retry == nil && (f.unread.Len() > 0 || f.transport.canReceive())
 }
 
 func (f *inputFilter) receive(into []byte) (n int, err error) {
-	if f.filtered.len() == 0 && f.end == nil {
+	if f.filtered.Len() == 0 && f.end == nil {
 		allowed := min(f.allowance(f.stream), len(into))
 		if allowed <= 0 {
 			return 0, nil
@@ -122,34 +126,34 @@ func (f *inputFilter) receive(into []byte) (n int, err error) {
 		n, f.end = receiveAfter(&f.unread, f.transport, into[:allowed])
 		result := f.apply(into[:n:n])
 		if len(result) > len(into) {
-			f.filtered.append(result[len(into):])
+			f.filtered.Append(result[len(into):])
 		}
 		if n = copy(into, result); isEOF(f.end) {
 			f.finish()
 		}
 	}
-	if n += f.filtered.take(into[n:]); f.filtered.len() > 0 {
+	if n += f.filtered.Take(into[n:]); f.filtered.Len() > 0 {
 		return n, nil
 	}
 	return n, f.end
 }
 
 func (f *inputFilter) close() {
-	f.unread.release()
+	f.unread.Release()
 	f.filter.close()
 }
 
 // An outputFilter is a task of its own, because Write must not run users' code.
 type outputFilter struct {
 	filter
-	waiting buffer
+	waiting buffer.Buffer
 	allowed int // by the last Allow that allowed any
 	output  outputState
 	queued  bool
 }
 
 func (f *outputFilter) send(p []byte) int {
-	f.waiting.append(p)
+	f.waiting.Append(p)
 	return len(p)
 }
 
@@ -159,22 +163,22 @@ func (f *outputFilter) flush(last bool) {
 		f.output = max(f.output, ending)
 	}
 	s.sendFrom(&f.filtered, f.transport)
-	f.transport.flush(f.output == outputEnded && f.filtered.len() == 0)
+	f.transport.flush(f.output == outputEnded && f.filtered.Len() == 0)
 	if f.unfinished() > 0 && f.retry == nil && !f.queued && !s.full && f.transport.held() == 0 {
 		f.queued = true
-		s.loop.ready.push(f)
+		s.loop.ready.Push(f)
 	}
 }
 
 // unfinished counts the call of End as a byte, so that the stream waits for it.
 func (f *outputFilter) unfinished() int {
 	if f.output == ending {
-		return f.waiting.len() + 1
+		return f.waiting.Len() + 1
 	}
-	return f.waiting.len()
+	return f.waiting.Len()
 }
 
-func (f *outputFilter) held() int { return f.unfinished() + f.filtered.len() + f.transport.held() }
+func (f *outputFilter) held() int { return f.unfinished() + f.filtered.Len() + f.transport.held() }
 
 func (f *outputFilter) window() int {
 	if f.Allow == nil {
@@ -188,14 +192,14 @@ func (f *outputFilter) run() {
 	if f.queued = false; s.state == closed || s.broken() || f.retry != nil {
 		return
 	}
-	if f.waiting.len() > 0 {
+	if f.waiting.Len() > 0 {
 		if allowed := f.allowance(f); allowed > 0 {
 			f.allowed = max(allowed, eagerSize)
-			n := f.waiting.take(s.loop.readBuffer[:allowed])
-			f.filtered.append(f.apply(s.loop.readBuffer[:n:n]))
+			n := f.waiting.Take(s.loop.readBuffer[:allowed])
+			f.filtered.Append(f.apply(s.loop.readBuffer[:n:n]))
 		}
 	}
-	if f.waiting.len() == 0 && f.output == ending {
+	if f.waiting.Len() == 0 && f.output == ending {
 		f.output = outputEnded
 		f.finish()
 	}
@@ -210,14 +214,14 @@ type resetOnPanic struct{ *Stream }
 func (r resetOnPanic) fail(err error) { r.Reset(CausePanic, err) }
 
 func (f *outputFilter) close() {
-	f.waiting.release()
+	f.waiting.Release()
 	f.filter.close()
 }
 
 // splicesInput reports whether input may go past the stream's layers, and splicesOutput is the same for output.
 func (s *Stream) splicesInput() bool {
 	for t := range s.transports {
-		if f, ok := t.(*inputFilter); ok && (!f.ignoresBytes() || f.unread.len()+f.filtered.len() > 0) {
+		if f, ok := t.(*inputFilter); ok && (!f.ignoresBytes() || f.unread.Len()+f.filtered.Len() > 0) {
 			return false
 		}
 	}
@@ -235,10 +239,10 @@ func (s *Stream) splicesOutput() bool {
 
 // unconsumed returns a copy of all the input that has been read and not consumed, whether or not filters have seen it.
 func (s *Stream) unconsumed() []byte {
-	all := append([]byte(nil), s.in.bytes()...)
+	all := append([]byte(nil), s.in.Bytes()...)
 	for t := range s.transports {
 		if f, ok := t.(*inputFilter); ok {
-			all = append(append(all, f.filtered.bytes()...), f.unread.bytes()...)
+			all = append(append(all, f.filtered.Bytes()...), f.unread.Bytes()...)
 		}
 	}
 	return all

@@ -163,7 +163,7 @@ func (f *Flow) CloseWith(cause Cause, err error) {
 		f.home.unlist(f)
 	}
 	if f.onClose != nil {
-		f.home.loop.ready.push((*closedFlow)(f))
+		f.home.loop.ready.Push((*closedFlow)(f))
 	}
 	if f.rare != nil {
 		for _, callback := range f.rare.alsoOnClose {
@@ -198,7 +198,7 @@ func (f *Flow) Cause() (Cause, error) {
 func (f *Flow) OnClose(callback func(Cause, error)) {
 	switch {
 	case f.Closed():
-		f.home.loop.ready.push(plainTask(func() { callback(f.Cause()) }))
+		f.home.loop.ready.Push(plainTask(func() { callback(f.Cause()) }))
 	case f.onClose == nil:
 		f.onClose = callback
 	default:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 const defaultEphemeralPorts = 28232
@@ -43,15 +44,15 @@ type flowResources struct {
 // they may. A server that then closes one for each that it opens stays below the point where ConnectFlow fails.
 func FlowsAreScarce() bool {
 	b := &flowBudget
-	open, ports := descriptors.datagrams.Load()-b.lingering.Load()-b.spares.Load(), b.ports.Load()-b.lingeringPorts.Load()
-	return open > 0 && (open >= nearlyAll(descriptors.datagramLimit()) || ports >= nearlyAll(b.portLimit.Load()))
+	open, ports := descriptors.Datagrams()-b.lingering.Load()-b.spares.Load(), b.ports.Load()-b.lingeringPorts.Load()
+	return open > 0 && (open >= nearlyAll(descriptors.DatagramLimit()) || ports >= nearlyAll(b.portLimit.Load()))
 }
 
 // nearlyAll leaves room for the flows that linger, and for those that another loop is about to close.
 func nearlyAll(limit int64) int64 { return limit - limit/8 }
 
 func (b *flowResources) takePort(share portShare) error {
-	if isDue(&b.nextMeasure, time.Second) || b.portLimit.Load() == 0 {
+	if clock.IsDue(&b.nextMeasure, time.Second) || b.portLimit.Load() == 0 {
 		b.measure()
 	}
 	if b.ports.Add(int64(share)) > b.portLimit.Load() {
@@ -65,7 +66,7 @@ func (b *flowResources) take(share portShare) error {
 	if err := b.takePort(share); err != nil {
 		return err
 	}
-	if !descriptors.takeForDatagrams() {
+	if !descriptors.TakeForDatagrams() {
 		b.ports.Add(-int64(share))
 		return errNoFlowDescriptor
 	}
@@ -74,12 +75,12 @@ func (b *flowResources) take(share portShare) error {
 
 func (b *flowResources) release(share portShare) {
 	b.ports.Add(-int64(share))
-	descriptors.releaseForDatagrams()
+	descriptors.ReleaseForDatagrams()
 }
 
 // roomForSpare keeps spare sockets from what another loop's flows, or a stream, may need.
 func (b *flowResources) roomForSpare() bool {
-	return b.spares.Load() < descriptors.datagramLimit()/32 && descriptors.waiting.Load() == 0
+	return b.spares.Load() < descriptors.DatagramLimit()/32 && !descriptors.Short()
 }
 
 func (b *flowResources) keepSpare() {

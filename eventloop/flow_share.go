@@ -45,7 +45,7 @@ func (f *Flow) ResortHeld() {
 	f.rare.held.Clear()
 	f.rare.held = mine
 	if !others.Empty() {
-		f.home.loop.ready.push(&resorted{home: f.home, path: f.path, control: f.rare.control, datagrams: others, alone: alone})
+		f.home.loop.ready.Push(&resorted{home: f.home, path: f.path, control: f.rare.control, datagrams: others, alone: alone})
 	}
 }
 
@@ -64,7 +64,7 @@ func (r *resorted) run() {
 	const share = 64
 	for n := 0; !r.datagrams.Empty(); n++ {
 		if n == share {
-			r.home.loop.ready.push(r)
+			r.home.loop.ready.Push(r)
 			return
 		}
 		r.datagrams.PopWith(func(datagram []byte) {

@@ -86,7 +86,7 @@ func (f *Future[T]) addWaiter(w *waiter) {
 	if f.err != nil {
 		f.markSeen()
 	}
-	f.loop.ready.push(w.task)
+	f.loop.ready.Push(w.task)
 }
 
 func (f *Future[T]) awaited() bool { return f.callback != nil || f.waiters.first != nil }
@@ -138,11 +138,11 @@ func (f *Future[T]) complete(value T, err error) {
 		f.reportUnlessSeen()
 	}
 	if f.callback != nil {
-		f.loop.ready.push(f)
+		f.loop.ready.Push(f)
 	}
 	for w := f.waiters.first; w != nil; w = f.waiters.first {
 		w.leave()
-		f.loop.ready.push(w.task)
+		f.loop.ready.Push(w.task)
 	}
 }
 

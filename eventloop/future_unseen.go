@@ -104,7 +104,7 @@ type unseenError struct {
 	err  error // nil once it has been seen or reported
 }
 
-func (u *unseenError) ownerEnded(bool) { u.loop.ready.push(plainTask(u.report)) }
+func (u *unseenError) ownerEnded(bool) { u.loop.ready.Push(plainTask(u.report)) }
 func (u *unseenError) collected()      { u.loop.Post(u.report) }
 
 func (u *unseenError) seen() {

@@ -12,6 +12,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 )
 
@@ -57,7 +58,7 @@ type handshake struct {
 
 	hello   *tlswire.HelloScanner // until a server has the whole ClientHello
 	place   *list.Element
-	lent    buffer        // a copy of the stream's input, which is consumed as the goroutine reads this
+	lent    buffer.Buffer // a copy of the stream's input, which is consumed as the goroutine reads this
 	arrived chan struct{} // nil until there is a goroutine, and closed when the handshake is done
 }
 
@@ -145,8 +146,8 @@ func (h *handshake) OnData(s *Stream, in []byte) int {
 		}
 	}
 	s.SetReceiver(nil)
-	h.lent.append(in)
-	h.layer.records = h.lent.bytes()
+	h.lent.Append(in)
+	h.layer.records = h.lent.Bytes()
 	if h.hello != nil {
 		h.hello = nil
 		s.Pause() // a hello is of no use once its client has gone
@@ -210,13 +211,13 @@ func (h *handshake) awaitRecords() error {
 
 // takeTurn consumes what the goroutine has read, and sends what it has written.
 func (h *handshake) takeTurn() {
-	h.stream.in.discard(h.lent.len() - len(h.layer.records))
+	h.stream.in.Discard(h.lent.Len() - len(h.layer.records))
 	h.layer.records = nil
-	h.lent.release()
+	h.lent.Release()
 	if h.stream.takesOutput() { // the peer may have said all that it has to say, and left
-		h.stream.Write(h.layer.unsent.bytes())
+		h.stream.Write(h.layer.unsent.Bytes())
 	}
-	h.layer.unsent.release()
+	h.layer.unsent.Release()
 }
 
 func (h *handshake) finish(err error) {
@@ -240,7 +241,7 @@ func (h *handshake) finish(err error) {
 		s.loop.tlsBuffer = make([]byte, readSize)
 	}
 	t.layer, t.handshake = layer{s.transport, s}, nil
-	s.transport, t.unsent, s.out = t, s.out, buffer{}
+	s.transport, t.unsent, s.out = t, s.out, buffer.Buffer{}
 	s.unread(&t.unread)
 	t.releaseBuffers()
 	h.SetResult(s)

@@ -3,6 +3,8 @@ package eventloop
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/ring"
 )
 
 // inbox is the one part of a Loop that other goroutines write to.
@@ -14,7 +16,7 @@ type inbox struct {
 	closed bool
 
 	// arrivals stay here until the moment they are served, so that they can be taken back from a loop that is stuck.
-	arrivals ring[arrival]
+	arrivals ring.Ring[arrival]
 }
 
 // Post has the loop call f, in the order of posting. Any goroutine may call it.
@@ -50,7 +52,7 @@ func (l *Loop) queuePosted() {
 	l.inbox.Unlock()
 
 	for _, t := range posted {
-		l.ready.push(t)
+		l.ready.Push(t)
 	}
 	clear(posted)
 	l.inbox.spare = posted[:0]

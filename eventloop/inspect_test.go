@@ -18,15 +18,15 @@ const (
 
 // Held returns the size of the buffers that the stream holds.
 func (s *Stream) Held() int {
-	held := s.in.capacity() + s.out.capacity()
+	held := s.in.Cap() + s.out.Cap()
 	for t := range s.transports {
 		switch t := t.(type) {
 		case *tlsLayer:
-			held += t.lent.capacity() + t.unread.capacity() + t.unsent.capacity()
+			held += t.lent.Cap() + t.unread.Cap() + t.unsent.Cap()
 		case *inputFilter:
-			held += t.unread.capacity() + t.filtered.capacity()
+			held += t.unread.Cap() + t.filtered.Cap()
 		case *outputFilter:
-			held += t.waiting.capacity() + t.filtered.capacity()
+			held += t.waiting.Cap() + t.filtered.Cap()
 		}
 	}
 	return held
@@ -35,13 +35,6 @@ func (s *Stream) Held() int {
 func (s *Stream) HeldByCryptoTLS() int {
 	conn := reflect.ValueOf(s.tls().conn).Elem()
 	return conn.FieldByName("rawInput").FieldByName("buf").Cap() + conn.FieldByName("hand").FieldByName("buf").Cap()
-}
-
-func (b buffer) capacity() int {
-	if b.storage == nil {
-		return 0
-	}
-	return len(b.data)
 }
 
 func (s *Stream) HoldsPipe() bool { return s.pipe() != nil }
@@ -57,7 +50,7 @@ func (l *Loop) SetAbortPatience(d time.Duration) { l.abortPatience = d }
 func (l *Loop) RefusePipes()                     { l.pipes.retryAt = math.MaxInt64 }
 
 // HasNothingQueued reports whether the loop will sleep after this callback.
-func (l *Loop) HasNothingQueued() bool { return l.ready.len() == 0 }
+func (l *Loop) HasNothingQueued() bool { return l.ready.Len() == 0 }
 
 func (s *Stream) OutputEnded() bool { return s.output != writable }
 

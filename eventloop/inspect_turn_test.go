@@ -1,6 +1,9 @@
 package eventloop
 
-import "github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+import (
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
 
 // What tests outside the package may see and set of the turn, listeners and the budget.
 
@@ -27,18 +30,22 @@ func (ln *Listener) SpreadUnguarded(loops ...*Loop) {
 	watchdog.guard(ln, nil)
 }
 
-func TakeForDatagrams() bool { return descriptors.takeForDatagrams() }
+func TakeForDatagrams() bool { return descriptors.TakeForDatagrams() }
 
 func BudgetUsed() (used, spares int) {
-	return int(descriptors.used.Load()), int(descriptors.spares.Load())
+	all, unopened, _ := descriptors.Usage()
+	return int(all), int(unopened)
 }
 
-func FurtherDials() int { return int(descriptors.dials.Load()) }
+func FurtherDials() int {
+	_, _, dials := descriptors.Usage()
+	return int(dials)
+}
 
 // MeasureBudget returns how many more descriptors dials may have.
 func MeasureBudget() int {
-	descriptors.measure()
-	return int(descriptors.ceilings[forDial].Load() - descriptors.used.Load())
+	descriptors.Measure()
+	return int(descriptors.Room(budget.ForDial))
 }
 
 // ObstructWatch makes l's attempts to watch the socket fail, until undo is called.

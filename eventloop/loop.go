@@ -5,7 +5,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/ring"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/timerheap"
 )
 
 // Each step of a turn is bounded, so that no burst holds up the next poll for long. What is left over goes first in the next turn.
@@ -46,9 +49,9 @@ type Loop struct {
 	runner       runner
 
 	watched     watchTable
-	timers      timerHeap
-	ready       ring[task]
-	bulk        ring[bulkTask]
+	timers      timerheap.Heap[*alarm]
+	ready       ring.Ring[task]
+	bulk        ring.Ring[bulkTask]
 	sinceBulk   time.Duration // spent on other work while the bulk queue waited
 	pairWoken   bool          // a stream in memory has joined ready since the last bulk task
 	lastMessage time.Duration // when a quiet stream last read a little
@@ -64,8 +67,8 @@ type Loop struct {
 	streams    int
 	readBuffer []byte
 	tlsBuffer  []byte
-	offering   *Stream // whose OnData is running
-	leftovers  *buffer // where a layer that it has added wants the input that it leaves
+	offering   *Stream        // whose OnData is running
+	leftovers  *buffer.Buffer // where a layer that it has added wants the input that it leaves
 	pipes      pipePool
 	datagrams  datagramIO
 	names      nameCache
@@ -81,7 +84,7 @@ func New(options Options) (*Loop, error) {
 	}
 	l := &Loop{options: options, poller: poller, epoch: time.Now(), readBuffer: make([]byte, readSize)}
 	l.internal.loop, l.admission.loop = l, l
-	descriptors.measure()
+	descriptors.Measure()
 	l.handshakes.limit = maxHandshakes
 	if l.options.Report == nil {
 		l.options.Report = l.logging.report
@@ -114,13 +117,13 @@ func (l *Loop) turn() {
 }
 
 func (l *Loop) runQueued() {
-	for range min(l.ready.len(), callbackShare) {
-		l.call(l.ready.pop())
+	for range min(l.ready.Len(), callbackShare) {
+		l.call(l.ready.Pop())
 	}
 }
 
 func (l *Loop) hasWork() bool {
-	return l.ready.len() > 0 || l.bulk.len() > 0 || len(l.unflushed) > 0 || l.datagrams.out.pending()
+	return l.ready.Len() > 0 || l.bulk.Len() > 0 || len(l.unflushed) > 0 || l.datagrams.out.pending()
 }
 
 func (l *Loop) flush() {
@@ -195,7 +198,7 @@ func (l *Loop) Close() {
 	l.inbox.Unlock()
 	l.queuePosted()
 	l.internal.end(false)
-	for l.ready.len() > 0 {
+	for l.ready.Len() > 0 {
 		l.runQueued()
 	}
 	watchdog.moveListeners(l)

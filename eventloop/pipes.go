@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -35,12 +36,12 @@ func (pool *pipePool) get(l *Loop) *pipe {
 		pool.spare = pool.spare[:last]
 		return p
 	}
-	if l.clock < pool.retryAt || openPipes.Load() >= maxPipes || !descriptors.take(2, forPipe) {
+	if l.clock < pool.retryAt || openPipes.Load() >= maxPipes || !descriptors.Take(2, budget.Optional) {
 		return nil
 	}
 	r, w, err := sys.OpenPipe()
 	if err != nil {
-		descriptors.release(2)
+		descriptors.Release(2)
 		pool.retryAt = l.clock + pipeRest
 		return nil
 	}
@@ -70,5 +71,5 @@ func (p *pipe) close() {
 	sys.Close(p.r)
 	sys.Close(p.w)
 	openPipes.Add(-1)
-	descriptors.release(2)
+	descriptors.Release(2)
 }

@@ -31,7 +31,7 @@ func (l *Loop) wait() []sys.Event {
 		l.tick()
 	}
 	var batch sys.Batch
-	next, timed := l.timers.next()
+	next, timed := l.timers.Next()
 	switch due := timed && next <= l.clock; {
 	case due || l.hasWork():
 		heldBack := due && next > l.inputSeenUntil()
@@ -65,8 +65,8 @@ func (l *Loop) noteProgress(batch sys.Batch) {
 // inputSeenUntil returns the time up to which timers may run. A later one might be the timeout of a client whose bytes have come.
 func (l *Loop) inputSeenUntil() time.Duration {
 	until := l.polls.caughtUp + pollInterval
-	if l.bulk.len() > 0 {
-		return min(until, l.bulk.first().queued+bulkPatience)
+	if l.bulk.Len() > 0 {
+		return min(until, l.bulk.First().queued+bulkPatience)
 	}
 	return until
 }

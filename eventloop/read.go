@@ -99,7 +99,7 @@ func (s *Stream) startRead(owner Owner, w wanted) *Future[[]byte] {
 	s.loop.checkCaller()
 	invalid := w.check()
 	if invalid == nil && s.mayReadAtOnce() {
-		if n := w.measure(s.in.bytes()); n > 0 {
+		if n := w.measure(s.in.Bytes()); n > 0 {
 			return s.readAtOnce(owner, n, w.into)
 		}
 	}
@@ -136,9 +136,9 @@ func (s *Stream) mayReadAtOnce() bool {
 func (s *Stream) readAtOnce(owner Owner, n int, into []byte) *Future[[]byte] {
 	r := &readResult{stream: s}
 	if r.attach(owner); !r.Done() {
-		r.deliver(s.in.bytes()[:n], into)
+		r.deliver(s.in.Bytes()[:n], into)
 		s.noteUse()
-		s.in.discard(n)
+		s.in.Discard(n)
 	}
 	return &r.Future
 }
@@ -171,7 +171,7 @@ func (r *read) OnEOF(s *Stream, rest []byte) {
 	switch {
 	case r.kind == readToEnd:
 		r.deliver(rest, nil)
-		s.in.release()
+		s.in.Release()
 	case len(rest) == 0:
 		r.endOf = s
 		r.SetError(io.EOF)

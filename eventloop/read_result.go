@@ -31,7 +31,7 @@ func (r *readResult) giveBack() {
 	r.cancelled = true
 	s := r.stream
 	for last := s.rare.lastRead; last != nil && last.cancelled && s.state == open; last = s.rare.lastRead {
-		s.in.prepend(last.lent)
+		s.in.Prepend(last.lent)
 		s.rare.lastRead, last.earlier = last.earlier, nil
 		if pending, reading := s.receiver.(*read); reading {
 			pending.searched = 0

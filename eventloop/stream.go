@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -21,7 +23,7 @@ type Stream struct {
 	transport transport
 	receiver  Receiver
 	relay     *relay
-	in, out   buffer
+	in, out   buffer.Buffer
 	onClose   *closeCallback
 	rare      *rareFields
 
@@ -32,7 +34,7 @@ type Stream struct {
 	remote packedAddr
 	bulk   bulkMark
 	spare  spareState
-	taken  purpose // what a dial took its descriptor for
+	taken  budget.Purpose // what a dial took its descriptor for
 	origin streamOrigin
 	state  streamState
 	input  inputState
@@ -162,7 +164,7 @@ func (s *Stream) wake() {
 	if s.endBulkAfterPause(); s.bulk != 0 {
 		s.loop.queueBulk((*wokenStream)(s))
 	} else {
-		s.loop.ready.push((*wokenStream)(s))
+		s.loop.ready.Push((*wokenStream)(s))
 	}
 }
 

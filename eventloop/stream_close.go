@@ -94,7 +94,7 @@ func (s *Stream) OnClose(f func(Cause, error)) {
 	s.loop.checkCaller()
 	added := &closeCallback{stream: s, f: f}
 	if s.state == closed {
-		s.loop.ready.push(added)
+		s.loop.ready.Push(added)
 		return
 	}
 	last := &s.onClose
@@ -158,7 +158,7 @@ func (s *Stream) breakWith(err error) {
 // closeBroken closes a broken stream that has been read out, unless that input is still wanted.
 func (s *Stream) closeBroken() {
 	answers := s.sink() == s
-	waiting := s.in.len() > 0 && (s.unseen || s.paused || s.receiver == nil) || s.rare.pauses > 0 && s.input == inputEnded
+	waiting := s.in.Len() > 0 && (s.unseen || s.paused || s.receiver == nil) || s.rare.pauses > 0 && s.input == inputEnded
 	switch {
 	case s.relay != nil && s.input == endReported && s.missedOnlyCloseNotify():
 		s.closeRelaySoon()
@@ -271,17 +271,17 @@ func (s *Stream) givesUpOnReader() bool {
 func (s *Stream) release() {
 	if s.state == detaching {
 		done, unread := s.rare.linger.detached, s.unconsumed()
-		s.loop.ready.push(plainTask(func() { done(unread) }))
+		s.loop.ready.Push(plainTask(func() { done(unread) }))
 	}
 	s.transport.close()
 	s.state = closed
-	s.in.release()
+	s.in.Release()
 	s.dropOutput()
 	if s.rare != nil {
 		s.rare.idle.timer.Cancel()
 		s.rare.linger.timer.Cancel()
 	}
 	for ; s.onClose != nil; s.onClose = s.onClose.next {
-		s.loop.ready.push(s.onClose)
+		s.loop.ready.Push(s.onClose)
 	}
 }

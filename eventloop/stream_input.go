@@ -76,7 +76,7 @@ func (s *Stream) PauseWhile(owner Owner) {
 func (s *Stream) Resume() {
 	s.loop.checkCaller()
 	s.paused, s.unseen = false, true
-	if s.in.len() > 0 || s.input != flowing || s.canRead() {
+	if s.in.Len() > 0 || s.input != flowing || s.canRead() {
 		s.wake()
 	}
 }
@@ -108,7 +108,7 @@ func (s *Stream) inputMayFlow() bool {
 
 func (s *Stream) canRead() bool { return s.input == flowing && s.transport.canReceive() }
 
-func (s *Stream) hasUnseen() bool { return s.unseen && s.in.len() > 0 }
+func (s *Stream) hasUnseen() bool { return s.unseen && s.in.Len() > 0 }
 
 func (s *Stream) shouldRead() bool {
 	return s.canRead() && (s.listening() || s.state == open && s.broken())
@@ -135,7 +135,7 @@ func (s *Stream) receive() {
 	if s.input == inputEnded && !s.hasUnseen() && s.listening() {
 		s.input = endReported
 		s.loop.timeReceiver(s.receiver, onEOF)
-		s.receiver.OnEOF(s, s.in.bytes())
+		s.receiver.OnEOF(s, s.in.Bytes())
 	}
 	switch {
 	case s.hasNews(): // there is more, or the Receiver has named the next
@@ -149,7 +149,7 @@ func (s *Stream) receive() {
 
 // sendBeforeReadingOn finds out whether the sink is full. Several reads in one turn would otherwise pile up in it.
 func (s *Stream) sendBeforeReadingOn() {
-	if sink := s.sink(); s.filled && sink != nil && sink.takesOutput() && sink.out.len() > 0 {
+	if sink := s.sink(); s.filled && sink != nil && sink.takesOutput() && sink.out.Len() > 0 {
 		sink.sendOutput()
 	}
 }
@@ -158,16 +158,16 @@ func (s *Stream) sendBeforeReadingOn() {
 func (s *Stream) offer(arrived []byte) {
 	switch {
 	case !s.listening():
-		s.in.append(arrived)
+		s.in.Append(arrived)
 		s.unseen = true
 		return
-	case s.in.len() > 0:
-		s.in.append(arrived)
-		consumed := s.callReceiver(s.in.bytes())
-		race.Poison(s.in.bytes()[:consumed])
-		s.in.discard(consumed)
+	case s.in.Len() > 0:
+		s.in.Append(arrived)
+		consumed := s.callReceiver(s.in.Bytes())
+		race.Poison(s.in.Bytes()[:consumed])
+		s.in.Discard(consumed)
 	case len(arrived) > 0:
-		s.in.append(arrived[s.callReceiver(arrived):])
+		s.in.Append(arrived[s.callReceiver(arrived):])
 	}
 	race.Poison(arrived)
 
@@ -180,7 +180,7 @@ func (s *Stream) offer(arrived []byte) {
 	if s.rare != nil && s.rare.inputLimit > 0 {
 		limit = s.rare.inputLimit
 	}
-	if s.in.len() > limit && !s.paused && !s.unseen && s.state == open {
+	if s.in.Len() > limit && !s.paused && !s.unseen && s.state == open {
 		s.Abort(CauseTooLarge, fmt.Errorf("over %d bytes of input are waiting for the rest of a message", limit))
 	}
 }

@@ -39,7 +39,7 @@ func (s *Stream) Write(p []byte) {
 			return
 		}
 	}
-	if s.out.append(p); eager || s.out.len() >= highWater {
+	if s.out.Append(p); eager || s.out.Len() >= highWater {
 		s.sendOutput()
 	}
 	s.flushLater()
@@ -76,7 +76,7 @@ func (s *Stream) Buffered() int {
 	if s.broken() {
 		return 0
 	}
-	n := s.out.len() + s.transport.held()
+	n := s.out.Len() + s.transport.held()
 	if p := s.pipe(); p != nil {
 		n += p.held
 	}
@@ -124,7 +124,7 @@ func (s *Stream) sendOutput() {
 	s.flushPipe()
 	s.sendFrom(&s.out, s.transport)
 	if !s.broken() {
-		s.transport.flush(s.output != writable && s.out.len() == 0)
+		s.transport.flush(s.output != writable && s.out.Len() == 0)
 	}
 }
 
@@ -184,6 +184,6 @@ func (s *Stream) delivery() (delivered, queued int64) {
 }
 
 func (s *Stream) dropOutput() {
-	s.out.release()
+	s.out.Release()
 	s.releasePipe()
 }

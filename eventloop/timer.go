@@ -26,11 +26,13 @@ type alarm struct {
 	link link
 }
 
+func (a *alarm) SetPosition(position int) { a.position = position }
+
 // CallSoon calls f after the callbacks that are queued now.
 func CallSoon(owner Owner, f func()) *Timer {
 	t := &Timer{owner: owner, callback: f}
 	checkCallerOf(owner)
-	owner.Loop().ready.push(t)
+	owner.Loop().ready.Push(t)
 	return t
 }
 
@@ -67,7 +69,7 @@ func (a *alarm) set(owner Owner, when time.Duration, f func()) {
 	checkCallerOf(owner)
 	a.Timer = Timer{owner: owner, callback: f}
 	if owner.owned().add(&a.link, &a.Timer) {
-		owner.Loop().timers.push(a, when)
+		owner.Loop().timers.Push(a, when)
 	}
 }
 
@@ -78,7 +80,7 @@ func (t *Timer) Cancel() {
 	}
 	checkCallerOf(t.owner)
 	if t.position > 0 {
-		t.owner.Loop().timers.remove(t.position - 1).link.remove()
+		t.owner.Loop().timers.Remove(t.position).link.remove()
 	}
 	t.position = timerCanceled
 }
@@ -96,11 +98,11 @@ func (t *Timer) blame() (Owner, any) { return t.owner, t.callback }
 func (l *Loop) queueDueTimers() {
 	due := min(l.clock, l.inputSeenUntil())
 	for range timerShare {
-		if next, ok := l.timers.next(); !ok || next > due {
+		if next, ok := l.timers.Next(); !ok || next > due {
 			return
 		}
-		a := l.timers.remove(0)
+		a := l.timers.Remove(1)
 		a.link.remove()
-		l.ready.push(&a.Timer)
+		l.ready.Push(&a.Timer)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 )
 
@@ -52,12 +53,12 @@ type tlsLayer struct {
 	handshake     *handshake // nil once it is over
 	remote, local netip.AddrPort
 
-	unread, unsent buffer // ciphertext
-	lent           buffer // the storage of tls.Conn's own input buffer
-	records        []byte // lent to tls.Conn for the time of a call
-	recordLeft     int    // how much of the first it has yet to read
-	end            error  // how the input has ended
-	plainLeft      bool   // tls.Conn may hold plaintext that there was no room for
+	unread, unsent buffer.Buffer // ciphertext
+	lent           buffer.Buffer // the storage of tls.Conn's own input buffer
+	records        []byte        // lent to tls.Conn for the time of a call
+	recordLeft     int           // how much of the first it has yet to read
+	end            error         // how the input has ended
+	plainLeft      bool          // tls.Conn may hold plaintext that there was no room for
 	bareFIN        bool
 
 	notify   notifyState
@@ -73,7 +74,7 @@ const (
 	notifyOmitted
 )
 
-func (t *tlsLayer) hasInput() bool { return t.plainLeft || tlswire.RecordSize(t.unread.bytes()) > 0 }
+func (t *tlsLayer) hasInput() bool { return t.plainLeft || tlswire.RecordSize(t.unread.Bytes()) > 0 }
 
 func (t *tlsLayer) canReceive() bool { return t.end != nil || t.hasInput() || t.transport.canReceive() }
 
@@ -82,16 +83,16 @@ func (t *tlsLayer) receive(into []byte) (int, error) {
 		return 0, t.end
 	}
 	if t.hasInput() {
-		n, rest := t.decrypt(t.unread.bytes(), into)
-		t.unread.discard(t.unread.len() - len(rest))
+		n, rest := t.decrypt(t.unread.Bytes(), into)
+		t.unread.Discard(t.unread.Len() - len(rest))
 		return n, t.end
 	}
 
 	l := t.stream.loop
-	kept := t.unread.take(l.tlsBuffer)
+	kept := t.unread.Take(l.tlsBuffer)
 	arrived, err := t.transport.receive(l.tlsBuffer[kept:max(len(into), recordRoom)])
 	n, rest := t.decrypt(l.tlsBuffer[:kept+arrived], into)
-	t.unread.append(rest)
+	t.unread.Append(rest)
 	switch {
 	case t.end != nil, t.hasInput(): // the transport will tell of its end again
 	case isEOF(err) && len(rest) > 0:
@@ -107,7 +108,7 @@ func (t *tlsLayer) decrypt(records, into []byte) (n int, rest []byte) {
 	t.records = records
 	t.lendBuffer()
 	var err error
-	before := t.unsent.len()
+	before := t.unsent.Len()
 	for err == nil && n < len(into) && (t.plainLeft || tlswire.RecordSize(t.records) > 0) {
 		var more int
 		more, err = t.conn.Read(into[n:])
@@ -119,7 +120,7 @@ func (t *tlsLayer) decrypt(records, into []byte) (n int, rest []byte) {
 	}
 	rest, t.records = t.records, nil
 	t.releaseBuffers()
-	if t.unsent.len() > before {
+	if t.unsent.Len() > before {
 		err = cmp.Or(err, t.answered(before))
 	}
 	if t.end = err; err != nil && !isEOF(err) {
@@ -133,7 +134,7 @@ func (t *tlsLayer) decrypt(records, into []byte) (n int, rest []byte) {
 func (t *tlsLayer) answered(before int) error {
 	if before == 0 && t.transport.held() == 0 {
 		t.answers = 0
-	} else if t.answers += t.unsent.len() - before; t.answers > maxAnswers {
+	} else if t.answers += t.unsent.Len() - before; t.answers > maxAnswers {
 		return errors.New("tls: the peer asks for key updates and does not read the answers")
 	}
 	t.stream.flushLater()
@@ -160,14 +161,14 @@ func (t *tlsLayer) flush(last bool) {
 		t.notify = notifySent
 	}
 	t.stream.sendFrom(&t.unsent, t.transport)
-	t.transport.flush(last && t.unsent.len() == 0)
+	t.transport.flush(last && t.unsent.Len() == 0)
 }
 
-func (t *tlsLayer) held() int { return t.unsent.len() + t.transport.held() }
+func (t *tlsLayer) held() int { return t.unsent.Len() + t.transport.held() }
 
 func (t *tlsLayer) close() {
-	t.unread.release()
-	t.unsent.release()
+	t.unread.Release()
+	t.unsent.Release()
 	t.transport.close()
 }
 
@@ -216,7 +217,7 @@ func (t *tlsLayer) Read(p []byte) (int, error) {
 // Write takes everything, because to tls.Conn a failed write is final.
 func (t *tlsLayer) Write(p []byte) (int, error) {
 	if t.handshake != nil || t.notify != notifySent && t.stream.output != outputEnded {
-		t.unsent.append(p)
+		t.unsent.Append(p)
 	}
 	return len(p), nil
 }

@@ -5,6 +5,8 @@ import (
 	"crypto/tls"
 	"reflect"
 	"unsafe"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
 )
 
 // A tls.Conn keeps its input buffers at their largest size for life: 4 KB after a handshake, and
@@ -33,8 +35,8 @@ func (t *tlsLayer) lendBuffer() {
 		return
 	}
 	if raw := fieldAt[bytes.Buffer](t.conn, rawInputOffset); raw.Cap() == 0 {
-		t.lent.storage = newStorage(recordRoom)
-		*raw = *bytes.NewBuffer(t.lent.data[:0])
+		t.lent = buffer.New(recordRoom)
+		*raw = *bytes.NewBuffer(t.lent.Room())
 	}
 }
 
@@ -46,7 +48,7 @@ func (t *tlsLayer) releaseBuffers() {
 	raw, plaintext := fieldAt[bytes.Buffer](t.conn, rawInputOffset), fieldAt[bytes.Reader](t.conn, plaintextOffset)
 	if raw.Len() == 0 && plaintext.Len() == 0 {
 		*raw, *plaintext = bytes.Buffer{}, bytes.Reader{}
-		t.lent.release()
+		t.lent.Release()
 	}
 	if messages := fieldAt[bytes.Buffer](t.conn, messagesOffset); messages.Len() == 0 {
 		*messages = bytes.Buffer{}

@@ -1,5 +1,7 @@
 package eventloop
 
+import "github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
+
 // A transport carries a stream's bytes. A socket or memory is at the bottom, and
 // TLS and filters are layers: each wraps the transport that was there before it.
 // No method blocks, and only receive may run users' code.
@@ -51,33 +53,33 @@ func (s *Stream) bottom() (last transport) {
 }
 
 // unread gives a new layer the input that no Receiver has consumed. How the input ends is now for that layer to say.
-func (s *Stream) unread(to *buffer) {
+func (s *Stream) unread(to *buffer.Buffer) {
 	if s.loop.offering == s { // how much is left is known when OnData returns
 		if s.loop.leftovers == nil {
 			s.loop.leftovers = to
 		}
 		return
 	}
-	*to, s.in, s.input = s.in, buffer{}, flowing
+	*to, s.in, s.input = s.in, buffer.Buffer{}, flowing
 	s.wake()
 }
 
 // receiveAfter is receive for a layer, which starts with the input that it was given by unread.
-func receiveAfter(unread *buffer, from transport, into []byte) (int, error) {
-	if unread.len() > 0 {
-		return unread.take(into), nil
+func receiveAfter(unread *buffer.Buffer, from transport, into []byte) (int, error) {
+	if unread.Len() > 0 {
+		return unread.Take(into), nil
 	}
 	return from.receive(into)
 }
 
 // sendFrom sends as much of b as the stream has room for.
-func (s *Stream) sendFrom(b *buffer, to transport) {
-	for b.len() > 0 && !s.full && !s.broken() {
-		if sent := to.send(b.bytes()); !s.broken() {
-			b.discard(sent)
+func (s *Stream) sendFrom(b *buffer.Buffer, to transport) {
+	for b.Len() > 0 && !s.full && !s.broken() {
+		if sent := to.send(b.Bytes()); !s.broken() {
+			b.Discard(sent)
 		}
 		if s.full {
-			b.shrink(4) // the rest may wait for long
+			b.Shrink(4) // the rest may wait for long
 		}
 	}
 }

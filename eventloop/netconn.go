@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 )
 
@@ -49,7 +50,7 @@ type netConn struct {
 
 // A connHalf is one direction of a netConn.
 type connHalf struct {
-	buffer   buffer
+	buffer   buffer.Buffer
 	err      error
 	deadline time.Time
 	timer    *time.Timer
@@ -91,8 +92,8 @@ func (c *netConn) opError(op string, err error) error {
 func (c *netConn) OnData(s *Stream, in []byte) int {
 	s.rare.peerEndedTLS = tlswire.TrailingAlert(in) > 0
 	c.update(func() {
-		c.reading.buffer.append(in)
-		if c.inputStopped = c.reading.buffer.len() >= connBuffer; c.inputStopped {
+		c.reading.buffer.Append(in)
+		if c.inputStopped = c.reading.buffer.Len() >= connBuffer; c.inputStopped {
 			s.Pause()
 		}
 	})
@@ -106,12 +107,12 @@ func (c *netConn) Read(p []byte) (int, error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	in := &c.reading.buffer
-	if err := c.wait(&c.reading, func() bool { return in.len() > 0 || len(p) == 0 }); err != nil {
+	if err := c.wait(&c.reading, func() bool { return in.Len() > 0 || len(p) == 0 }); err != nil {
 		return 0, c.opError("read", err)
 	}
-	n := copy(p, in.bytes())
-	in.discard(n)
-	if c.inputStopped && in.len() < connBuffer {
+	n := copy(p, in.Bytes())
+	in.Discard(n)
+	if c.inputStopped && in.Len() < connBuffer {
 		c.inputStopped = false
 		c.stream.loop.Post(c.stream.Resume)
 	}
@@ -126,14 +127,14 @@ func (c *netConn) Write(p []byte) (n int, err error) {
 	defer c.mutex.Unlock()
 	out := &c.writing.buffer
 	for {
-		if out.len() >= connBuffer && !c.closed && c.writing.err == nil {
+		if out.Len() >= connBuffer && !c.closed && c.writing.err == nil {
 			c.unfinished = true
 		}
-		if err := c.wait(&c.writing, func() bool { return c.writing.err == nil && out.len() < connBuffer }); err != nil {
+		if err := c.wait(&c.writing, func() bool { return c.writing.err == nil && out.Len() < connBuffer }); err != nil {
 			return n, c.opError("write", err)
 		}
-		piece := p[n:min(len(p), n+connBuffer-out.len())]
-		out.append(piece)
+		piece := p[n:min(len(p), n+connBuffer-out.Len())]
+		out.Append(piece)
 		if !c.sending {
 			c.sending = true
 			c.stream.loop.Post(c.send)
@@ -158,17 +159,17 @@ func (c *netConn) Flush() error {
 
 // takeOutput moves what has been written into the stream, and reports whether there was any. It runs on the loop.
 func (c *netConn) takeOutput() bool {
-	var out buffer
+	var out buffer.Buffer
 	c.update(func() {
-		out, c.writing.buffer = c.writing.buffer, buffer{}
-		c.sending = out.len() > 0
+		out, c.writing.buffer = c.writing.buffer, buffer.Buffer{}
+		c.sending = out.Len() > 0
 	})
-	defer out.release()
-	if out.len() == 0 {
+	defer out.Release()
+	if out.Len() == 0 {
 		return false
 	}
-	c.stream.relayedAlert = uint8(tlswire.TrailingAlert(out.bytes()))
-	c.stream.Write(out.bytes())
+	c.stream.relayedAlert = uint8(tlswire.TrailingAlert(out.Bytes()))
+	c.stream.Write(out.Bytes())
 	return true
 }
 
@@ -190,7 +191,7 @@ func (c *netConn) CloseWrite() error {
 func (c *netConn) Close() error {
 	return c.finish(c.closeStream, func() {
 		c.closed = true
-		c.reading.buffer.release()
+		c.reading.buffer.Release()
 		c.setDeadline(&c.reading, time.Time{})
 		c.setDeadline(&c.writing, time.Time{})
 	})

@@ -38,7 +38,7 @@ func (s *Stream) noteUse() {
 
 func (s *Stream) dropSpare() {
 	if s.lendSpare() {
-		descriptors.release(1)
+		descriptors.Release(1)
 	}
 	s.spare = noSpare
 }
@@ -49,7 +49,7 @@ func (s *Stream) lendSpare() bool {
 		return false
 	}
 	s.spare = spareLent | s.spare&untilUsed
-	descriptors.spares.Add(-1)
+	descriptors.AddSpares(-1)
 	return true
 }
 
@@ -59,14 +59,14 @@ func (s *Stream) returnSpare() bool {
 		return false
 	}
 	s.spare = spareKept | s.spare&untilUsed
-	descriptors.spares.Add(1)
+	descriptors.AddSpares(1)
 	return true
 }
 
 // releaseDescriptors follows the close of the stream's socket.
 func (s *Stream) releaseDescriptors() {
 	s.dropSpare()
-	descriptors.releaseFor(1, s.taken)
+	descriptors.ReleaseFor(1, s.taken)
 }
 
 // asStream lets a dial that a Future or a coroutine owns find the stream that it is for.

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/ring"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -22,7 +23,7 @@ type dialledStreams struct {
 	since          time.Duration // when the first of them connected
 	keepAlive      *Timer
 	sourceTurns    int
-	spare          ring[*dial]
+	spare          ring.Ring[*dial]
 }
 
 // nextSource returns the index of the local address whose turn it is.
@@ -53,7 +54,7 @@ func (l *Loop) finishLater(s *Stream) {
 // acknowledgeDials runs before each wait. A server that speaks first hears of its client only with the ACK.
 func (l *Loop) acknowledgeDials() {
 	d := &l.dialled
-	if len(d.unacknowledged) == 0 || l.ready.len() > 0 && l.clock-d.since < ackPatience {
+	if len(d.unacknowledged) == 0 || l.ready.Len() > 0 && l.clock-d.since < ackPatience {
 		return
 	}
 	for _, s := range d.unacknowledged {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"io"
 	"syscall"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
 )
 
 // Pair returns the two ends of a connection in memory. They behave like those of a
@@ -29,15 +31,15 @@ const noSocket = -1
 type memory struct {
 	stream *Stream
 	peer   *memory
-	queue  buffer // input, up to readSize, so that a step moves as much as it does on a socket
-	end    error  // how the input ends, behind the queue
+	queue  buffer.Buffer // input, up to readSize, so that a step moves as much as it does on a socket
+	end    error         // how the input ends, behind the queue
 }
 
-func (m *memory) canReceive() bool { return m.queue.len() > 0 || m.end != nil }
+func (m *memory) canReceive() bool { return m.queue.Len() > 0 || m.end != nil }
 
 func (m *memory) receive(into []byte) (int, error) {
-	s, n := m.stream, m.queue.take(into)
-	s.readable = m.queue.len() > 0
+	s, n := m.stream, m.queue.Take(into)
+	s.readable = m.queue.Len() > 0
 	if n == 0 {
 		return 0, m.end
 	}
@@ -50,7 +52,7 @@ func (m *memory) receive(into []byte) (int, error) {
 }
 
 func (m *memory) send(p []byte) int {
-	n, receiver := min(len(p), readSize-m.peer.queue.len()), m.peer.stream
+	n, receiver := min(len(p), readSize-m.peer.queue.Len()), m.peer.stream
 	switch {
 	case receiver.state == closed:
 		m.stream.noteSent(0, syscall.EPIPE)
@@ -59,7 +61,7 @@ func (m *memory) send(p []byte) int {
 		m.stream.noteSent(0, syscall.EAGAIN)
 	default:
 		m.stream.noteSent(n, nil)
-		m.peer.queue.append(p[:n])
+		m.peer.queue.Append(p[:n])
 		receiver.readable = true
 		receiver.wake()
 	}
@@ -78,12 +80,12 @@ func (m *memory) sendFIN() {
 
 func (m *memory) close() {
 	other := m.peer.stream
-	if other.state != closed && (m.stream.state.resets() || m.queue.len() > 0) {
+	if other.state != closed && (m.stream.state.resets() || m.queue.Len() > 0) {
 		m.peer.end = cmp.Or[error](m.peer.end, syscall.ECONNRESET)
 		other.breakWith(syscall.ECONNRESET)
 	} else if other.takesOutput() {
 		other.extra().peerGone = true
 	}
 	m.sendFIN()
-	m.queue.release()
+	m.queue.Release()
 }
