@@ -6,5 +6,4 @@ func (s *DatagramSocket) Descriptor() int { return int(s.reader.fd) }
 // StopReading leaves all further datagrams to another process that has the socket. The flows can still send.
 func (s *DatagramSocket) StopReading() {
 	s.stopped = true
-	s.unblock()
 }

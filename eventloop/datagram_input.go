@@ -132,13 +132,9 @@ func (r *datagramReader) read(home *DatagramSocket, own *sys.Path, again task, t
 	if full || err != nil {
 		r.readLater(l, again)
 	}
-	// The kernel drops only at a full buffer, which a heavy read must follow, or in a flood.
-	listening := r == &home.reader
-	if r.load = r.load.after(messages, full); r.load != light || listening && home.flood != nil {
-		buffer := r.countDrops(home)
-		if listening {
-			home.limitFlood(messages, buffer)
-		}
+	r.load = r.load.after(messages, full)
+	if r.load != light { // the kernel drops only at a full buffer, which a heavy read must follow
+		r.countDrops(home)
 	}
 
 	for i := range messages {
@@ -151,12 +147,11 @@ func (r *datagramReader) read(home *DatagramSocket, own *sys.Path, again task, t
 	return err
 }
 
-// countDrops returns the state of the socket's buffer, with only the drops since the last call.
-func (r *datagramReader) countDrops(home *DatagramSocket) sys.ReceiveBuffer {
-	buffer := sys.ReceiveBufferOf(int(r.fd))
-	buffer.Drops, r.kernelDrops = buffer.Drops-r.kernelDrops, buffer.Drops
-	home.drop(DropReceiveBuffer, int(buffer.Drops))
-	return buffer
+// countDrops counts what the kernel has dropped since the last call.
+func (r *datagramReader) countDrops(home *DatagramSocket) {
+	total := sys.ReceiveDrops(int(r.fd))
+	home.drop(DropReceiveBuffer, int(total-r.kernelDrops))
+	r.kernelDrops = total
 }
 
 func (s *DatagramSocket) deliver(message *sys.Message, to dispatcher) {

@@ -30,8 +30,7 @@ type DatagramSocket struct {
 	screen     func(netip.Addr) bool
 	bypass     func(Arrival, []byte) bool
 	drops      *Drops
-	flood      *flood // nil unless its buffer has overflowed
-	stopped    bool   // by StopReading
+	stopped    bool // by StopReading
 
 	flows       map[uint64]*Flow // by the hash of their path, and then by Flow.next, oldest first
 	recent      *Flow            // got the last datagram, and shares its peer with no other
@@ -78,7 +77,7 @@ func ServeDatagrams(owner Owner, socket syscall.Conn, accept func(*Flow)) (*Data
 		sys.Close(fd)
 		return nil, err
 	}
-	s.sender, s.reader.kernelDrops = s.reader.fd, sys.ReceiveBufferOf(fd).Drops
+	s.sender, s.reader.kernelDrops = s.reader.fd, sys.ReceiveDrops(fd)
 	s.drops = new(Drops)
 	owner.owned().add(&s.link, s)
 	return s, nil
@@ -114,7 +113,6 @@ func (s *DatagramSocket) Close() {
 	s.link.remove()
 	s.scope.end(false)
 	s.loop.datagrams.out.flush()
-	s.unblock()
 	s.loop.unwatch(int(s.reader.fd), s.reader.slot)
 	if s.bypass != nil {
 		sys.StopJoining(int(s.reader.fd))

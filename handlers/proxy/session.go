@@ -32,7 +32,7 @@ func (h *Handler) HandleSession(s *layer4.Session) {
 }
 
 // A sessionDial finds a session an upstream, and lasts until that upstream's first reply. Nothing else
-// says that a UDP upstream is there, so it keeps what has been sent meanwhile, for the next if this one refuses.
+// says that a UDP upstream is there, so it keeps the first datagram, while that is the only one, for the next if this one refuses.
 type sessionDial struct {
 	client  *layer4.Session
 	options *sessionOptions
@@ -43,7 +43,7 @@ type sessionDial struct {
 	link    *flowLink // nil between two upstreams
 
 	sent    eventloop.DatagramQueue
-	unkept  int              // datagrams that this upstream was sent, and sent had no room for
+	begun   bool             // the client has sent a datagram
 	keeping *eventloop.Timer // while sent takes more
 	watched bool             // the session's close calls abandoned
 
@@ -119,24 +119,25 @@ func (d *sessionDial) abandoned(eventloop.Cause, error) {
 }
 
 func (d *sessionDial) keep(datagram []byte) {
-	if d.keeping != nil && !d.sent.Push(datagram) {
-		d.unkept++
+	d.sent.Clear()
+	if d.keeping != nil && !d.begun {
+		d.sent.Push(datagram)
 	}
+	d.begun = true
 }
 
 // stopKeeping takes it that an upstream that has been silent for so long, and has not refused, has the datagrams.
 func (d *sessionDial) stopKeeping() {
-	d.keeping, d.unkept = nil, 0
+	d.keeping = nil
 	d.sent.Clear()
 	d.search.Served()
 }
 
 func (d *sessionDial) refused(server *eventloop.Flow, err error) {
-	if d.keeping == nil {
-		d.unkept = 1 // the refused one
+	if d.sent.Empty() {
+		d.client.Drop(eventloop.DropUndelivered, 1)
 	}
-	d.client.Drop(eventloop.DropUndelivered, d.unkept)
-	d.link.server, d.unkept = nil, 0
+	d.link.server = nil
 	server.CloseWith(eventloop.CauseNetworkError, err)
 	d.tryNextAddress(&net.OpError{Op: "dial", Net: "udp", Addr: net.UDPAddrFromAddrPort(server.RemoteAddr()), Err: err})
 }

@@ -3,25 +3,26 @@
 package udp_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
 
-func TestDatagramsThatWereTooManyToKeepForTheNextUpstreamAreCounted(t *testing.T) {
+func TestWhatAOneWayUpstreamHasTakenIsNotSentToTheNext(t *testing.T) {
 	t.Parallel()
 	first, second := harness.ListenUDP(t, ""), harness.ListenUDP(t, "")
 	caddy, address := harness.ServeUDP(t, "proxy %s %s {\nlb_policy first\ndial_timeout 1h\n}", first.Addr, second.Addr)
-	client, large := harness.DialUDP(t, address), strings.Repeat("x", 30_000)
-	for range 5 {
-		client.Send(large)
-		first.Expect(large)
+	client := harness.DialUDP(t, address)
+	for range 300 {
+		client.Send("taken")
+		first.Expect("taken")
 	}
 	first.Close()
 	client.Send("refused")
-	second.Expect(large, large, "refused")
-	expectEqual(t, "the number of drops", caddy.Metric(dropped, `reason="undelivered"`), 3)
+	caddy.WaitLog(first.Addr + " is failing")
+	client.Send("next")
+	second.Expect("next")
+	expectEqual(t, "the number of drops", caddy.Metric(dropped, `reason="undelivered"`), 1)
 }
 
 func TestARefusedDatagramThatNoOtherUpstreamGetsIsCounted(t *testing.T) {

@@ -45,15 +45,15 @@ func TestAnUpstreamMayBeAName(t *testing.T) {
 	}
 }
 
-func TestARefusedSessionsDatagramsGoToTheNextUpstream(t *testing.T) {
+func TestARefusedFirstDatagramGoesToTheNextUpstream(t *testing.T) {
 	t.Parallel()
 	dead, alive := harness.FreeAddr(t), harness.ListenUDP(t, "")
 	caddy, address := harness.ServeUDP(t, "proxy %s %s {\nlb_policy first\nfail_duration 500ms\n}", dead, alive.Addr)
 	client := harness.DialUDP(t, address)
-	client.Send("one", "", "three")
-	from := alive.Expect("one", "", "three")
-	client.Send("four")
-	expectEqual(t, "the source", alive.Expect("four"), from)
+	client.Send("")
+	from := alive.Expect("")
+	client.Send("two")
+	expectEqual(t, "the source", alive.Expect("two"), from)
 	harness.ExpectLines(t, caddy.Operate("status"), dead+` +FAILING .*refused`)
 
 	// A trial session finds that it is back.

@@ -52,15 +52,6 @@ type Message struct {
 	Truncated bool
 }
 
-// A ReceiveBuffer is the state of a socket's, in bytes as the kernel charges them.
-type ReceiveBuffer struct {
-	Used, Size int
-	Drops      uint32 // of datagrams, ever; it wraps around
-}
-
-// MaxBlockedSenders keeps the filter of BlockSenders within the memory that old kernels allow a socket's options.
-const MaxBlockedSenders = 16
-
 // Addressing says which of a Path's addresses a send must name.
 type Addressing uint8
 

@@ -93,7 +93,6 @@ func PrepareUDP(fd int) (Addressing, error) {
 		return 0, errors.New("the socket is not a UDP socket")
 	}
 	TuneForBulk(fd)
-	UnblockSenders(fd)
 	local := LocalAddr(fd).Addr()
 	if !local.IsUnspecified() {
 		return Bound, nil
@@ -113,6 +112,9 @@ func TuneForBulk(fd int) {
 	growBuffer(fd, unix.SO_SNDBUF, unix.SO_SNDBUFFORCE)
 }
 
+// StopJoining has each read of a UDP socket yield one datagram again.
+func StopJoining(fd int) { setOption(fd, unix.SOL_UDP, unix.UDP_GRO, 0) }
+
 // growBuffer goes past the system's limit if the process has CAP_NET_ADMIN.
 func growBuffer(fd, option, forced int) {
 	if size, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, option); size >= 2*socketBufferSize { // Linux reports it doubled
@@ -129,12 +131,12 @@ func CanSegment(fd int) bool {
 	return err == nil
 }
 
-// ReceiveBufferOf asks the kernel about a socket's.
-func ReceiveBufferOf(fd int) ReceiveBuffer {
+// ReceiveDrops returns how many datagrams the kernel has ever dropped at a socket. It wraps around.
+func ReceiveDrops(fd int) uint32 {
 	var info [unix.SK_MEMINFO_VARS]uint32
 	size := uint32(unsafe.Sizeof(info))
 	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-	return ReceiveBuffer{Used: int(info[unix.SK_MEMINFO_RMEM_ALLOC]), Size: int(info[unix.SK_MEMINFO_RCVBUF]), Drops: info[unix.SK_MEMINFO_DROPS]}
+	return info[unix.SK_MEMINFO_DROPS]
 }
 
 // EphemeralPorts returns how many ports the kernel chooses from. Reading it needs a descriptor, and never blocks.

@@ -13,10 +13,7 @@ func ConnectUDP(_, _ netip.AddrPort, _ bool) (int, error)        { return 0, err
 func PrepareUDP(int) (Addressing, error)                         { return 0, errUnsupported }
 func TuneForBulk(int)                                            {}
 func CanSegment(int) bool                                        { return false }
-func ReceiveBufferOf(int) ReceiveBuffer                          { return ReceiveBuffer{} }
-func BlockSenders(int, []netip.AddrPort)                         {}
 func OpenSender(int) (int, error)                                { return 0, errUnsupported }
-func UnblockSenders(int)                                         {}
 func NewReceiveBatch() (*ReceiveBatch, error)                    { return nil, errUnsupported }
 func (*ReceiveBatch) Close()                                     {}
 func (*ReceiveBatch) Receive(int, *Path, int) ([]Message, error) { return nil, errUnsupported }
@@ -29,3 +26,5 @@ func DiscardErrors(int)                                          {}
 func Reconnect(int, netip.AddrPort) error                        { return errUnsupported }
 func Disconnect(int) error                                       { return errUnsupported }
 func NothingQueued(int) bool                                     { return false }
+func ReceiveDrops(int) uint32                                    { return 0 }
+func StopJoining(int)                                            {}

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package sys
-
-func StopJoining(int) {}
