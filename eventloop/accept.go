@@ -137,7 +137,7 @@ func (a *acceptor) acceptOne() error {
 		return err
 	}
 	descriptors.AddSpares(1)
-	if screen := ln.screen.Load(); screen != nil && !(*screen)(a.loop, client.remote.Addr()) {
+	if ln.admit != nil && !ln.admit(a.loop, client.remote.Addr()) {
 		sys.ResetOnClose(client.fd)
 		client.drop()
 	} else {
@@ -191,34 +191,6 @@ func (c arrival) drop() {
 	sys.Close(c.fd)
 	descriptors.AddSpares(-1)
 	descriptors.Release(perClient)
-}
-
-// Adopt makes a stream of a duplicate of a connection from package net, and calls
-// accept with it on the loop. The caller closes conn, or keeps it for after
-// [Stream.Detach]. Any goroutine may call Adopt. When Listeners wait for descriptors, it goes
-// on into half of the reserve for the rest of the program, and then fails with EMFILE.
-//
-// If the loop is stuck, or gets stuck before it has come to conn, one of standIns takes its place.
-func (l *Loop) Adopt(conn syscall.Conn, accept func(*Stream), standIns ...*Loop) error {
-	if descriptors.Refresh(); !descriptors.Take(perClient, budget.FromReserve) {
-		descriptors.AnnounceShortage()
-		return errOverBudget
-	}
-	fd, err := duplicate(conn)
-	if err != nil {
-		descriptors.Release(perClient)
-		return err
-	}
-	descriptors.AddSpares(1)
-	sys.InlineUrgentData(fd)
-	client := arrival{fd: fd, remote: sys.RemoteAddr(fd), accept: accept, standIns: standIns}
-	if l.Stuck() {
-		client.deal(nil, l)
-	} else if !l.receive(client, false) {
-		client.drop()
-		return ErrCanceled
-	}
-	return nil
 }
 
 // receive reports false if the loop has been closed.

@@ -158,7 +158,7 @@ func TestAClientThatCannotBeAdoptedAsksPoolsForTheirDescriptors(t *testing.T) {
 	_, err := looptest.Await(t, loop, func() *eventloop.Future[struct{}] {
 		short := eventloop.WaitShortage(loop)
 		for refused := false; !refused; {
-			refused = loop.Adopt(conn, func(*eventloop.Stream) {}) != nil
+			refused = loop.Host().Adopt(conn, func(*eventloop.Stream) {}) != nil
 		}
 		return short
 	})

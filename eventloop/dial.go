@@ -20,8 +20,6 @@ const (
 	defaultDialTimeout = 30 * time.Second
 	// headStart is how long an address is given before the next is tried beside it (RFC 8305).
 	headStart = 250 * time.Millisecond
-
-	maxSpareDials = 64 // on a loop
 )
 
 // A Dialer opens streams. The zero value is ready to use, and loops may share one.
@@ -43,6 +41,10 @@ type Dialer struct {
 	// not wait in line: it takes one of the program's reserve, or else fails at once with EMFILE.
 	Probe bool
 
+	// Optional is for a dial that the program can do without. It fails at once with
+	// EMFILE unless over half of the budget of descriptors is free.
+	Optional bool
+
 	// Resolve, if set, looks up host names in place of the loop's resolver. Its addresses are tried in order.
 	Resolve func(owner Owner, network, host string) *Future[[]netip.Addr]
 
@@ -61,53 +63,25 @@ func CheckTransparent() error { return sys.CheckTransparent() }
 // The stream belongs to owner: it is closed when the owner ends, and cut if the
 // owner was cut or failed.
 func (dialer Dialer) Dial(owner Owner, network, address string) *Future[*Stream] {
-	d := new(dial)
-	d.start(dialer, owner, network, address)
+	d := &dial{Dialer: dialer, network: network, address: address}
+	d.attach(owner)
+	if !d.Done() {
+		d.start()
+	}
 	return &d.Future
 }
 
-// DialFunc is Dial with done as the Future's callback. As nobody else has the Future, the loop uses
-// its memory again. That is a third of all that a proxied connection would allocate.
-func (dialer Dialer) DialFunc(owner Owner, network, address string, done func(*Stream, error)) {
-	var d *dial
-	if spare := &owner.Loop().dialled.spare; spare.Len() > 0 {
-		d = spare.Pop()
-	} else {
-		d = new(dial)
-		d.onDone = d.finish
-	}
-	d.done = done
-	d.start(dialer, owner, network, address)
-	d.AddDoneCallback(d.onDone)
-}
-
-// finish runs after all that the dial's end has queued, so after a success only a lookup can still refer to it.
-func (d *dial) finish(s *Stream, err error) {
-	d.done(s, err)
-	if spare := &d.loop.dialled.spare; err == nil && !d.lookedUp && spare.Len() < maxSpareDials {
-		*d = dial{onDone: d.onDone, onTimeout: d.onTimeout}
-		spare.Push(d)
-	}
-}
-
-func (d *dial) start(dialer Dialer, owner Owner, network, address string) {
-	d.Dialer, d.network, d.address = dialer, network, address
-	if d.attach(owner); d.Done() {
-		return
-	}
-	if d.onTimeout == nil {
-		d.onTimeout = d.timeOut
-	}
+func (d *dial) start() {
 	d.deadline = later(d.loop.tick(), cmp.Or(d.Timeout, defaultDialTimeout))
-	d.alarm.set(d, d.deadline, d.onTimeout)
+	d.alarm.set(d, d.deadline, d.timeOut)
 
-	switch network {
+	switch d.network {
 	case "unix":
 		d.try(netip.AddrPort{})
 	case "tcp", "tcp4", "tcp6":
 		d.resolve()
 	default:
-		d.giveUp(net.UnknownNetworkError(network))
+		d.giveUp(net.UnknownNetworkError(d.network))
 	}
 }
 
@@ -123,12 +97,8 @@ type dial struct {
 	port     uint16
 	running  int16 // attempts
 	starved  bool  // one of them had to wait for a descriptor
-	lookedUp bool  // it had to wait for its addresses
 	stagger  *Timer
 	firstErr error
-
-	done, onDone func(*Stream, error) // for DialFunc
-	onTimeout    func()
 }
 
 func (d *dial) giveUp(err error) {
@@ -175,10 +145,10 @@ func (d *dial) resolve() {
 		return
 	}
 	found := d.lookUp(host)
-	if d.lookedUp = !found.Done(); d.lookedUp {
-		found.AddDoneCallback(d.resolved)
-	} else {
+	if found.Done() {
 		d.resolved(found.Result())
+	} else {
+		found.AddDoneCallback(d.resolved)
 	}
 }
 

@@ -35,12 +35,12 @@ func (d *dial) try(remote netip.AddrPort) {
 	d.running++
 	d.scope.add(&a.link, a)
 	switch client := streamOf(d.owner); {
-	case client.lendSpare():
+	case !d.Optional && client.lendSpare():
 		a.lender = client
 		a.connect()
 	case a.takeDescriptor():
 		a.connect()
-	case d.Probe:
+	case !d.waitsInLine():
 		a.link.remove()
 		d.running--
 		d.attemptFailed(os.NewSyscallError("socket", syscall.EMFILE))
@@ -49,9 +49,17 @@ func (d *dial) try(remote netip.AddrPort) {
 	}
 }
 
+// waitsInLine reports whether the dial waits for a descriptor when there is none.
+func (d *dial) waitsInLine() bool { return !d.Probe && !d.Optional }
+
 func (a *attempt) takeDescriptor() bool {
-	if a.taken = budget.ForDial; a.dial.Probe {
+	switch {
+	case a.dial.Optional:
+		a.taken = budget.Optional
+	case a.dial.Probe:
 		a.taken = budget.FromReserve
+	default:
+		a.taken = budget.ForDial
 	}
 	descriptors.Refresh()
 	return descriptors.Take(1, a.taken)
@@ -113,7 +121,7 @@ func (a *attempt) await(fd int, err error) {
 		}
 		sys.Close(fd)
 	}
-	if !isShortage(err) || a.dial.Probe {
+	if !isShortage(err) || !a.dial.waitsInLine() {
 		a.fail(err)
 		return
 	}

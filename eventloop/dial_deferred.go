@@ -4,7 +4,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/caddy-ioloop/ioloop/eventloop/internal/ring"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -23,7 +22,6 @@ type dialledStreams struct {
 	since          time.Duration // when the first of them connected
 	keepAlive      *Timer
 	sourceTurns    int
-	spare          ring.Ring[*dial]
 }
 
 // nextSource returns the index of the local address whose turn it is.

@@ -13,8 +13,9 @@ func (l *Loop) ResetIfKilled() {
 	}
 }
 
-// ResetStuckIfKilled is ResetIfKilled for a loop that is [Loop.Stuck], and so cannot do it. Any goroutine may call it.
-func (l *Loop) ResetStuckIfKilled() {
+// ResetStuckIfKilled is [Loop.ResetIfKilled] for a loop that is [Loop.Stuck], and so cannot do it. Any goroutine may call it.
+func (h *Host) ResetStuckIfKilled() {
+	l := (*Loop)(h)
 	if !l.Stuck() {
 		return
 	}

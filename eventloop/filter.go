@@ -44,16 +44,6 @@ func (s *Stream) FilterOutput(f Filter) (remove func()) {
 	return func() { out.remove(s.flushLater) }
 }
 
-// Filtered reports whether the stream has a filter that has not been removed.
-func (s *Stream) Filtered() bool {
-	for t := range s.transports {
-		if f, ok := t.(interface{ active() bool }); ok && f.active() {
-			return true
-		}
-	}
-	return false
-}
-
 // filter is what the two directions have in common.
 type filter struct {
 	layer

@@ -182,7 +182,7 @@ func TestDetachHandsBackWhatAFilterHasNotSeen(t *testing.T) {
 	w.do(func(s *eventloop.Stream) {
 		s.SetReceiver(onData(func(s *eventloop.Stream, _ []byte) int {
 			s.FilterInput(hexing)
-			s.Detach(func(rest []byte) { unread <- rest })
+			s.Loop().Host().Detach(s, func(rest []byte) { unread <- rest })
 			return 1
 		}))
 	})

@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 )
 
@@ -77,11 +76,9 @@ func (g *Group) Listen(network, address string, accept func(*Stream)) (netip.Add
 	if g.shutDown {
 		return netip.AddrPort{}, fmt.Errorf("the Group has been shut down: %w", ErrCanceled)
 	}
-	ln, err := listen(network, address, func(socket syscall.Conn) (*Listener, error) {
-		return NewListener(socket, func(s *Stream) {
-			g.members[s.loop].count(s)
-			accept(s)
-		})
+	ln, err := listen(network, address, func(s *Stream) {
+		g.members[s.loop].count(s)
+		accept(s)
 	})
 	if err != nil {
 		return netip.AddrPort{}, err
@@ -146,7 +143,7 @@ func (g *Group) Shutdown(ctx context.Context) error {
 	case <-g.stopped:
 	case <-time.After(stopGrace):
 		for _, l := range g.loops {
-			l.ResetStuckIfKilled()
+			l.Host().ResetStuckIfKilled()
 		}
 	}
 	return ctx.Err()

@@ -1,6 +1,8 @@
 package eventloop
 
 import (
+	"syscall"
+
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
@@ -51,4 +53,14 @@ func MeasureBudget() int {
 // ObstructWatch makes l's attempts to watch the socket fail, until undo is called.
 func (ln *Listener) ObstructWatch(l *Loop) (undo func(), err error) {
 	return func() { l.poller.Remove(ln.fd) }, l.poller.Add(ln.fd, sys.Tag{}, 0)
+}
+
+// Serve is Listen on a socket of the test's.
+func Serve(owner Owner, socket syscall.Conn, accept func(*Stream)) (*Listener, error) {
+	ln, err := NewListener(socket, nil, accept)
+	if err == nil {
+		owner.owned().add(&ln.link, ln)
+		ln.Spread(owner.Loop())
+	}
+	return ln, err
 }

@@ -19,7 +19,7 @@ type Listener struct {
 	link   link
 	socket net.Listener
 	accept func(*Stream)
-	screen atomic.Pointer[func(*Loop, netip.Addr) bool]
+	admit  func(*Loop, netip.Addr) bool
 
 	loops      atomic.Pointer[[]*Loop]
 	dealt      atomic.Uint32
@@ -36,31 +36,10 @@ type Listener struct {
 // does, and calls accept with each new stream. The streams outlive the
 // Listener. Once the loop runs, give an IP address: a host name would block it.
 func Listen(owner Owner, network, address string, accept func(*Stream)) (*Listener, error) {
-	return listen(network, address, func(socket syscall.Conn) (*Listener, error) { return Serve(owner, socket, accept) })
-}
-
-// listen opens a socket that is closed with the Listener that serve makes of it.
-func listen(network, address string, serve func(syscall.Conn) (*Listener, error)) (*Listener, error) {
-	var config net.ListenConfig
-	config.SetMultipathTCP(false)
-	socket, err := config.Listen(context.Background(), network, address)
-	if err != nil {
-		return nil, err
-	}
-	ln, err := serve(socket.(syscall.Conn))
-	if err != nil {
-		return nil, errors.Join(err, socket.Close())
-	}
-	ln.socket = socket
-	return ln, nil
-}
-
-// Serve is Listen on a non-blocking socket that is listening already. It works on a duplicate: the caller still closes socket.
-func Serve(owner Owner, socket syscall.Conn, accept func(*Stream)) (*Listener, error) {
 	if owner.owned().ended {
 		return nil, ErrCanceled
 	}
-	ln, err := NewListener(socket, accept)
+	ln, err := listen(network, address, accept)
 	if err != nil {
 		return nil, err
 	}
@@ -69,16 +48,35 @@ func Serve(owner Owner, socket syscall.Conn, accept func(*Stream)) (*Listener, e
 	return ln, nil
 }
 
-// NewListener is Serve with no owner, and no loop until [Listener.Spread].
+// listen opens a socket that is closed with its Listener.
+func listen(network, address string, accept func(*Stream)) (*Listener, error) {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	socket, err := config.Listen(context.Background(), network, address)
+	if err != nil {
+		return nil, err
+	}
+	ln, err := NewListener(socket.(syscall.Conn), nil, accept)
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	ln.socket = socket
+	return ln, nil
+}
+
+// NewListener accepts from a non-blocking socket that is listening already. It works on a
+// duplicate, so the caller still closes socket. It has no owner, and no loop until [Listener.Spread].
 // Any goroutine may call it, and the methods of its result. None of them waits for a loop.
-func NewListener(socket syscall.Conn, accept func(*Stream)) (*Listener, error) {
+//
+// If admit is not nil, the accepting loop asks it about each new peer. One that it refuses is reset, and costs no memory.
+func NewListener(socket syscall.Conn, admit func(l *Loop, peer netip.Addr) bool, accept func(*Stream)) (*Listener, error) {
 	fd, err := duplicate(socket)
 	if err != nil {
 		return nil, err
 	}
 	sys.Tune(fd)
 	sys.KeepAlive(fd)
-	ln := &Listener{fd: fd, accept: accept}
+	ln := &Listener{fd: fd, admit: admit, accept: accept}
 	ln.loops.Store(new([]*Loop))
 	return ln, nil
 }
@@ -97,9 +95,6 @@ func (ln *Listener) Addr() netip.AddrPort {
 	defer ln.mutex.RUnlock()
 	return sys.LocalAddr(ln.fd)
 }
-
-// SetScreen has the accepting loop ask screen about each new peer. One that it refuses is reset, and costs no memory.
-func (ln *Listener) SetScreen(screen func(l *Loop, peer netip.Addr) bool) { ln.screen.Store(&screen) }
 
 // Spread sets the loops that new streams are dealt to. The accept callback runs on
 // each stream's loop. While there are none, clients wait in the kernel's queue.

@@ -123,7 +123,7 @@ func TestAClosedLoopAdoptsNothing(t *testing.T) {
 	stop()
 	conn := netDial(t, "tcp", netListen(t, "tcp", "127.0.0.1:0").Addr().String())
 	before := looptest.Descriptors(t, "socket")
-	if err := loop.Adopt(conn, greet); !errors.Is(err, eventloop.ErrCanceled) {
+	if err := loop.Host().Adopt(conn, greet); !errors.Is(err, eventloop.ErrCanceled) {
 		t.Errorf("Adopt returned %v", err)
 	}
 	expectSockets(t, before)
@@ -201,7 +201,7 @@ func TestAListenerThatEpollRefusedAtFirstAcceptsLater(t *testing.T) {
 	t.Parallel()
 	loop, reports := looptest.StartReporting(t)
 	socket := netListen(t, "tcp", "127.0.0.1:0")
-	ln, err := eventloop.NewListener(socket.(syscall.Conn), func(s *eventloop.Stream) { s.SetReceiver(echoing) })
+	ln, err := eventloop.NewListener(socket.(syscall.Conn), nil, func(s *eventloop.Stream) { s.SetReceiver(echoing) })
 	succeed(t, err)
 	t.Cleanup(ln.Close)
 	undo, err := ln.ObstructWatch(loop)

@@ -207,13 +207,3 @@ func (l *Loop) Close() {
 	l.poller.Close()
 	l.logging.Wait()
 }
-
-// ClosingStreams returns how many streams have been closed and are still delivering their output.
-func (l *Loop) ClosingStreams() (n int) {
-	for s := range l.eachStream {
-		if s.state != open {
-			n++
-		}
-	}
-	return n
-}

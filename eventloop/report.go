@@ -54,12 +54,16 @@ func (e *SlowCallbackError) Error() string {
 type receiverMethod uint8
 
 const (
-	onData receiverMethod = iota
+	noMethod receiverMethod = iota // the origin is a function
+	onData
 	onEOF
 )
 
 // of returns a Receiver's method as a function.
 func (m receiverMethod) of(receiver any) any {
+	if m == noMethod {
+		return receiver
+	}
 	t := reflect.TypeOf(receiver)
 	if t.Kind() == reflect.Pointer && t.Elem().Implements(reflect.TypeFor[Receiver]()) {
 		t = t.Elem() // the pointer's methods are the compiler's wrappers

@@ -61,25 +61,11 @@ func (s *Stream) Reset(cause Cause, err error) {
 	}
 }
 
-// Detach lets go of an adopted socket without ending its connection, and then
-// calls done with the input that no Receiver consumed. If the connection breaks
-// first, the stream closes as usual and done is not called. It cannot undo TLS,
-// and filters end with it.
-func (s *Stream) Detach(done func(unread []byte)) {
-	if s.state == open {
-		s.extra().linger.detached = done
-		s.end(detaching, CauseHandedBack, nil)
-	}
-}
-
 // Closed reports whether the stream has been closed or cut. It may still be delivering its output.
 func (s *Stream) Closed() bool { return s.state != open }
 
 // PeerClosed reports whether the peer is known to have ended its side, even if its input has not all been read.
 func (s *Stream) PeerClosed() bool { return s.fin != noFIN }
-
-// PeerClosedFirst reports, once the stream's output has been ended, whether the peer had ended its side by then.
-func (s *Stream) PeerClosedFirst() bool { return s.peerClosedFirst }
 
 // Cause returns why the stream was closed, and the detail if there is any.
 func (s *Stream) Cause() (Cause, error) {

@@ -289,7 +289,7 @@ func TestDetachHandsBackTheConnectionWithItsUnreadInput(t *testing.T) {
 		w.do(func(s *eventloop.Stream) {
 			s.SetReceiver(onData(func(s *eventloop.Stream, _ []byte) int {
 				s.Write(noise()[:stuck])
-				s.Detach(func(rest []byte) { unread <- rest })
+				s.Loop().Host().Detach(s, func(rest []byte) { unread <- rest })
 				return 1
 			}))
 		})

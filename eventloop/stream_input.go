@@ -134,7 +134,7 @@ func (s *Stream) receive() {
 	}
 	if s.input == inputEnded && !s.hasUnseen() && s.listening() {
 		s.input = endReported
-		s.loop.timeReceiver(s.receiver, onEOF)
+		s.loop.timeOrigin(s.receiver, onEOF)
 		s.receiver.OnEOF(s, s.in.Bytes())
 	}
 	switch {
@@ -187,7 +187,7 @@ func (s *Stream) offer(arrived []byte) {
 
 func (s *Stream) callReceiver(in []byte) int {
 	s.unseen = false
-	s.loop.timeReceiver(s.receiver, onData)
+	s.loop.timeOrigin(s.receiver, onData)
 	s.loop.offering = s
 	consumed := s.receiver.OnData(s, slices.Clip(in))
 	s.loop.offering = nil

@@ -35,12 +35,12 @@ type stopwatch struct {
 	began   time.Duration
 	running bool
 	task    task
-	// A task that calls several Receivers says which is running.
+	// A task that calls several Receivers or functions says which is running.
 	origin any
 	method receiverMethod
 }
 
-func (l *Loop) timeReceiver(origin any, method receiverMethod) {
+func (l *Loop) timeOrigin(origin any, method receiverMethod) {
 	if l.stopwatch.running {
 		if l.stopwatch.origin != nil {
 			l.lap(l.stopwatch.task)

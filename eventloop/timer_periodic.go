@@ -2,40 +2,38 @@ package eventloop
 
 import "time"
 
-// A Periodic is a call that the loop makes again and again.
-type Periodic struct {
-	owner    Owner
-	callback func()
-	interval time.Duration
-	due      time.Duration
-
-	call, renewal *Timer
-}
-
 // CallEvery calls f at each multiple of interval from now, until it is cancelled
 // or owner ends. Ticks that pass while the loop is held, by f or by anything
 // else, are skipped, not made up for. The interval must be positive.
-func CallEvery(owner Owner, interval time.Duration, f func()) *Periodic {
+func CallEvery(owner Owner, interval time.Duration, f func()) *Timer {
 	if interval <= 0 {
 		panic("CallEvery needs an interval above zero")
 	}
-	p := &Periodic{owner: owner, callback: f, interval: interval, due: owner.Loop().elapsed()}
+	p := &periodic{f: f, interval: interval, due: owner.Loop().elapsed()}
+	p.owner = owner
 	p.schedule()
-	return p
+	return &p.Timer
 }
 
-// schedule sets two timers for one moment. They run in order, so the next tick is chosen after the call, even if that panics.
-func (p *Periodic) schedule() {
+// A periodic is an alarm that sets itself again after each call.
+type periodic struct {
+	alarm
+	f        func()
+	interval time.Duration
+	due      time.Duration
+}
+
+func (p *periodic) schedule() {
+	if p.position == timerCanceled {
+		return
+	}
 	now := p.owner.Loop().elapsed()
 	p.due = later(now, p.interval-(now-p.due)%p.interval)
-	p.call = callAt(p.owner, p.due, p.callback)
-	p.renewal = callAt(p.owner, p.due, p.schedule)
+	p.set(p.owner, p.due, p.tick)
 }
 
-// Cancel prevents further calls. It may be called on a nil Periodic.
-func (p *Periodic) Cancel() {
-	if p != nil {
-		p.call.Cancel()
-		p.renewal.Cancel()
-	}
+func (p *periodic) tick() {
+	defer p.schedule() // also after a panic
+	p.owner.Loop().Host().Blame(p.f)
+	p.f()
 }

@@ -92,7 +92,7 @@ func TestCallEverySkipsTheTicksThatItMissed(t *testing.T) {
 	const interval = 5 * time.Millisecond
 	st, start := newStepper(t), time.Now()
 	var ticks []time.Duration
-	var periodic *eventloop.Periodic
+	var periodic *eventloop.Timer
 	periodic = eventloop.CallEvery(st.loop, interval, func() {
 		switch ticks = append(ticks, time.Since(start)); len(ticks) {
 		case 1:

@@ -182,7 +182,7 @@ func (over transport) lent(t *testing.T, loop *eventloop.Loop) (*wire, socket) {
 	ln := netListen(t, over.network, over.freeAddress())
 	end := netDial(t, over.network, ln.Addr().String())
 	original, streams := netAccept(t, ln), make(chan *eventloop.Stream, 1)
-	succeed(t, loop.Adopt(original, func(s *eventloop.Stream) { streams <- s }))
+	succeed(t, loop.Host().Adopt(original, func(s *eventloop.Stream) { streams <- s }))
 	return over.newWire(t, looptest.Receive(t, streams), end), original
 }
 

@@ -25,15 +25,7 @@ func (l *Loop) endWork(began time.Duration) {
 }
 
 // Stuck reports whether the loop's current turn has lasted over 100 ms, as when a callback blocks. Any goroutine may call it.
-func (l *Loop) Stuck() bool { return l.TurnDuration() > stuckAfter }
-
-// TurnDuration returns how long the current turn has lasted, or zero if the loop is waiting. Any goroutine may call it.
-func (l *Loop) TurnDuration() time.Duration {
-	if since := l.workingSince.Load(); since != 0 {
-		return l.elapsed() - time.Duration(since)
-	}
-	return 0
-}
+func (l *Loop) Stuck() bool { return l.Host().TurnDuration() > stuckAfter }
 
 // watchdog reports a loop that is stuck, and moves its listeners and new clients to the others.
 // It runs only while some loop is at work.

@@ -14,7 +14,7 @@ import (
 // spread returns a listener that greets clients on the given loops, and its address.
 func spread(t *testing.T, loops ...*eventloop.Loop) (*eventloop.Listener, string) {
 	socket := netListen(t, "tcp", "127.0.0.1:0")
-	ln, err := eventloop.NewListener(socket.(syscall.Conn), greet)
+	ln, err := eventloop.NewListener(socket.(syscall.Conn), nil, greet)
 	succeed(t, err)
 	t.Cleanup(ln.Close)
 	succeed(t, socket.Close())
@@ -69,7 +69,7 @@ func TestOtherLoopsHelpToEmptyALongAcceptQueue(t *testing.T) {
 	first, second := looptest.Start(t), looptest.Start(t)
 	socket, served, blocked := netListen(t, "tcp", "127.0.0.1:0"), make(chan struct{}, 200), make(chan struct{})
 	defer close(blocked)
-	ln, err := eventloop.NewListener(socket.(syscall.Conn), func(s *eventloop.Stream) {
+	ln, err := eventloop.NewListener(socket.(syscall.Conn), nil, func(s *eventloop.Stream) {
 		if s.Loop() == first {
 			<-blocked
 		}
@@ -96,7 +96,7 @@ func TestAStandInAdoptsWhatAStuckLoopWasGiven(t *testing.T) {
 	defer hold(t, stuck)()
 	for range 2 { // before it is known to be stuck, and after
 		client, original := netDial(t, "tcp", socket.Addr().String()), netAccept(t, socket)
-		succeed(t, stuck.Adopt(original, greet, stuck, standIn))
+		succeed(t, stuck.Host().Adopt(original, greet, stuck, standIn))
 		succeed(t, original.Close())
 		expectGreeting(t, client)
 	}

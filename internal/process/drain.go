@@ -38,7 +38,7 @@ func (p *lifecycle) startGracePeriod() int64 {
 			w.loop.ResetIfKilled()
 			open.Add(int64(w.open))
 		})
-		w.loop.ResetStuckIfKilled()
+		w.loop.Host().ResetStuckIfKilled()
 	})
 	return open.Load()
 }
@@ -82,7 +82,7 @@ func (w *worker) drain(deadline time.Time) {
 func (w *worker) checkDrained() {
 	switch {
 	case w.drained == nil || w.open > 0:
-	case w.loop.ClosingStreams() > 0:
+	case w.loop.Host().ClosingStreams() > 0:
 		w.drainTimer.Cancel()
 		w.drainTimer = eventloop.CallLater(w.loop, closingCheck, w.checkDrained)
 	default:

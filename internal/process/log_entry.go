@@ -79,7 +79,7 @@ func closedBy(c client, cause eventloop.Cause) string {
 	switch {
 	case !isStream, cause == eventloop.CauseNetworkError:
 		return ""
-	case cause == eventloop.CauseReset, cause == eventloop.CauseDone && stream.PeerClosedFirst():
+	case cause == eventloop.CauseReset, cause == eventloop.CauseDone && stream.Loop().Host().PeerClosedFirst(stream):
 		return "client"
 	case cause == eventloop.CauseUpstreamCut, cause == eventloop.CauseDone && c.known().Upstream() != "":
 		return "upstream"

@@ -50,7 +50,7 @@ func (c *sharedConnection) Unrouted() {
 	if c.Forwarded() {
 		returned.remote, returned.local = eventloop.NetAddr(c.RemoteAddr()), eventloop.NetAddr(c.LocalAddr())
 	}
-	if c.Filtered() { // it stays on its loop, and the site reads and writes through the filters
+	if c.Loop().Host().Filtered(c.Stream) { // it stays on its loop, and the site reads and writes through the filters
 		c.dropOriginal()
 		c.ExpectDial(false)
 		returned.Conn = filteredConn{c.Stream.NetConn().(streamConn)}
@@ -59,7 +59,7 @@ func (c *sharedConnection) Unrouted() {
 		giveToCaddy(returned)
 		return
 	}
-	c.Detach(func(unread []byte) {
+	c.Loop().Host().Detach(c.Stream, func(unread []byte) {
 		c.original, returned.unread = nil, unread
 		returnedConns.Store(returned, nil)
 		if !returned.closeIfBanned() {

@@ -162,7 +162,7 @@ func dispatch(conn net.Conn, from *SharedPort) error {
 	loops := layer4.Loops()
 	loop := loops[nextLoop.Add(1)%uint32(len(loops))]
 	for {
-		err := loop.Adopt(socket, func(stream *eventloop.Stream) { serving.server.serveShared(stream, conn) }, loops...)
+		err := loop.Host().Adopt(socket, func(stream *eventloop.Stream) { serving.server.serveShared(stream, conn) }, loops...)
 		if err == nil {
 			return nil
 		}

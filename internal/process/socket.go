@@ -62,11 +62,11 @@ func openSocket(ctx caddy.Context, address Address, loops int) (_ *socket, err e
 
 func (s *socket) listenOn(opened net.Listener, source syscall.Conn) (err error) {
 	s.opened, s.source = opened, source
-	s.listener, err = eventloop.NewListener(source, func(stream *eventloop.Stream) { s.server.Load().serve(stream) })
+	admit := func(loop *eventloop.Loop, peer netip.Addr) bool { return s.server.Load().screenConnection(loop, peer) }
+	s.listener, err = eventloop.NewListener(source, admit, func(stream *eventloop.Stream) { s.server.Load().serve(stream) })
 	if err != nil {
 		return errors.Join(err, s.opened.Close())
 	}
-	s.listener.SetScreen(func(loop *eventloop.Loop, peer netip.Addr) bool { return s.server.Load().screenConnection(loop, peer) })
 	return nil
 }
 

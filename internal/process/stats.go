@@ -106,7 +106,7 @@ func (w *worker) readStats(states []*serverState) LoopStats {
 	latest := w.snapshot.Load()
 	stats := LoopStats{Connections: latest.connections, Busy: w.loop.Busy(), Lag: latest.lag, Stuck: stuck}
 	if stuck {
-		stats.Lag = w.loop.TurnDuration()
+		stats.Lag = w.loop.Host().TurnDuration()
 	}
 	return stats
 }

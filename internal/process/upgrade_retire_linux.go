@@ -229,7 +229,7 @@ func countOpen() (clients int, delivering bool) {
 	eachWorker(func(w *worker) {
 		w.do(func() {
 			open.Add(int64(w.open))
-			closing.Add(int64(w.loop.ClosingStreams()))
+			closing.Add(int64(w.loop.Host().ClosingStreams()))
 		})
 	})
 	return int(open.Load()), closing.Load() > 0

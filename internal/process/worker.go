@@ -96,8 +96,8 @@ func (w *worker) await(done <-chan struct{}) bool {
 		select {
 		case <-done:
 			return true
-		case <-time.After(max(loopPatience-w.loop.TurnDuration(), time.Millisecond)):
-			if w.loop.TurnDuration() >= loopPatience {
+		case <-time.After(max(loopPatience-w.loop.Host().TurnDuration(), time.Millisecond)):
+			if w.loop.Host().TurnDuration() >= loopPatience {
 				return false
 			}
 		}

@@ -44,13 +44,9 @@ func (d Dialer) Dial(owner eventloop.Owner, network, address string) *eventloop.
 	return p.Future
 }
 
-// DialFunc is Dial with a callback. For a plain connection it leaves no garbage.
+// DialFunc is Dial with a callback.
 func (d Dialer) DialFunc(owner eventloop.Owner, network, address string, done func(*eventloop.Stream, error)) {
-	if d.Header != nil || d.TLS != nil {
-		d.Dial(owner, network, address).AddDoneCallback(done)
-		return
-	}
-	d.Dialer.DialFunc(owner, network, address, done)
+	d.Dial(owner, network, address).AddDoneCallback(done)
 }
 
 // A StepError is the failure of a step that comes after connecting.

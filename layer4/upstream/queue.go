@@ -108,7 +108,7 @@ func (q *queue) callFirst() {
 			w.called = true
 			w.loop.Post(func() { q.answer(w) })
 		}
-		if w.loop.TurnDuration() < lateAfter {
+		if w.loop.Host().TurnDuration() < lateAfter {
 			return
 		}
 		if q.late == nil {
