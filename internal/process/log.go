@@ -9,21 +9,20 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/caddy-ioloop/ioloop/internal/loglimit"
 )
 
 const (
 	logQueueSize = 8192
-	// A message is written at most floodLimit times in floodWindow.
-	floodLimit  = 10
-	floodWindow = 10 * time.Second
-	flushLimit  = time.Second
+	flushLimit   = time.Second
 )
 
 var (
 	logs        logQueue
 	logTarget   atomic.Pointer[zap.Logger] // nil for Caddy's default one
 	droppedLogs atomic.Uint64
-	logger      = zap.New(zapcore.NewSamplerWithOptions(queueCore{}, floodWindow, floodLimit, 0)).Named("ioloop")
+	logger      = zap.New(loglimit.Wrap(queueCore{})).Named("ioloop")
 )
 
 func currentLog() zapcore.Core {
