@@ -17,7 +17,8 @@ type Client struct {
 	origin Origin
 	id     uint64
 
-	position   *position // nil once a terminal handler has it, so that it does not keep its config alive
+	// Reach these through shared: in a Client that belongs to a turn, they are unused.
+	position   *position // nil before the first route and after the last
 	matching   *matching // only while matchers are being asked
 	serverName *string
 	upstream   *string
@@ -31,7 +32,10 @@ func (c *Client) ID() uint64 { return c.id }
 func (c *Client) Loop() *eventloop.Loop { return c.origin.Socket().Loop() }
 
 // Routed reports whether the client has reached its last handler.
-func (c *Client) Routed() bool { return c.position == nil }
+func (c *Client) Routed() bool {
+	p := c.shared().position
+	return p == nil || p.isFinal()
+}
 
 // IsDatagram reports whether the client sends datagrams, and not a stream.
 func (c *Client) IsDatagram() bool {
@@ -66,7 +70,7 @@ func (c *Client) LocalAddr() netip.AddrPort {
 		return forwarded.local
 	}
 	if trace := c.Trace(); trace != nil {
-		return trace.local
+		return trace.Local
 	}
 	return c.origin.Socket().LocalAddr()
 }
@@ -94,11 +98,12 @@ func (c *Client) ServerName() string {
 	if state := c.TLS(); state != nil {
 		return strings.ToLower(state.ServerName)
 	}
-	return textOf(c.serverName)
+	return textOf(c.shared().serverName)
 }
 
 // SetServerName is for a matcher that has read a ClientHello. It takes the name in lower case.
 func (c *Client) SetServerName(name string) {
+	c = c.shared()
 	c.serverName = nil
 	if name != "" {
 		c.serverName = new(name)
@@ -106,11 +111,11 @@ func (c *Client) SetServerName(name string) {
 }
 
 // Upstream returns what SetUpstream recorded, or "".
-func (c *Client) Upstream() string { return textOf(c.upstream) }
+func (c *Client) Upstream() string { return textOf(c.shared().upstream) }
 
 // SetUpstream records where the client was sent, for the access log and the
 // admin API. It takes a pointer so that clients can share the text.
-func (c *Client) SetUpstream(address *string) { c.upstream = address }
+func (c *Client) SetUpstream(address *string) { c.shared().upstream = address }
 
 func textOf(text *string) string {
 	if text == nil {
@@ -119,11 +124,30 @@ func textOf(text *string) string {
 	return *text
 }
 
-// LogField says which client a log entry is about.
-func (c *Client) LogField() zap.Field {
+// LogField says which client a log entry is about, and which handler has it.
+func (c *Client) LogField() zap.Field { return c.logField(c.holder()) }
+
+func (c *Client) logField(holder *label) zap.Field {
+	handler := zap.Skip()
+	if holder != nil {
+		handler = zap.String("handler", holder.handler)
+	}
 	return zap.Inline(zap.DictObject(
-		zap.Uint64("id", c.id), zap.String("server", c.origin.Server()), zap.String("remote_ip", c.remoteIP()),
+		zap.Uint64("id", c.id), zap.String("server", c.origin.Server()), zap.String("remote_ip", c.remoteIP()), handler,
 	))
+}
+
+// holder returns the handler that was given this Client, or else the last that the client has reached, or nil.
+func (c *Client) holder() *label {
+	if t := c.turn(); t != nil {
+		return t.label
+	}
+	for p := c.position; p != nil; p = p.outer {
+		if p.step > 0 {
+			return p.chain.steps[p.step-1].label
+		}
+	}
+	return nil
 }
 
 // valueList is a list, because most clients have no values and the rest have few.
@@ -135,7 +159,7 @@ type valueList struct {
 // SetValue keeps a value for later handlers, matchers and placeholders, or with
 // nil forgets it. As with a context, the key should be of a type of your own.
 func (c *Client) SetValue(key, value any) {
-	at := &c.values
+	at := &c.shared().values
 	for *at != nil && (*at).key != key {
 		at = &(*at).next
 	}
@@ -151,6 +175,7 @@ func (c *Client) SetValue(key, value any) {
 
 // Value returns what SetValue or Capture kept under key, or nil.
 func (c *Client) Value(key any) any {
+	c = c.shared()
 	if c.matching != nil {
 		for _, captured := range slices.Backward(c.matching.captures) {
 			if captured.key == key {

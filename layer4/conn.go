@@ -36,7 +36,7 @@ func (c *Conn) LocalAddr() netip.AddrPort { return c.Client.LocalAddr() }
 
 // NetConn is [eventloop.Stream.NetConn], with the client's addresses.
 func (c *Conn) NetConn() net.Conn {
-	return &netConn{c.Stream.NetConn().(halfCloser), eventloop.NetAddr(c.LocalAddr()), eventloop.NetAddr(c.RemoteAddr())}
+	return &netConn{c.forReading().NetConn().(halfCloser), eventloop.NetAddr(c.LocalAddr()), eventloop.NetAddr(c.RemoteAddr())}
 }
 
 type halfCloser interface {
@@ -52,18 +52,19 @@ type netConn struct {
 func (c *netConn) LocalAddr() net.Addr  { return c.local }
 func (c *netConn) RemoteAddr() net.Addr { return c.remote }
 
-// Next passes the connection on, with the input that has not been consumed. It
-// takes effect when the current callback returns.
+// Next passes the connection on, with the input that has not been consumed. It takes effect when the current
+// callback returns. A handler that then reads, writes or calls Next again ends the connection, and is logged.
 func (c *Conn) Next() {
-	c.SetReceiver(nil)
-	eventloop.CallSoon(c, c.advance)
+	if c.turn().allows("called Next", holding) {
+		c.Stream.SetReceiver(nil)
+		c.next(c)
+	}
 }
 
 // Handle sends a connection through r's routes, and passes it on if none keeps it.
-func (r *Router) Handle(c *Conn) {
-	c.enterRouter(r)
-	c.advance()
-}
+func (r *Router) Handle(c *Conn) { c.enter(c, r) }
+
+func (c *Conn) cut(err error) { c.Abort(eventloop.CauseHandlerError, err) }
 
 // advance runs the next handler, after finding its route.
 func (c *Conn) advance() {
@@ -82,15 +83,30 @@ func (c *Conn) advance() {
 		case Yes:
 		}
 	}
-	if handler := c.takeHandler(); handler == nil {
+	next := c.takeStep()
+	switch {
+	case next == nil:
 		c.origin.Unrouted()
-	} else if c.origin.Admit(handler) {
-		handler.Handle(c)
-		if c.isRouted(handler) {
+	case c.origin.Admit(next.handler):
+		next.handler.Handle(c.forStep(next))
+		if c.isRouted(next.handler) {
 			c.ExpectDial(false)
 		}
 	}
 	c.endMatching()
+}
+
+// forStep returns the Conn to give to a handler.
+func (c *Conn) forStep(next *step) *Conn {
+	if next.final != nil {
+		return c
+	}
+	own := &struct {
+		turn turn
+		conn Conn
+	}{turn: newTurn(c, next.label)}
+	own.conn = Conn{c.Stream, Client{origin: &own.turn, id: c.id}}
+	return &own.conn
 }
 
 // isRouted reports whether the connection will stay with a handler. The last of a route is taken to keep it, unless it says otherwise.
@@ -163,6 +179,7 @@ type silenceKey struct{ *Router }
 
 func (w *inputWait) onSilence() {
 	c := w.conn
+	c.Trace().Printf("the client is silent, so the routes that wait for input are passed over")
 	c.SetValue(silenceKey{c.position.router}, c.BytesIn())
 	w.finish()
 }
@@ -175,17 +192,24 @@ func (c *Conn) silent() bool {
 
 // enterSilentRoute is findRoute without the routes that wait for input, and with on_silence as the last resort.
 func (c *Conn) enterSilentRoute() {
-	at := c.position
-	routes := at.router.Routes
-	verdict := c.findRoute()
-	for ; verdict == NeedMore; verdict = c.findRoute() {
-		if run := routes[at.route].run; run != nil {
-			at.route = run.last
+	at, t := c.position, c.Trace()
+	for int(at.route) < len(at.router.Routes) {
+		route := at.router.Routes[at.route]
+		if len(route.matchers) == 0 {
+			at.route++ // on_silence takes its place
+			break
 		}
-		at.route++
+		switch c.tryRoute(t) {
+		case Yes:
+			return
+		case NeedMore:
+			if route.run != nil {
+				at.route = route.run.last
+			}
+			at.route++
+		case No:
+		}
 	}
-	if verdict == No || len(routes[at.route-1].matchers) == 0 {
-		c.SetValue(silenceKey{at.router}, nil)
-		at.enter(&at.router.OnSilence.chain)
-	}
+	c.SetValue(silenceKey{at.router}, nil)
+	at.enter(&at.router.OnSilence.chain, t)
 }

@@ -123,7 +123,7 @@ func MakeSession(flow *eventloop.Flow, id uint64, origin SessionOrigin) Session 
 	return Session{Flow: flow, Client: Client{origin: origin, id: id}}
 }
 
-func (s *Session) host() SessionOrigin { return s.origin.(SessionOrigin) }
+func (s *Session) host() SessionOrigin { return s.shared().origin.(SessionOrigin) }
 
 // A Socket is a client's stream, or its flow of datagrams.
 type Socket interface {

@@ -46,7 +46,10 @@ type ServerNameMatcher interface {
 }
 
 // SawEOF tells a Matcher that no more input will come. NeedMore then counts as No.
-func (c *Client) SawEOF() bool { return c.matching != nil && c.matching.sawEOF }
+func (c *Client) SawEOF() bool {
+	m := c.shared().matching
+	return m != nil && m.sawEOF
+}
 
 // Memo returns the T in which matchers keep what they have found out about the
 // peeked input, so that none of it is read twice. T should be a type of your own.
@@ -69,40 +72,46 @@ func (c *Client) Capture(key, value any) {
 	m.captures = append(m.captures, capture{key, value})
 }
 
-// A MatcherSet matches when all its matchers do.
-type MatcherSet []Matcher
-
-// Match implements Matcher.
-func (set MatcherSet) Match(c *Client, peeked []byte) Verdict {
-	m := c.beginMatching()
-	verdict, before := Yes, len(m.captures)
-	for i := 0; i < len(set) && verdict != No; i++ {
-		if v := c.ask(&set[i], peeked); v != Yes {
-			verdict = v
-		}
-	}
-	if verdict != Yes {
-		m.captures = m.captures[:before]
-	}
-	return verdict
-}
-
-// MatcherSets match when any one of them does.
-type MatcherSets []MatcherSet
+// MatcherSets match when all the matchers of any one set do.
+type MatcherSets [][]Matcher
 
 // Match implements Matcher.
 func (sets MatcherSets) Match(c *Client, peeked []byte) Verdict {
+	return sets.match(c.shared(), peeked, nil)
+}
+
+// match tells the client's trace of each set that objects, if it is given the sets' route.
+func (sets MatcherSets) match(c *Client, peeked []byte, traced *Route) Verdict {
 	verdict := No
 	for _, set := range sets {
-		switch set.Match(c, peeked) {
+		ofSet, objector := c.askAll(set, peeked)
+		switch ofSet {
 		case Yes:
 			return Yes
 		case NeedMore:
 			verdict = NeedMore
 		case No:
 		}
+		if traced != nil {
+			traceObjection(c.Trace(), traced, objector, ofSet)
+		}
 	}
 	return verdict
+}
+
+// askAll returns a set's verdict and, unless that is Yes, the matcher that gave it.
+func (c *Client) askAll(set []Matcher, peeked []byte) (verdict Verdict, objector Matcher) {
+	m := c.beginMatching()
+	verdict, before := Yes, len(m.captures)
+	for i := 0; i < len(set) && verdict != No; i++ {
+		if v := c.ask(&set[i], peeked); v != Yes {
+			verdict, objector = v, set[i]
+		}
+	}
+	if verdict != Yes {
+		m.captures = m.captures[:before]
+	}
+	return verdict, objector
 }
 
 // LoadMatcherSets loads and provisions the matchers of a JSON config.

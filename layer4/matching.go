@@ -24,6 +24,7 @@ type decision struct {
 }
 
 func (c *Client) beginMatching() *matching {
+	c = c.shared()
 	if c.matching == nil {
 		c.matching = new(matching)
 	}

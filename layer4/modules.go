@@ -13,11 +13,11 @@ import (
 )
 
 // A namespace is a kind of module that routes are made of.
-type namespace struct{ id, noun string }
+type namespace struct{ id, noun, method string }
 
 var (
-	handlerModules = namespace{"ioloop.handlers", "handler"}
-	matcherModules = namespace{"ioloop.matchers", "matcher"}
+	handlerModules = namespace{"ioloop.handlers", "handler", "Handle(c *layer4.Conn), or for UDP HandleSession(s *layer4.Session), with no result"}
+	matcherModules = namespace{"ioloop.matchers", "matcher", "Match(c *layer4.Client, peeked []byte) layer4.Verdict"}
 )
 
 // find returns the module with the given name. If there is none, the error suggests one, or one of the alternatives.
@@ -30,6 +30,10 @@ func (n namespace) find(name string, alternatives ...string) (caddy.ModuleInfo, 
 		alternatives = append(alternatives, module.ID.Name())
 	}
 	return info, fmt.Errorf("unknown %s; %s", n.noun, directive.Suggest(name, alternatives))
+}
+
+func (n namespace) lacksMethod(module any) error {
+	return fmt.Errorf("the module's type %T is not a %s; give it the method %s", module, n.noun, n.method)
 }
 
 func isHandler(name string) bool {
@@ -54,13 +58,13 @@ func loadModule[T any](ctx caddy.Context, n namespace, name string, config json.
 	}
 	loaded, ok := module.(T)
 	if !ok {
-		return loaded, fmt.Errorf("%s: the module %s is not a %s", name, info.ID, n.noun)
+		return loaded, fmt.Errorf("%s: %w", name, n.lacksMethod(module))
 	}
 	return loaded, nil
 }
 
 // loadHandlers loads a chain of handlers, and reports whether it ends in a terminal one.
-func loadHandlers(ctx caddy.Context, raw []json.RawMessage) (handlers []Handler, terminal bool, err error) {
+func loadHandlers(ctx caddy.Context, raw []json.RawMessage) (steps []step, terminal bool, err error) {
 	var previous string
 	for _, config := range raw {
 		name, config, err := splitHandlerName(config)
@@ -71,17 +75,23 @@ func loadHandlers(ctx caddy.Context, raw []json.RawMessage) (handlers []Handler,
 			return nil, false, fmt.Errorf("%s comes after %s, which never passes a connection on; move it before %[2]s or remove it", name, previous)
 		}
 		module, err := loadModule[any](ctx, handlerModules, name, config)
-		if err = cmp.Or(err, scopeOf(ctx).checkRequired()); err != nil {
+		err = cmp.Or(err, scopeOf(ctx).checkRequired())
+		if err != nil {
 			return nil, false, err
 		}
 		handler, err := asHandler(module, NetworksOf(ctx))
 		if err != nil {
 			return nil, false, fmt.Errorf("%s: %w", name, err)
 		}
+		next := step{handler: handler, label: &label{handler: name}}
 		last, ok := module.(Terminal)
-		handlers, terminal, previous = append(handlers, handler), ok && last.Terminal(), name
+		terminal, previous = ok && last.Terminal(), name
+		if terminal {
+			next.final = finalPosition(next.label)
+		}
+		steps = append(steps, next)
 	}
-	return handlers, terminal, nil
+	return steps, terminal, nil
 }
 
 func splitHandlerName(config json.RawMessage) (name string, rest json.RawMessage, err error) {

@@ -56,7 +56,7 @@ func asHandler(module any, networks Networks) (Handler, error) {
 	sessionHandler, takesSessions := module.(SessionHandler)
 	switch {
 	case !takesStreams && !takesSessions:
-		return nil, errors.New("the module is not a handler")
+		return nil, handlerModules.lacksMethod(module)
 	case !takesSessions && networks&Datagrams != 0:
 		return nil, errors.New("it cannot take UDP sessions; give the udp/ address a server of its own, or put this in a route whose matcher knows only streams")
 	case !takesStreams && networks&Streams != 0:

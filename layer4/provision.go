@@ -22,7 +22,7 @@ type ServerInfo struct {
 	App App
 	// TLSRules are the restrictions, from [Restrict], that can apply to a TLS client.
 	TLSRules []string
-	// OnwardRules are the restrictions, from [RestrictOnward], that can apply to a TLS client or a session that no route keeps.
+	// OnwardRules are the Onward restrictions that can apply to a TLS client or a session that no route keeps.
 	OnwardRules []string
 
 	forwarders []func(peer netip.Addr) bool
@@ -48,7 +48,7 @@ func (r *Router) ProvisionServer(ctx caddy.Context, info *ServerInfo) error {
 }
 
 // PlaceOf returns, in a module's Provision, the names of its server and of its route.
-// A route's name is its number or "on_silence", and "2.1" is the first route of a subroute in the second.
+// The route's is unique in its server: "app", say, or "app/inner" for a route of a subroute.
 func PlaceOf(ctx caddy.Context) (server, route string) {
 	s := scopeOf(ctx)
 	return s.server.Name, s.route
@@ -65,7 +65,8 @@ func ExpectForwardedClients(ctx caddy.Context, trusts func(peer netip.Addr) bool
 type scope struct {
 	server   *ServerInfo
 	route    string
-	routesIn map[string]int
+	routesIn map[string]int // how many each route has inside it
+	uses     map[string]int // of each whole name
 	networks Networks
 	loading  []namespace // the modules being provisioned, outermost first
 
@@ -76,7 +77,7 @@ type scope struct {
 type scopeKey struct{}
 
 func newScope(server *ServerInfo) *scope {
-	return &scope{server: server, networks: server.Networks, routesIn: map[string]int{}}
+	return &scope{server: server, networks: server.Networks, routesIn: map[string]int{}, uses: map[string]int{}}
 }
 
 func scopeOf(ctx caddy.Context) *scope {
@@ -86,17 +87,34 @@ func scopeOf(ctx caddy.Context) *scope {
 	return newScope(new(ServerInfo))
 }
 
-// enterRoute returns the function that leaves it. With no name, the route gets the next number
-// within the current one, so that the routes of two handlers there have different names.
-func (s *scope) enterRoute(name string) (leave func()) {
+// nameRoute names the next route inside the current one. One that was given no name gets its number there.
+func (s *scope) nameRoute(given string) (own, whole string) {
+	s.routesIn[s.route]++
+	if given == "" {
+		return s.uniqueName(strconv.Itoa(s.routesIn[s.route]), ".")
+	}
+	return s.uniqueName(given, "/")
+}
+
+// uniqueName returns a name, with #2 or more if it is taken, by itself and behind the current route's.
+func (s *scope) uniqueName(name, separator string) (own, whole string) {
+	prefix := ""
+	if s.route != "" {
+		prefix = s.route + separator
+	}
+	own = name
+	for s.uses[prefix+own] > 0 {
+		s.uses[prefix+name]++
+		own = name + "#" + strconv.Itoa(s.uses[prefix+name])
+	}
+	s.uses[prefix+own] = 1
+	return own, prefix + own
+}
+
+// enterRoute returns the function that leaves it.
+func (s *scope) enterRoute(whole string) (leave func()) {
 	outer := s.route
-	if name == "" {
-		s.routesIn[outer]++
-		name = strconv.Itoa(s.routesIn[outer])
-	}
-	if s.route = name; outer != "" {
-		s.route = outer + "." + name
-	}
+	s.route = whole
 	return func() { s.route = outer }
 }
 
@@ -123,12 +141,13 @@ func (t Template) Require(ctx caddy.Context) {
 	inMatcher := len(s.loading) > 0 && s.loading[len(s.loading)-1].id == matcherModules.id
 	for _, part := range t {
 		if inMatcher && strings.HasPrefix(part.Name, "l4.conn.remote_") {
-			RestrictByAddress(ctx)
+			Restrict(ctx, Restriction{})
 		}
 		if part.Source == nil {
 			continue
 		}
-		if s.required = append(s.required, part); inMatcher && part.Source.AwaitProvides {
+		s.required = append(s.required, part)
+		if inMatcher && part.Source.AwaitProvides {
 			part.Source.Provide(ctx)
 		}
 	}
@@ -160,7 +179,7 @@ func (m *loadedMatcher) readsFrom(other *loadedMatcher) bool {
 }
 
 // providersFirst orders a block's matchers so that one that reads a placeholder comes after those that set it.
-func providersFirst(left []*loadedMatcher) (set MatcherSet) {
+func providersFirst(left []*loadedMatcher) (set []Matcher) {
 	for len(left) > 0 {
 		next := max(0, slices.IndexFunc(left, func(m *loadedMatcher) bool { return !slices.ContainsFunc(left, m.readsFrom) }))
 		set, left = append(set, left[next].Matcher), slices.Delete(left, next, next+1)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/caddyserver/caddy/v2"
 )
@@ -33,6 +34,9 @@ type Router struct {
 
 // A Route is a chain of handlers, and the connections that it is for.
 type Route struct {
+	// Name stands for the route in logs, metrics and errors. One that is repeated gets #2. Default: the route's number.
+	Name string `json:"name,omitempty"`
+
 	// MatchersRaw are sets of matchers. The route is taken if all the matchers of
 	// any one set match, or if there are no sets.
 	MatchersRaw []caddy.ModuleMap `json:"match,omitempty" caddy:"namespace=ioloop.matchers"`
@@ -40,9 +44,9 @@ type Route struct {
 	// HandlersRaw run in order. If the last passes the connection on, matching goes on with the next route.
 	HandlersRaw []json.RawMessage `json:"handle,omitempty" caddy:"namespace=ioloop.handlers inline_key=handler"`
 
-	name     string // with those of its matchers, for the log
-	matchers MatcherSets
-	run      *nameRun // if it is in one
+	description string // its name with those of its matchers, for the log
+	matchers    MatcherSets
+	run         *nameRun // if it is in one
 	chain
 }
 
@@ -59,9 +63,21 @@ type Silence struct {
 
 // A chain is the handlers of a route.
 type chain struct {
-	handlers []Handler
+	steps    []step
 	terminal bool
 	place    string // as PlaceOf names it
+}
+
+// A step is a handler in a chain.
+type step struct {
+	handler Handler
+	label   *label
+	final   *position // if the handler is Terminal
+}
+
+// A label is what a client knows of the handler that has it. It does not keep the config alive.
+type label struct {
+	handler string
 }
 
 // Provision loads the routes and checks them.
@@ -71,21 +87,26 @@ func (r *Router) Provision(ctx caddy.Context) error {
 	}
 	r.MatchingTimeout = cmp.Or(r.MatchingTimeout, defaultMatchingTimeout)
 
-	server := scopeOf(ctx).server
-	kept, onward := keptSets{}, server.OnwardRules
+	s := scopeOf(ctx)
+	kept, onward := keptSets{}, s.server.OnwardRules
+	names := make([]string, len(r.Routes))
 	for i, route := range r.Routes {
 		if route == nil {
 			return fmt.Errorf("route %d is null; remove it", i+1)
 		}
+		if strings.ContainsFunc(route.Name, func(char rune) bool { return !unicode.IsPrint(char) }) {
+			return fmt.Errorf("route %d: the name %q has a character that cannot be printed; write for example app", i+1, route.Name)
+		}
+		names[i], route.place = s.nameRoute(route.Name)
 		if earlier := kept.shadow(route); earlier > 0 {
-			return fmt.Errorf("route %d cannot be reached, because route %d takes all its connections; put it first or remove it", i+1, earlier)
+			return fmt.Errorf("route %s cannot be reached, because route %s takes all its connections; put it first or remove it", names[i], names[earlier-1])
 		}
 		if err := route.provision(ctx); err != nil {
-			return fmt.Errorf("route %d: %w", i+1, err)
+			return fmt.Errorf("route %s: %w", names[i], err)
 		}
 		if route.terminal {
 			kept.add(route, i+1)
-		} else if len(route.handlers) > 0 {
+		} else if len(route.steps) > 0 {
 			kept = keptSets{} // its handlers may change what later matchers see
 		}
 	}
@@ -101,7 +122,7 @@ func (r *Router) Provision(ctx caddy.Context) error {
 		}
 	}
 	if r.Terminal() {
-		server.OnwardRules = onward
+		s.server.OnwardRules = onward
 	}
 	indexServerNames(r.Routes)
 	for _, route := range r.Routes {
@@ -121,20 +142,20 @@ func (r *Router) Terminal() bool {
 
 func (route *Route) provision(ctx caddy.Context) (err error) {
 	s := scopeOf(ctx)
-	defer s.enterRoute("")()
-	route.place = s.route
+	defer s.enterRoute(route.place)()
 	var names []string
 	for _, set := range route.MatchersRaw {
 		names = slices.AppendSeq(names, maps.Keys(set))
 	}
-	route.name = s.route + " (" + strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ") + ")"
+	route.description = s.route + " (" + strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ") + ")"
 
 	rules, onward := s.server.TLSRules, s.server.OnwardRules
-	if route.matchers, err = LoadMatcherSets(ctx, route.MatchersRaw); err != nil {
+	route.matchers, err = LoadMatcherSets(ctx, route.MatchersRaw)
+	if err != nil {
 		return err
 	}
 	defer s.narrow(route.matchers)()
-	route.handlers, route.terminal, err = loadHandlers(ctx, route.HandlersRaw)
+	route.steps, route.terminal, err = loadHandlers(ctx, route.HandlersRaw)
 	if route.terminal {
 		s.server.OnwardRules = onward
 	}
@@ -146,8 +167,8 @@ func (route *Route) provision(ctx caddy.Context) (err error) {
 }
 
 func (s *Silence) provision(ctx caddy.Context, matchingTimeout caddy.Duration) (err error) {
-	defer scopeOf(ctx).enterRoute("on_silence")()
-	s.place = scopeOf(ctx).route
+	_, s.place = scopeOf(ctx).uniqueName("on_silence", "/")
+	defer scopeOf(ctx).enterRoute(s.place)()
 	s.After = cmp.Or(s.After, defaultSilence)
 	if s.After < 0 || s.After >= matchingTimeout {
 		return fmt.Errorf("its %v must be above 0 and under matching_timeout, which is %v; change one of them",
@@ -156,7 +177,7 @@ func (s *Silence) provision(ctx caddy.Context, matchingTimeout caddy.Duration) (
 	defer scopeOf(ctx).limitTo(Streams)()
 	server := scopeOf(ctx).server
 	rules, onward := server.TLSRules, server.OnwardRules
-	s.handlers, s.terminal, err = loadHandlers(ctx, s.HandlersRaw)
+	s.steps, s.terminal, err = loadHandlers(ctx, s.HandlersRaw)
 	server.TLSRules, server.OnwardRules = rules, onward // a TLS client speaks first
 	return err
 }

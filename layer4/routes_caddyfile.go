@@ -1,6 +1,7 @@
 package layer4
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -11,6 +12,9 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
+
+// defaultRoute names a route with no matcher. Any other is called after its matchers.
+const defaultRoute = "default"
 
 // ParseBlock reads a block of routes, which may also hold the caller's own options:
 //
@@ -36,7 +40,7 @@ func (r *Router) ParseBlock(block directive.Line, own directive.Options) error {
 	}
 	maps.Copy(options, own)
 
-	var last Route
+	last := Route{Name: defaultRoute}
 	for _, line := range lines {
 		if option, ok := options[line.Name]; ok {
 			err = option(line)
@@ -115,6 +119,7 @@ func matcherAround(name string) string {
 
 func (r *Router) parseRoute(line directive.Line, named map[string]caddy.ModuleMap) (err error) {
 	route := new(Route)
+	var names []string
 	for _, name := range line.Args {
 		set, defined := named[name]
 		if !defined {
@@ -125,7 +130,9 @@ func (r *Router) parseRoute(line directive.Line, named map[string]caddy.ModuleMa
 			return line.Errorf("the matcher %s is not defined; %s", name, advice)
 		}
 		route.MatchersRaw = append(route.MatchersRaw, set)
+		names = append(names, strings.TrimPrefix(name, "@"))
 	}
+	route.Name = cmp.Or(strings.Join(names, "+"), defaultRoute)
 	r.Routes = append(r.Routes, route)
 	route.HandlersRaw, err = ParseHandlers(line)
 	return err
@@ -135,7 +142,8 @@ func (r *Router) parseSilence(line directive.Line) (err error) {
 	r.OnSilence = new(Silence)
 	if len(line.Args) > 0 {
 		var ok bool
-		if r.OnSilence.After, ok = directive.ParseDuration(line.Args[0]); !ok || len(line.Args) > 1 {
+		r.OnSilence.After, ok = directive.ParseDuration(line.Args[0])
+		if !ok || len(line.Args) > 1 {
 			return line.Errorf("takes one duration above 0, and its handlers in a block; write for example on_silence 1s { ... }")
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"reflect"
 
 	"github.com/caddy-ioloop/ioloop/internal/servername"
+	"github.com/caddy-ioloop/ioloop/layer4/trace"
 )
 
 // A nameRun is consecutive routes that only name servers, in one protocol. One lookup stands for asking each in turn.
@@ -49,22 +50,31 @@ func (route *Route) onlyServerNames() (names []string, reader ServerNameMatcher)
 func sameProtocol(a, b ServerNameMatcher) bool { return reflect.TypeOf(a) == reflect.TypeOf(b) }
 
 // seek moves c to the run's next route that matches, or to its last if none does, and returns that route's verdict.
-func (run *nameRun) seek(c *Client) Verdict {
+func (run *nameRun) seek(c *Client, t *trace.Trace) Verdict {
 	m, p := c.beginMatching(), c.position
 	name, verdict := "", No
 	if c.canAsk(run.reader) {
 		name, verdict = run.reader.PeekServerName(c, m.peeked)
 	}
-	switch m.settle(verdict) {
-	case NeedMore:
-		return NeedMore
-	case Yes:
-		if route, found := run.routes.Find(name, int(p.route)); found {
-			p.route = int32(route)
-			return Yes
+	verdict = m.settle(verdict)
+	if verdict == NeedMore {
+		if t.Watched() {
+			traceObjection(t, p.router.Routes[p.route], run.reader, NeedMore)
 		}
-	case No:
+		return NeedMore
 	}
-	p.route = run.last
-	return No
+
+	end := int(run.last) + 1 // of the routes that say No
+	if verdict == Yes {
+		if route, found := run.routes.Find(name, int(p.route)); found {
+			end = route
+		} else {
+			verdict = No
+		}
+	}
+	if t.Watched() {
+		traceMisses(t, p.router.Routes[p.route:end], run.reader)
+	}
+	p.route = min(int32(end), run.last)
+	return verdict
 }

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/layer4/trace"
 )
 
 // A position is where a client is in its routes.
@@ -16,32 +18,51 @@ type position struct {
 	route  int32     // the next to try
 }
 
-func (p *position) hasHandler() bool { return p.chain != nil && int(p.step) < len(p.chain.handlers) }
+func (p *position) hasHandler() bool { return p.chain != nil && int(p.step) < len(p.chain.steps) }
 
-func (p *position) enter(handlers *chain) { p.chain, p.step = handlers, 0 }
+// isFinal reports whether a Terminal handler has the client.
+func (p *position) isFinal() bool { return p.chain != nil && p.chain.terminal && !p.hasHandler() }
+
+func (p *position) enter(handlers *chain, t *trace.Trace) {
+	p.chain, p.step = handlers, 0
+	if t.Watched() {
+		t.Observe(trace.Event{Kind: trace.Taken, Route: handlers.place})
+	}
+}
+
+// finalPosition is shared by all the clients of a Terminal handler, and never changes.
+// It has no routes, so that those clients do not keep their config alive.
+func finalPosition(last *label) *position {
+	return &position{router: new(Router), chain: &chain{steps: []step{{label: last}}, terminal: true}, step: 1}
+}
 
 func (c *Client) enterRouter(r *Router) { c.position = &position{router: r, outer: c.position} }
 
-// takeHandler returns the handler that is to run now, or nil if no route is left.
-func (c *Client) takeHandler() Handler {
+// takeStep returns the handler that is to run now, or nil if no route is left.
+func (c *Client) takeStep() *step {
 	p := c.position
 	if p == nil {
 		return nil
 	}
-	if trace := c.Trace(); trace != nil {
-		trace.Route = p.chain.place
+	next := &p.chain.steps[p.step]
+	p.step++
+	if t := c.Trace(); t != nil {
+		t.Route = p.chain.place
+		if t.Watched() {
+			t.Observe(trace.Event{Kind: trace.Handled, Route: t.Route, Text: next.label.handler})
+		}
 	}
-	handler := p.chain.handlers[p.step]
-	if p.step++; p.chain.terminal && !p.hasHandler() {
-		c.position = nil
+	if next.final != nil {
+		c.position = next.final
 	}
-	return handler
+	return next
 }
 
 // findRoute moves to the first route that does not say No, and enters it if it says Yes.
 func (c *Client) findRoute() Verdict {
+	t := c.Trace()
 	for p := c.position; int(p.route) < len(p.router.Routes); {
-		if verdict := c.tryRoute(); verdict != No {
+		if verdict := c.tryRoute(t); verdict != No {
 			return verdict
 		}
 	}
@@ -49,16 +70,13 @@ func (c *Client) findRoute() Verdict {
 }
 
 // tryRoute asks the next route, and moves past it unless it needs more input.
-func (c *Client) tryRoute() Verdict {
+func (c *Client) tryRoute(t *trace.Trace) Verdict {
 	p, verdict := c.position, Yes
 	switch route := p.router.Routes[p.route]; {
 	case route.run != nil:
-		verdict = route.run.seek(c)
+		verdict = route.run.seek(c, t)
 	case len(route.matchers) > 0:
-		m := c.beginMatching()
-		if verdict = route.matchers.Match(c, m.peeked); verdict == Yes {
-			c.keepCaptures()
-		}
+		verdict = c.askRoute(route, t)
 	}
 	if verdict == NeedMore {
 		return NeedMore
@@ -66,8 +84,21 @@ func (c *Client) tryRoute() Verdict {
 	if c.matching != nil {
 		c.matching.decided = nil
 	}
-	if p.route++; verdict == Yes {
-		p.enter(&p.router.Routes[p.route-1].chain)
+	if verdict == Yes {
+		p.enter(&p.router.Routes[p.route].chain, t)
+	}
+	p.route++
+	return verdict
+}
+
+func (c *Client) askRoute(route *Route, t *trace.Trace) Verdict {
+	var traced *Route
+	if t.Watched() {
+		traced = route
+	}
+	verdict := route.matchers.match(c, c.beginMatching().peeked, traced)
+	if verdict == Yes {
+		c.keepCaptures()
 	}
 	return verdict
 }
@@ -76,7 +107,7 @@ func (c *Client) tryRoute() Verdict {
 func (c *Client) matchingTimedOut(received int64) error {
 	at := c.position
 	err := fmt.Errorf("route %s still needed more input after %v and %d bytes",
-		at.router.Routes[at.route].name, time.Duration(at.router.MatchingTimeout), received)
+		at.router.Routes[at.route].description, time.Duration(at.router.MatchingTimeout), received)
 	Log().Info("a client sent too little to choose a route, and was closed", c.LogField(), zap.Error(err))
 	return err
 }

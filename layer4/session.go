@@ -32,7 +32,7 @@ type Session struct {
 	Client
 
 	receiver SessionReceiver
-	filters  *datagramFilters // nil if there is none
+	filters  *datagramFilters // nil if there is none. Reach it through sharedSession.
 }
 
 type datagramFilters struct {
@@ -52,7 +52,7 @@ func (f *datagramFilters) pass(from int, datagram []byte, toClient bool) bool {
 
 // Session returns the session of a client that sends datagrams, and nil for a stream.
 func (c *Client) Session() *Session {
-	if host, ok := c.origin.(SessionOrigin); ok {
+	if host, ok := c.shared().origin.(SessionOrigin); ok {
 		return host.AsSession()
 	}
 	return nil
@@ -69,7 +69,15 @@ func (s *Session) LocalAddr() netip.AddrPort { return s.Client.LocalAddr() }
 
 // SetReceiver chooses who gets the client's datagrams, starting with those that are held. With nil, they are held again.
 func (s *Session) SetReceiver(receiver SessionReceiver) {
-	if s.receiver = receiver; receiver == nil {
+	until := holding
+	if receiver == nil {
+		until = passing
+	}
+	if !s.turn().allows("set a receiver", until) {
+		return
+	}
+	s.receiver = receiver
+	if receiver == nil {
 		s.Flow.SetReceiver(nil)
 	} else {
 		s.Flow.SetReceiver((*sessionInput)(s))
@@ -88,7 +96,7 @@ func (in *sessionInput) OnDatagram(_ *eventloop.Flow, datagram []byte) {
 // the host. One that a cancelled Receive put back meets only the filters that have been added since.
 func (s *Session) admit(datagram []byte) bool {
 	again, passed := s.WasPutBack(), true
-	if f := s.filters; f != nil {
+	if f := s.sharedSession().filters; f != nil {
 		from := 0
 		if again {
 			from = f.seen
@@ -109,6 +117,7 @@ func (s *Session) Receive(owner eventloop.Owner) *eventloop.Future[[]byte] {
 
 // ReceiveIf is [eventloop.Flow.ReceiveIf], among the datagrams that pass the filters.
 func (s *Session) ReceiveIf(owner eventloop.Owner, wanted func(datagram []byte) bool) *eventloop.Future[[]byte] {
+	s.turn().allows("read", holding) // or else the flow is closed, and this fails
 	return s.Flow.ReceiveIf(owner, func(datagram []byte) bool { return s.admit(datagram) && (wanted == nil || wanted(datagram)) })
 }
 
@@ -124,6 +133,7 @@ func (s *Session) Siblings() (others []*Session) {
 
 // Send sends a datagram to the client, as [eventloop.Flow.Send] does.
 func (s *Session) Send(datagram []byte) {
+	s = s.sharedSession()
 	if !s.Closed() && (s.filters == nil || s.filters.pass(0, datagram, true)) {
 		s.Flow.Send(datagram)
 		s.host().Sent()
@@ -132,6 +142,7 @@ func (s *Session) Send(datagram []byte) {
 
 // AddFilter leaves a filter on the session, whatever handler follows. Filters run in the order of adding.
 func (s *Session) AddFilter(filter DatagramFilter) {
+	s = s.sharedSession()
 	if s.filters == nil {
 		s.filters = new(datagramFilters)
 	}
@@ -151,15 +162,38 @@ func (s *Session) RouteAlone() {
 }
 
 // Next passes the session on, with the datagrams that are held. It takes effect when the current callback returns.
+// A handler that then reads or calls Next again ends the session, and is logged.
 func (s *Session) Next() {
-	s.SetReceiver(nil)
-	eventloop.CallSoon(s, s.advance)
+	if s.turn().allows("called Next", holding) {
+		s.SetReceiver(nil)
+		s.next(s)
+	}
 }
 
 // HandleSession sends a session through r's routes, and passes it on if none keeps it.
-func (r *Router) HandleSession(s *Session) {
-	s.enterRouter(r)
-	s.advance()
+func (r *Router) HandleSession(s *Session) { s.enter(s, r) }
+
+func (s *Session) cut(err error) { s.CloseWith(eventloop.CauseHandlerError, err) }
+
+// forStep returns the Session to give to a handler.
+func (s *Session) forStep(next *step) *Session {
+	if next.final != nil {
+		return s
+	}
+	own := &struct {
+		turn    turn
+		session Session
+	}{turn: newTurn(s, next.label)}
+	own.session = Session{Flow: s.Flow, Client: Client{origin: &own.turn, id: s.id}}
+	return &own.session
+}
+
+// sharedSession returns the host's Session, which holds the filters.
+func (s *Session) sharedSession() *Session {
+	if t := s.turn(); t != nil {
+		return t.of.(*Session)
+	}
+	return s
 }
 
 // advance runs the next handler, after finding its route.
@@ -175,10 +209,12 @@ func (s *Session) advance() {
 		}
 	}
 	s.ResortHeld()
-	if handler := s.takeHandler(); handler == nil {
+	next := s.takeStep()
+	switch {
+	case next == nil:
 		s.origin.Unrouted()
-	} else if s.origin.Admit(handler) {
-		handler.(SessionHandler).HandleSession(s)
+	case s.origin.Admit(next.handler):
+		next.handler.(SessionHandler).HandleSession(s.forStep(next))
 	}
 	s.endMatching()
 }
@@ -187,7 +223,7 @@ func (s *Session) advance() {
 func (s *Session) findRouteByHeld() Verdict {
 	for p := s.position; int(p.route) < len(p.router.Routes); {
 		if len(p.router.Routes[p.route].matchers) == 0 {
-			return s.tryRoute()
+			return s.tryRoute(s.Trace())
 		}
 		verdict := NeedMore
 		for datagram := range s.Held().All {
@@ -209,7 +245,7 @@ func (s *Session) show(datagram []byte) Verdict {
 		m.decided = map[*Matcher]decision{}
 	}
 	m.peeked = datagram
-	verdict := s.tryRoute()
+	verdict := s.tryRoute(s.Trace())
 	m.peeked = nil
 	return verdict
 }

@@ -39,9 +39,10 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		if !endsBranch(raw) && i+1 < len(h.BranchRaw) {
 			continue
 		}
-		branch := &layer4.Router{Routes: []*layer4.Route{{HandlersRaw: h.BranchRaw[start : i+1]}}}
+		branch := &layer4.Router{Routes: []*layer4.Route{{Name: "tee", HandlersRaw: h.BranchRaw[start : i+1]}}}
 		if err := branch.Provision(ctx); err != nil {
-			return fmt.Errorf("branch %d: %s", len(h.branches)+1, strings.TrimPrefix(err.Error(), "route 1: "))
+			_, problem, _ := strings.Cut(err.Error(), ": ") // without the route's name
+			return fmt.Errorf("branch %d: %s", len(h.branches)+1, problem)
 		}
 		h.branches, start = append(h.branches, branch), i+1
 	}

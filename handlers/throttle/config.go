@@ -74,7 +74,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	case h.Latency == 0 && h.read == direction{} && h.write == direction{}:
 		return errors.New("has no limit; write for example read_bytes_per_second 1MB in its block")
 	}
-	layer4.RestrictOnward(ctx, "throttles clients")
+	layer4.Restrict(ctx, layer4.Restriction{What: "throttles clients", Onward: true})
 	return nil
 }
 

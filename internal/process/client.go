@@ -10,6 +10,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/trace"
 )
 
 var (
@@ -56,7 +57,7 @@ func enrol(c client, server *Settings, loop *eventloop.Loop) {
 	r.worker.add(c)
 	r.worker.watchUse()
 	if server.Log {
-		c.known().StartTrace()
+		c.known().SetValue(trace.Key{}, &trace.Trace{Local: c.Socket().LocalAddr()})
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/trace"
 )
 
 // AccessFields are the keys that an entry of the access log may have by itself, Caddy's included.
@@ -45,7 +46,7 @@ func (f LogField) expand(c *layer4.Client) string {
 // An accessEntry holds values as they are, so that the loop formats nothing but the config's own fields.
 type accessEntry struct {
 	ConnInfo
-	trace       *layer4.Trace
+	trace       *trace.Trace
 	closedAt    time.Time
 	cause       eventloop.Cause
 	localPort   uint16

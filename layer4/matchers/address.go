@@ -18,7 +18,7 @@ func (*RemoteIP) CaddyModule() caddy.ModuleInfo { return moduleInfo[RemoteIP]("r
 
 // Provision implements caddy.Provisioner.
 func (m *RemoteIP) Provision(ctx caddy.Context) error {
-	layer4.RestrictByAddress(ctx)
+	layer4.Restrict(ctx, layer4.Restriction{})
 	return m.IPRanges.Provision(ctx)
 }
 

@@ -47,7 +47,7 @@ const listExample = "/etc/caddy/banned.txt"
 
 // Provision implements caddy.Provisioner.
 func (m *RemoteIPList) Provision(ctx caddy.Context) error {
-	layer4.RestrictByAddress(ctx)
+	layer4.Restrict(ctx, layer4.Restriction{})
 	path, err := layer4.ExpandGlobals(m.File)
 	if err != nil {
 		return err

@@ -50,7 +50,7 @@ func loadCondition(ctx caddy.Context, name string, config json.RawMessage) (cond
 	case "not":
 		return loadNoneOf(ctx, config)
 	case "remote_ip":
-		layer4.RestrictByAddress(ctx)
+		layer4.Restrict(ctx, layer4.Restriction{})
 	}
 	info, err := findCondition(name)
 	if err != nil {
