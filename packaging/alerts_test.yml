@@ -3,14 +3,14 @@ rule_files: [alerts.yml]
 tests:
   - interval: 1m
     input_series:
-      - {series: 'caddy_ioloop_upstreams_available{server=":5432",route="1"}', values: 1 0x20}
-      - {series: 'caddy_ioloop_upstreams_available{server=":5433",route="1"}', values: 1x21}
+      - {series: 'caddy_ioloop_upstreams_available{server=":5432",route="default"}', values: 1 0x20}
+      - {series: 'caddy_ioloop_upstreams_available{server=":5433",route="default"}', values: 1x21}
       - {series: 'caddy_ioloop_upstream_healthy{upstream="a:1"}', values: 1 0x20}
       - {series: 'caddy_ioloop_upstream_draining{upstream="a:1"}', values: 0x21}
       - {series: 'caddy_ioloop_upstream_healthy{upstream="drained:1"}', values: 0x21}
       - {series: 'caddy_ioloop_upstream_draining{upstream="drained:1"}', values: 1x21}
-      - {series: 'caddy_ioloop_upstream_waiting{server=":5432",route="1"}', values: 3x21}
-      - {series: 'caddy_ioloop_upstream_waiting{server=":5433",route="1"}', values: 0x21}
+      - {series: 'caddy_ioloop_upstream_waiting{server=":5432",route="default"}', values: 3x21}
+      - {series: 'caddy_ioloop_upstream_waiting{server=":5433",route="default"}', values: 0x21}
       - {series: 'caddy_ioloop_connections_total{server=":5432"}', values: 0+1000x21}
       - {series: 'caddy_ioloop_closes_total{server=":5432",cause="upstream_unavailable"}', values: 0+100x21}
       - {series: 'caddy_ioloop_closes_total{server=":5432",cause="over_limit"}', values: 0+100x21}
@@ -41,7 +41,7 @@ tests:
         alertname: IoloopClientsWaiting
         exp_alerts:
           - exp_labels: {severity: warning, server: ":5432", route: "1"}
-            exp_annotations: {summary: "Clients of route 1 of :5432 wait for an upstream."}
+            exp_annotations: {summary: "Clients of route default of :5432 wait for an upstream."}
       - eval_time: 20m
         alertname: IoloopClientsFailing
         exp_alerts:

@@ -63,19 +63,19 @@ func TestConfigErrorsSayWhereWhatAndWhatToWrite(t *testing.T) {
 			harness.WithGlobalOptions("ioloop {\nloops 1\n}", app("loops 2")), []string{"Caddyfile:6", "twice"},
 		},
 		"exit word that cannot fit": {
-			server("reverse_echo {\nmax_bytes 2\nexit bye\n}"), []string{"server :9000", "route 1", "max_bytes"},
+			server("reverse_echo {\nmax_bytes 2\nexit bye\n}"), []string{"server :9000", "route default", "max_bytes"},
 		},
 
-		"handler after the last": {server("reverse_echo\nreverse_echo"), []string{"server :9000", "route 1", "comes after"}},
+		"handler after the last": {server("reverse_echo\nreverse_echo"), []string{"server :9000", "route default", "comes after"}},
 		"unreachable route": {
-			server("route {\nreverse_echo\n}\nroute {\nreverse_echo\n}"), []string{"server :9000", "route 2 cannot be reached"},
+			server("route {\nreverse_echo\n}\nroute {\nreverse_echo\n}"), []string{"server :9000", "route default#2 cannot be reached"},
 		},
 		"route behind a wider one": {
-			server("@any tls\n@ssh ssh\n@a tls sni a.test\nroute @ssh @any {\necho\n}\nroute @a {\necho\n}"), []string{"route 2 cannot be reached"},
+			server("@any tls\n@ssh ssh\n@a tls sni a.test\nroute @ssh @any {\necho\n}\nroute @a {\necho\n}"), []string{"route a cannot be reached"},
 		},
 		"route behind two": {
 			server("@a http\n@b ssh\n@c {\nssh\nremote_ip ::1\n}\n@d http host a\nroute @a {\necho\n}\nroute @b {\necho\n}\nroute @c @d"),
-			[]string{"route 3 cannot be reached, because route 2"},
+			[]string{"route c+d cannot be reached, because route b"},
 		},
 		"silence too long": {server("on_silence 3s {\nreverse_echo\n}"), []string{"server :9000", "matching_timeout"}},
 

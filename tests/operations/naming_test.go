@@ -50,7 +50,7 @@ func TestNameStandsForTheAddressesInLogsMetricsAndCommands(t *testing.T) {
 		client.Expect("x")
 		caddy.WaitMetric(1, "connections_open", `server="`+name+`"`)
 	}
-	harness.ExpectLines(t, caddy.Operate("status"), `^main db +1 `, `^db +1 `, `^main db route 1 `)
+	harness.ExpectLines(t, caddy.Operate("status"), `^main db +1 `, `^db +1 `, `^main db route default `)
 	harness.ExpectLines(t, caddy.Operate("connections", "--server", own), ` main db `)
 	if printed := caddy.Operate("ban", "192.0.2.1"); strings.Contains(printed, "do not cover") {
 		t.Errorf("a wrapper with a name is taken for none: %s", printed)
@@ -97,7 +97,7 @@ func TestAccessLogSaysWhoClosedAndHowTheUpstreamWasReached(t *testing.T) {
 
 		entry := accessEntryOf(server.Caddy, client)
 		expectFields(t, entry, map[string]string{
-			"closed_by": side, "route": "2.1", "local_port": harness.Port(server.Addr), "network": "tcp",
+			"closed_by": side, "route": "default/default", "local_port": harness.Port(server.Addr), "network": "tcp",
 			"retries": []string{"1", ""}[i], "tls_version": "", "client_subject": "",
 		})
 		if entry.Number("dial_duration") <= 0 {
@@ -120,7 +120,7 @@ func TestAccessLogHasTheClientsTLSAndTheAppendedFields(t *testing.T) {
 	client.Close()
 	expectFields(t, accessEntryOf(server.Caddy, client), map[string]string{
 		"tls_version": "tls1.3", "client_subject": "CN=alice", "city": "Zürich", "who": "alice at " + server.Addr,
-		"alpn": "", "dial_duration": "", "retries": "", "route": "1",
+		"alpn": "", "dial_duration": "", "retries": "", "route": "default",
 	})
 }
 

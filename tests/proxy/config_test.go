@@ -30,7 +30,7 @@ func TestProxyConfigErrorsSayWhatToWrite(t *testing.T) {
 		"misplaced option":   {option("tls_server_name a"), "Caddyfile:5", "upstream <address> {"},
 		"misspelt policy":    {option("lb_policy least_con"), "Caddyfile:5", "did you mean least_conn?"},
 		"policy with number": {option("lb_policy first 2"), "only random_choose"},
-		"unused weight":      {option("lb_policy round_robin\n" + upstreamWith("b:1", "weight 2")), "route 1", "weighted_round_robin"},
+		"unused weight":      {option("lb_policy round_robin\n" + upstreamWith("b:1", "weight 2")), "route default", "weighted_round_robin"},
 		"huge weight":        {upstream("a:1", "weight 10001"), "from 1 to 10000"},
 		"unused interval":    {option("lb_try_interval 1s"), "lb_try_duration"},
 		"unused max_fails":   {option("fail_duration 0\nmax_fails 2"), "fail_duration is off"},

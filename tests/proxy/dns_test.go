@@ -145,7 +145,7 @@ func TestDynamicMembersComeAndGoAndLeaveNothingBehind(t *testing.T) {
 	old.Expect("a")
 
 	dns.Set("db.test. A 127.0.0.3", "db.test. A 127.0.0.4")
-	server.WaitMetric(2, "upstreams_available", `route="1"`)
+	server.WaitMetric(2, "upstreams_available", `route="default"`)
 	expectShare(t, lettersOf(server, 10), "b", 5, 5)
 	server.Operate("drain", u[1].Addr)
 	expectLetters(t, server, "ccc")

@@ -234,6 +234,6 @@ func TestTransparentDoesNotStartWithoutItsCapability(t *testing.T) {
 			harness.Must(t, unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0))
 		}
 		_, err := harness.TryStart(t, harness.Recipe(t, transparentRecipe, "caddyfile"))
-		harness.ExpectError(t, err, "server :3306, route 1", "CAP_NET_ADMIN")
+		harness.ExpectError(t, err, "server :3306, route default", "CAP_NET_ADMIN")
 	})
 }

@@ -193,12 +193,12 @@ func TestEachPoolShowsItsOwnHealth(t *testing.T) {
 	if headline, _, _ := strings.Cut(caddy.Operate("status"), "\n"); strings.Contains(headline, "upstream") {
 		t.Fatalf("a healthy cluster reads %q", headline)
 	}
-	caddy.WaitLog("upstream "+replica.Addr+" is down", `"server":"`+writes+`"`, `"route":"1"`)
+	caddy.WaitLog("upstream "+replica.Addr+" is down", `"server":"`+writes+`"`, `"route":"default"`)
 	caddy.WaitMetric(1, "upstreams_available", writes)
 	caddy.WaitMetric(2, "upstream_healthy")
 
 	primary.Close()
-	caddy.WaitLog("server " + writes + ", route 1 has no available upstream")
+	caddy.WaitLog("server " + writes + ", route default has no available upstream")
 	caddy.WaitMetric(0, "upstreams_available", writes)
 	caddy.WaitMetric(1, "upstreams_available", reads)
 	if status := caddy.Operate("status"); !strings.Contains(status, "1 of 2 pools with no upstream") || !strings.Contains(status, "0 of 2") {

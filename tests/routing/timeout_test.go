@@ -17,7 +17,7 @@ func TestMatchingTimeoutNamesTheRouteThatWaited(t *testing.T) {
 	client.Send("hi")
 	client.ExpectEOF()
 	entry := server.WaitLog("a client sent too little to choose a route")
-	if got := entry.Text("error"); !strings.Contains(got, "route 2.1 (regexp) still needed more input after 500ms and 2 bytes") {
+	if got := entry.Text("error"); !strings.Contains(got, "route default/b (regexp) still needed more input after 500ms and 2 bytes") {
 		t.Errorf("got %q", got)
 	}
 }

@@ -78,7 +78,7 @@ func TestTLSAndRoutingMistakesAreRefusedWithAdvice(t *testing.T) {
 		want   []string
 	}{
 		"one argument":       {server("tls db.example.com"), []string{"Caddyfile:4", "automate <name>"}},
-		"no file":            {server("tls none.pem none.key"), []string{"route 1: tls", "none.pem", "no such file"}},
+		"no file":            {server("tls none.pem none.key"), []string{"route default: tls", "none.pem", "no such file"}},
 		"bad name":           {server("tls internal db.test:443"), []string{"db.test:443", "the name alone"}},
 		"policy option":      {policies("alnp h2"), []string{"Caddyfile:6", "did you mean alpn?"}},
 		"policy value":       {policies("protocols"), []string{"Caddyfile:6"}},
@@ -98,7 +98,7 @@ func TestTLSAndRoutingMistakesAreRefusedWithAdvice(t *testing.T) {
 			policies("match not sni www.test\n"+clientAuth(ca), ""), []string{"skip the client_auth of connection_policy 1"},
 		},
 
-		"no handshake":        {server("@a vars {l4.tls.proto} h2\nroute @a {\ntls\n}"), []string{"route 1", "put the tls handler before it"}},
+		"no handshake":        {server("@a vars {l4.tls.proto} h2\nroute @a {\ntls\n}"), []string{"route a", "put the tls handler before it"}},
 		"no hello":            {server("fetch http://a.test/{l4.tls.server_name}"), []string{"a tls matcher or handler"}},
 		"no pattern":          {server("@a tls\nroute @a {\nfetch http://a.test/{tls.regexp.1}\n}"), []string{"sni_regexp"}},
 		"no request":          {server("subroute {\nfetch http://a.test/{l4.http.host}\n}"), []string{"an http matcher"}},

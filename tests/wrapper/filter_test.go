@@ -75,7 +75,7 @@ func TestPacketWrapperRefusesAThrottleWhoseClientsCanReachTheSites(t *testing.T)
 	validate := func(routes string) error {
 		return harness.Validate(t, "{\nservers :8443 {\npacket_conn_wrappers {\nioloop {\n"+routes+"\n}\n}\n}\n}\na.test:8443 {\n}\n")
 	}
-	harness.ExpectError(t, validate("@a wireguard\nroute @a {\n"+throttle+"}"), "route 1 throttles clients", "such as proxy")
+	harness.ExpectError(t, validate("@a wireguard\nroute @a {\n"+throttle+"}"), "route a throttles clients", "such as proxy")
 	harness.Must(t, validate("@a wireguard\nroute @a {\n"+throttle+"echo\n}"))
 	harness.Must(t, validate("@a wireguard\nroute @a {\nsubroute {\nroute {\n"+throttle+"}\necho\n}\n}"))
 }

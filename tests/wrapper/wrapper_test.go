@@ -321,7 +321,7 @@ func TestWrapperInTheWrongPlaceIsRefused(t *testing.T) {
 		"proxy_protocol\nioloop\ntls":   "route { proxy_protocol }",
 		"ioloop\nioloop\ntls":           "put all its routes in one block",
 		"ioloop :443\ntls":              "takes no arguments here",
-		"ioloop {\necho\nclose\n}\ntls": "server :443: route 1: close comes after echo",
+		"ioloop {\necho\nclose\n}\ntls": "server :443: route default: close comes after echo",
 	} {
 		config := "{\nservers :443 {\nlistener_wrappers {\n" + wrappers + "\n}\n}\n}\nsite.example.com {\n}\n"
 		harness.ExpectError(t, harness.Validate(t, config), advice)
