@@ -30,13 +30,17 @@ func result(n, _ uintptr, errno unix.Errno) (int, error) {
 	return int(n), nil
 }
 
-// OpenPipe returns the two ends of a pipe of PipeSize bytes.
+// OpenPipe returns the two ends of a pipe of PipeSize bytes. It fails if the process may not splice.
 func OpenPipe() (r, w int, err error) {
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
 		return 0, 0, err
 	}
-	if _, err := unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, PipeSize); err != nil {
+	_, err = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, PipeSize)
+	if err == nil {
+		_, err = Splice(ends[0], ends[1], 0) // which does nothing, unless a seccomp filter denies it
+	}
+	if err != nil {
 		Close(ends[0])
 		Close(ends[1])
 		return 0, 0, err
