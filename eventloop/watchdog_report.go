@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/labels"
 )
 
 const (
@@ -31,8 +33,8 @@ var lastLoopNumber atomic.Int64
 
 // A blockReport is a loop's part in the watchdog's reports, under the watchdog's mutex.
 type blockReport struct {
-	number string          // the value of the loop's label
-	labels context.Context // for the loop's goroutine, and its coroutines', which inherit them
+	number string          // the value of the label of the loop's goroutine, and of its coroutines, which inherit it
+	caller context.Context // has the labels that the goroutine had before
 	turn   int64           // when the last turn began that was reported
 	next   time.Time
 }
@@ -42,18 +44,18 @@ func (w *loopWatchdog) watch(l *Loop) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	r := &l.runner.blocked
-	if r.labels == nil {
+	if r.number == "" {
 		r.number = strconv.FormatInt(lastLoopNumber.Add(1), 10)
-		r.labels = pprof.WithLabels(context.Background(), pprof.Labels(loopLabel, r.number))
 	}
-	pprof.SetGoroutineLabels(r.labels)
+	r.caller = labels.Current()
+	pprof.SetGoroutineLabels(pprof.WithLabels(r.caller, pprof.Labels(loopLabel, r.number)))
 	w.running[l] = struct{}{}
 }
 
 func (w *loopWatchdog) unwatch(l *Loop) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	pprof.SetGoroutineLabels(context.Background())
+	pprof.SetGoroutineLabels(l.runner.blocked.caller)
 	delete(w.running, l)
 }
 

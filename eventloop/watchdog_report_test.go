@@ -75,7 +75,7 @@ func TestABlockedLoopIsReportedWithItsOwnStackWhileItIsBlocked(t *testing.T) {
 				looptest.Eventually(t, "the loop is blocked", g.entered.Load)
 			})
 			stack := looptest.Receive(t, stacks)
-			if !strings.Contains(stack, c.culprit) || !strings.Contains(stack, "blocked_test.go:") || (strings.Count(stack, "descend") > 1) != (c.depth > 0) {
+			if !strings.Contains(stack, c.culprit) || !strings.Contains(stack, "watchdog_report_test.go:") || (strings.Count(stack, "descend") > 1) != (c.depth > 0) {
 				t.Errorf("the stack does not show %s:\n%s", c.culprit, stack)
 			}
 		})
