@@ -13,7 +13,8 @@ import (
 // stopGrace is how long a Shutdown whose time is up still waits for the loops, of which one may be blocked.
 const stopGrace = time.Second
 
-// A Group is several running loops, each on a goroutine of its own. Any goroutine but theirs may use it.
+// A Group is several running loops, each on a goroutine of its own. Any goroutine but theirs may use it,
+// and theirs may call WaitShutdown.
 type Group struct {
 	loops   []*Loop
 	members map[*Loop]*member
@@ -26,8 +27,9 @@ type Group struct {
 
 // A member counts the streams that its loop has accepted. Only that loop touches it.
 type member struct {
-	streams int
-	emptied *Future[struct{}] // once the group is shutting down
+	streams  int
+	shutdown *Future[struct{}] // done once that has begun
+	emptied  *Future[struct{}] // once the group is shutting down
 }
 
 // NewGroup starts the given number of loops: with 0, one for each core. They share
@@ -48,7 +50,8 @@ func NewGroup(loops int, options Options) (*Group, error) {
 			}
 			return nil, err
 		}
-		g.loops, g.members[l] = append(g.loops, l), new(member)
+		g.loops = append(g.loops, l)
+		g.members[l] = &member{shutdown: NewFuture[struct{}](l)}
 	}
 
 	var running sync.WaitGroup
@@ -116,10 +119,23 @@ func (m *member) awaitEmpty(co *Coroutine) (struct{}, error) {
 	return m.emptied.Await(co)
 }
 
+// WaitShutdown returns a Future that is done once Shutdown has been called, so that a
+// client who is idle need not be waited for. Call it on owner's loop, which is one of the group's.
+func (g *Group) WaitShutdown(owner Owner) *Future[struct{}] {
+	m := g.members[owner.Loop()]
+	if m == nil {
+		panic("WaitShutdown was given an owner that is not on one of the Group's loops")
+	}
+	return Shield(owner, m.shutdown)
+}
+
 // Shutdown stops listening, waits for the accepted streams to close, and then closes
 // the loops. If ctx ends first, it resets the streams that are left and returns its error.
 func (g *Group) Shutdown(ctx context.Context) error {
 	g.stopListening()
+	for _, m := range g.members {
+		m.shutdown.PostResult(struct{}{}, nil)
+	}
 	// All go on running meanwhile, since one may work for another's streams.
 	// The second pass finds a client that a loop was dealing out during the first.
 	for _, l := range slices.Repeat(g.loops, 2) {
@@ -137,7 +153,10 @@ func (g *Group) Shutdown(ctx context.Context) error {
 	}
 
 	for _, l := range g.loops {
-		l.Post(func() { l.ResetStreams(CauseShutdown); l.Stop() })
+		l.Post(func() {
+			l.ResetStreams(CauseShutdown)
+			l.Stop()
+		})
 	}
 	select {
 	case <-g.stopped:

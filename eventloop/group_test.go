@@ -71,3 +71,33 @@ func TestAShutdownWhoseTimeIsUpResetsClientsThoughALoopIsBlocked(t *testing.T) {
 		w.expectError(w.peer, syscall.ECONNRESET)
 	}
 }
+
+func TestACoroutineCanAwaitAShutdownAndTakeLeaveOfItsIdleClient(t *testing.T) {
+	g, err := eventloop.NewGroup(2, eventloop.Options{})
+	succeed(t, err)
+	bound, err := g.Listen("tcp", "127.0.0.1:0", func(s *eventloop.Stream) {
+		eventloop.Go(s, func(co *eventloop.Coroutine) (any, error) {
+			defer s.Close()
+			s.WriteString("hello")
+			_, _ = eventloop.Select(co, s.ReadUntil(co, "\n", 100), g.WaitShutdown(co)).Await(co)
+			_, err := g.WaitShutdown(co).Await(co) // one who asks late hears of it too
+			s.WriteString("bye")
+			return nil, err
+		})
+	})
+	succeed(t, err)
+	var clients []*wire
+	for range 4 {
+		end := netDial(t, "tcp", bound.String())
+		w := &wire{t: t, over: overTCP, socket: end, peer: end}
+		w.expect([]byte("hello"))
+		clients = append(clients, w)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), looptest.Patience)
+	defer cancel()
+	succeed(t, g.Shutdown(ctx))
+	for _, w := range clients {
+		w.expect([]byte("bye"))
+		w.expectEnd()
+	}
+}
