@@ -116,6 +116,9 @@ func RunOn[T any](ctx context.Context, owner Owner, body func(co *Coroutine) (T,
 // Await suspends co, which must be the coroutine that calls it, until the Future
 // is done, and returns the outcome. The loop runs other work meanwhile. If the
 // Future is done already, Await returns at once.
+//
+// Do not wait between [runtime.LockOSThread] and its unlock: the runtime ends the
+// process. Give code that needs a thread of its own to [RunInExecutor].
 func (f *Future[T]) Await(co *Coroutine) (T, error) {
 	co.checkRunning(f.loop)
 	if co.orphaned {

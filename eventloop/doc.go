@@ -32,7 +32,7 @@
 //  3. Input is borrowed, output is copied. A slice passed to a callback is valid
 //     until it returns, and [Stream.Write] keeps nothing of its argument.
 //
-// A build with -race checks the first and the third.
+// A build with -race checks the first. For the third, it overwrites a slice whose loan has ended.
 //
 // Whatever is pending has an [Owner], and is cancelled when that owner ends.
 //
