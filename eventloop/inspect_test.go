@@ -32,9 +32,14 @@ func (s *Stream) Held() int {
 	return held
 }
 
-func (s *Stream) HeldByCryptoTLS() int {
+func (s *Stream) HeldByCryptoTLS() (held int) {
 	conn := reflect.ValueOf(s.tls().conn).Elem()
-	return conn.FieldByName("rawInput").FieldByName("buf").Cap() + conn.FieldByName("hand").FieldByName("buf").Cap()
+	for _, name := range []string{"rawInput", "hand"} {
+		if field := reflect.Indirect(conn.FieldByName(name)); field.IsValid() {
+			held += field.FieldByName("buf").Cap()
+		}
+	}
+	return held
 }
 
 func (s *Stream) HoldsPipe() bool { return s.pipe() != nil }

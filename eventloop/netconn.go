@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
-	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 )
 
 // connBuffer bounds what a netConn holds each way.
@@ -28,7 +27,12 @@ func (s *Stream) NetConn() net.Conn {
 	c.changed.L = &c.mutex
 	s.SetReceiver(c)
 	s.extra().isNetConn = true
-	whenEnded(s, func() { c.update(func() { c.reading.fail(s.closedError()); c.writing.fail(s.closedError()) }) })
+	whenEnded(s, func() {
+		c.update(func() {
+			c.reading.fail(s.closedError())
+			c.writing.fail(s.closedError())
+		})
+	})
 	return c
 }
 
@@ -90,7 +94,6 @@ func (c *netConn) opError(op string, err error) error {
 }
 
 func (c *netConn) OnData(s *Stream, in []byte) int {
-	s.rare.peerEndedTLS = tlswire.TrailingAlert(in) > 0
 	c.update(func() {
 		c.reading.buffer.Append(in)
 		if c.inputStopped = c.reading.buffer.Len() >= connBuffer; c.inputStopped {
@@ -168,7 +171,6 @@ func (c *netConn) takeOutput() bool {
 	if out.Len() == 0 {
 		return false
 	}
-	c.stream.relayedAlert = uint8(tlswire.TrailingAlert(out.Bytes()))
 	c.stream.Write(out.Bytes())
 	return true
 }

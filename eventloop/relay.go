@@ -5,7 +5,6 @@ import (
 	"syscall"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
-	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 )
 
 const (
@@ -13,8 +12,6 @@ const (
 	spliceSize = 32 << 10
 	// smallSplices in a row end a transfer. Fewer only show that we have caught up with the sender.
 	smallSplices = 8
-	// tinySplice ends it at once, and is copied after all, so that we see it if it is a TLS alert.
-	tinySplice = 64
 )
 
 // Relay joins two streams of one loop: each one's input, starting with what its
@@ -75,7 +72,6 @@ func (*relay) OnData(s *Stream, in []byte) int {
 	if s.urgent {
 		s.passUrgentByte(sink, len(in))
 	}
-	sink.relayedAlert = uint8(tlswire.TrailingAlert(in))
 	sink.Write(in)
 	return len(in)
 }
@@ -109,13 +105,6 @@ func (s *Stream) closeRelaySoon() {
 	}
 }
 
-// relayedWholeTLS reports whether a broken stream carried TLS that both its ends have closed. Then
-// the reset says only that the peer did not wait to read close_notify.
-func (s *Stream) relayedWholeTLS() bool {
-	other := s.partner()
-	return other != nil && other.relayedAlert > 0 && s.tls() == nil && s.broken() && s.missedOnlyCloseNotify()
-}
-
 // endRelay ends the stream that s, which has just ended, is relayed to.
 func (s *Stream) endRelay() {
 	other := s.partner()
@@ -130,6 +119,8 @@ func (s *Stream) endRelay() {
 		other.closeRelayed()
 	case s.state == resetting:
 		other.Reset(cause, err)
+	case errors.Is(err, errClosedUnread):
+		other.Abort(CauseDone, err)
 	default:
 		other.Abort(CauseUpstreamCut, err)
 	}
@@ -162,14 +153,7 @@ func (s *Stream) splice() bool {
 		return false // a read tells how the input ended
 	}
 	s.noteReceived(n)
-	if n <= tinySplice {
-		n, _ = sys.ReadPipe(p.r, s.loop.readBuffer[:n]) // it cannot fail, since the bytes are there
-		s.loop.pipes.put(s.loop, p)
-		s.splicesLeft = 0
-		s.offer(s.loop.readBuffer[:n])
-		return true
-	}
-	s.filled, to.stream.relayedAlert = true, 0
+	s.filled = true
 	if s.splicesLeft--; n >= spliceSize {
 		s.splicesLeft = smallSplices
 	}

@@ -4,7 +4,6 @@ package eventloop_test
 
 import (
 	"crypto/tls"
-	"errors"
 	"io"
 	"os"
 	"strings"
@@ -194,37 +193,60 @@ func passedThrough(t *testing.T, version uint16, size int) (client, upstream *wi
 	return client, upstream
 }
 
-func TestTLSThatPassesThroughIsDoneThoughAnEndDoesNotWaitForCloseNotify(t *testing.T) {
-	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
-		for _, size := range []int{10, 2 << 20} {
-			client, upstream := passedThrough(t, version, size)
-			succeed(t, client.peer.Close())
-			upstream.expectError(upstream.peer, io.EOF)
-			succeed(t, upstream.peer.(*tls.Conn).CloseWrite())
-			client.until("close_notify has drawn a reset", (*eventloop.Stream).Broken)
-			succeed(t, upstream.socket.Close())
-			client.expectCause(eventloop.CauseDone)
-
-			client, upstream = passedThrough(t, version, size)
-			succeed(t, errors.Join(client.peer.(*tls.Conn).CloseWrite(), upstream.peer.(*tls.Conn).CloseWrite()))
-			upstream.expectError(upstream.peer, io.EOF)
+func TestAResetAfterTLSRecordsOfAnySizeIsPassedOnAsAReset(t *testing.T) {
+	for size := 1; size <= 4; size++ { // MQTT's ping has two bytes, which makes its record the size of an alert
+		for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
+			client, upstream := passedThrough(t, version, 10)
+			client.send(noise()[:size])
+			upstream.expect(noise()[:size])
+			upstream.send(noise()[:size])
+			client.expect(noise()[:size])
 			upstream.reset()
-			client.expectEnd()
-			succeed(t, client.socket.Close())
-			client.expectCause(eventloop.CauseDone)
+			client.expectCut()
+			upstream.expectCause(eventloop.CauseReset)
+			client.expectCause(eventloop.CauseUpstreamCut)
 		}
 	}
 }
 
-func TestTLSThatPassesThroughIsResetIfMoreThanCloseNotifyWasLost(t *testing.T) {
-	client, upstream := passedThrough(t, tls.VersionTLS13, 10)
-	succeed(t, client.peer.Close())
-	upstream.expectError(upstream.peer, io.EOF)
-	release := hold(t, client.loop)
+func TestTLSThatPassesThroughIsDoneThoughAnEndDoesNotWaitForCloseNotify(t *testing.T) {
+	for _, size := range []int{10, 2 << 20} {
+		for _, upstreamFirst := range []bool{false, true} {
+			first, second := passedThrough(t, tls.VersionTLS13, size)
+			if upstreamFirst {
+				first, second = second, first
+			}
+			succeed(t, first.peer.Close())
+			second.expectError(second.peer, io.EOF)
+			second.expectError(second.socket, io.EOF)
+			succeed(t, second.peer.(*tls.Conn).CloseWrite())
+			first.expectCause(eventloop.CauseDone)
+			second.expectCause(eventloop.CauseDone)
+		}
+	}
+}
+
+func TestAResetAfterThePeersFINIsPassedOnAndShowsInTheDetail(t *testing.T) {
+	client, upstream := relayed(t, overTCP, overTCP, false)
+	succeed(t, client.socket.Close())
+	upstream.expectEnd()
 	upstream.send([]byte("lost"))
-	succeed(t, upstream.peer.(*tls.Conn).CloseWrite())
-	release()
-	client.expectCause(eventloop.CauseReset)
+	client.expectCause(eventloop.CauseDone)
+	upstream.expectCause(eventloop.CauseDone)
+	for _, w := range []*wire{client, upstream} {
+		if _, err := w.stream.Cause(); err == nil || !strings.Contains(err.Error(), "without reading") {
+			t.Errorf("the detail is %v", err)
+		}
+	}
+	looptest.Eventually(t, "the sender has been reset", func() bool {
+		var state uint8
+		upstream.control(func(fd int) error {
+			info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+			state = info.State
+			return err
+		})
+		return state == unix.BPF_TCP_CLOSE
+	})
 }
 
 func TestAStalledReaderCostsLittleMemory(t *testing.T) {

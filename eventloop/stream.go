@@ -52,9 +52,8 @@ type Stream struct {
 	paused bool
 	unseen bool // in holds bytes that it should be offered
 
-	filled       bool  // the last read took all that it was allowed to, or was large
-	relayedAlert uint8 // the size of the TLS alert with which the output that was relayed to it ends, if it does
-	splicesLeft  uint8 // before relayed input is copied again
+	filled      bool  // the last read took all that it was allowed to, or was large
+	splicesLeft uint8 // before relayed input is copied again
 
 	peerClosedFirst bool
 
@@ -92,20 +91,18 @@ type packedAddr struct {
 
 // rareFields are those that a plain, healthy stream does without. Idle streams are many.
 type rareFields struct {
-	inputLimit   int
-	peer         *peerWatch
-	lastRead     *readResult // until its result is taken
-	drains       []*Future[struct{}]
-	pauses       int   // by PauseWhile
-	brokenBy     error // the failure of the socket or its TLS
-	err          error // the detail of the close's cause
-	dropped      int64 // output that was not sent because of that
-	peerGone     bool  // it has closed for good, so it cannot read either
-	isNetConn    bool
-	peerEndedTLS bool // a NetConn's input ends with a TLS alert
-	urgent       urgentMarks
-	idle         idleWatch
-	linger       lingerWatch
+	inputLimit int
+	peer       *peerWatch
+	lastRead   *readResult // until its result is taken
+	drains     []*Future[struct{}]
+	pauses     int   // by PauseWhile
+	brokenBy   error // the failure of the socket or its TLS
+	err        error // the detail of the close's cause
+	peerGone   bool  // it has closed for good, so it cannot read either
+	isNetConn  bool
+	urgent     urgentMarks
+	idle       idleWatch
+	linger     lingerWatch
 }
 
 func (s *Stream) extra() *rareFields {

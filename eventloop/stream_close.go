@@ -135,8 +135,7 @@ func (s *Stream) breakWith(err error) {
 	if s.broken() {
 		return
 	}
-	s.extra().dropped = int64(s.Buffered())
-	s.rare.brokenBy = err
+	s.extra().brokenBy = err
 	s.dropOutput()
 	s.wake()
 }
@@ -164,7 +163,20 @@ func (s *Stream) abortSoon() {
 	}
 }
 
-func (s *Stream) abortBroken() { s.Abort(causeOf(s.rare.brokenBy), s.rare.brokenBy) }
+func (s *Stream) abortBroken() { s.Abort(s.causeOfBreak()) }
+
+var errClosedUnread = errors.New("a peer closed without reading the last bytes that were sent to it")
+
+// causeOfBreak counts a reset after the peer's own FIN as done, where the stream only carries others' bytes.
+// TLS that passes through usually ends so: a peer need not wait for close_notify. The reset is passed on all the same.
+func (s *Stream) causeOfBreak() (Cause, error) {
+	cause := causeOf(s.rare.brokenBy)
+	carriesBytes := (s.relay != nil || s.rare.isNetConn) && s.tls() == nil
+	if cause == CauseReset && s.input == endReported && carriesBytes {
+		return CauseDone, errClosedUnread
+	}
+	return cause, s.rare.brokenBy
+}
 
 func causeOf(err error) Cause {
 	errno, fromSocket := errors.AsType[syscall.Errno](err)
@@ -196,7 +208,7 @@ func (s *Stream) linger() {
 	switch {
 	case s.broken():
 		if s.cause == CauseDone && !s.missedOnlyCloseNotify() || s.state == detaching {
-			s.setCause(causeOf(s.rare.brokenBy), s.rare.brokenBy)
+			s.setCause(s.causeOfBreak())
 		}
 		s.state = aborting
 		s.release()

@@ -206,7 +206,7 @@ func (s *Stream) read() []byte {
 		s.markBulk() // even if it was allowed little
 	}
 	switch {
-	case isEOF(err), err != nil && s.relayedWholeTLS():
+	case isEOF(err):
 		s.input = inputEnded
 	case err != nil:
 		s.input = inputBroken

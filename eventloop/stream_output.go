@@ -27,7 +27,7 @@ func (s *Stream) Write(p []byte) {
 	s.loop.checkCaller()
 	if !s.takesOutput() || len(p) == 0 {
 		if s.broken() {
-			s.dropWrite(len(p))
+			s.noteLostWrite()
 		}
 		return
 	}
@@ -35,7 +35,7 @@ func (s *Stream) Write(p []byte) {
 	eager := (len(p) >= highWater/2 || len(p) >= eagerSize && !s.listed) && !s.full && !s.hasOutput()
 	if eager {
 		if p = p[s.transport.send(p):]; s.broken() {
-			s.dropWrite(len(p))
+			s.noteLostWrite()
 			return
 		}
 	}
@@ -48,8 +48,7 @@ func (s *Stream) Write(p []byte) {
 	}
 }
 
-func (s *Stream) dropWrite(size int) {
-	s.rare.dropped += int64(size)
+func (s *Stream) noteLostWrite() {
 	if s.relay != nil {
 		s.wake()
 	} else if s.origin != dialled {

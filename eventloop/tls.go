@@ -134,7 +134,10 @@ func (t *tlsLayer) decrypt(records, into []byte) (n int, rest []byte) {
 func (t *tlsLayer) answered(before int) error {
 	if before == 0 && t.transport.held() == 0 {
 		t.answers = 0
-	} else if t.answers += t.unsent.Len() - before; t.answers > maxAnswers {
+	} else {
+		t.answers += t.unsent.Len() - before
+	}
+	if t.answers > maxAnswers {
 		return errors.New("tls: the peer asks for key updates and does not read the answers")
 	}
 	t.stream.flushLater()
@@ -175,23 +178,12 @@ func (t *tlsLayer) close() {
 // missedOnlyCloseNotify excuses a reset: a peer need not wait for close_notify, and its kernel resets if that is unread.
 func (s *Stream) missedOnlyCloseNotify() bool {
 	t := s.tls()
-	if t != nil && t.notify == notifySent {
-		delivered, _ := s.delivery()
-		return delivered >= t.notifyAt
-	}
-	harmless := int64(s.relayedAlert)
-	if s.rare.peerEndedTLS {
-		harmless = closingRecordsSize
-	}
-	if t != nil || harmless == 0 {
+	if t == nil || t.notify != notifySent {
 		return false
 	}
-	_, queued := s.delivery()
-	return queued+s.rare.dropped <= harmless
+	delivered, _ := s.delivery()
+	return delivered >= t.notifyAt
 }
-
-// closingRecordsSize has room for what a server still sends to a client that has ended its TLS: HTTP/2's GOAWAY, and close_notify.
-const closingRecordsSize = 80
 
 // Read fails with EAGAIN between records, which tls.Conn survives because it is a temporary net.Error.
 func (t *tlsLayer) Read(p []byte) (int, error) {

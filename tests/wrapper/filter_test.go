@@ -43,16 +43,16 @@ func TestExitLetsASiteFinishAThrottledAnswer(t *testing.T) {
 	}
 }
 
-func TestThrottledSiteClientThatEndsItsTLSAndLeavesIsLoggedAsDone(t *testing.T) {
+func TestThrottledSiteClientThatResetsIsLoggedAsDoneOnlyAfterItsFIN(t *testing.T) {
 	t.Parallel()
 	site := startSharedTLSSite(t, "route {\nthrottle {\nwrite_bytes_per_second 1GB\n}\n}", "respond ok")
-	for _, endsTLS := range []bool{true, false} {
+	for _, sendsFIN := range []bool{true, false} {
 		socket := harness.Dial(t, site.addr)
 		client := tls.Client(socket, site.tls)
 		harness.Must(t, harness.Exchange(client, "GET / HTTP/1.1\r\nHost: site.test\r\n\r\n", "HTTP/1.1 200"))
 		cause := "reset"
-		if endsTLS {
-			harness.Must(t, client.CloseWrite())
+		if sendsFIN {
+			socket.CloseWrite()
 			cause = "done"
 		}
 		socket.Reset() // as the kernel does when the site's close_notify finds the socket closed

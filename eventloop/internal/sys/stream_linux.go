@@ -16,11 +16,6 @@ func ReceiveUnix(fd int, p []byte) (n int, stopped bool, err error) {
 	return n, message.Flags&unix.MSG_CTRUNC != 0, err
 }
 
-// ReadPipe takes bytes out of a pipe.
-func ReadPipe(fd int, p []byte) (int, error) {
-	return result(unix.RawSyscall(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p))))
-}
-
 // AtUrgentByte reports whether the next byte of a socket's input was sent as urgent.
 func AtUrgentByte(fd int) bool { return queueLength(fd, unix.SIOCATMARK) != 0 }
 

@@ -3,7 +3,6 @@
 package sys
 
 func ReceiveUnix(int, []byte) (int, bool, error) { return 0, false, errUnsupported }
-func ReadPipe(int, []byte) (int, error)          { return 0, errUnsupported }
 func AtUrgentByte(int) bool                      { return false }
 func SendUrgent(int, byte) (int, error)          { return 0, errUnsupported }
 func SendRoom(int) (int, bool)                   { return 0, false }
