@@ -210,7 +210,8 @@ func (l *Loop) receive(client arrival, onLoop bool) bool {
 func (l *Loop) nextArrival() (client arrival, ok bool) {
 	l.inbox.Lock()
 	defer l.inbox.Unlock()
-	if ok = l.inbox.arrivals.Len() > 0; ok {
+	ok = l.inbox.arrivals.Len() > 0
+	if ok {
 		client = l.inbox.arrivals.Pop()
 	}
 	return client, ok
@@ -243,7 +244,8 @@ func (a *admission) run() {
 		return
 	}
 	s := l.newStream(client.fd, client.remote)
-	if s.origin = accepted; client.listener == nil {
+	s.origin = accepted
+	if client.listener == nil {
 		s.origin = adopted
 	}
 	s.slot, s.spare = l.watched.add(s), spareInAccept

@@ -47,12 +47,14 @@ func (l *Loop) runBulk(taken time.Duration) {
 		return
 	}
 	// A quiet client's work is often a short chain of callbacks, which should not wait a slice for each.
-	if l.sinceBulk += taken; l.ready.Len() > 0 && l.sinceBulk < bulkSlice {
+	l.sinceBulk += taken
+	if l.ready.Len() > 0 && l.sinceBulk < bulkSlice {
 		return
 	}
 	began, slice, earned := l.clock, bulkSlice, l.sinceBulk/bulkDivisor
 	for l.sinceBulk = 0; l.bulk.Len() > 0 && l.clock < began+max(slice, earned); {
-		if l.call(l.bulk.Pop().task); l.datagrams.out.pending() {
+		l.call(l.bulk.Pop().task)
+		if l.datagrams.out.pending() {
 			l.flushDatagrams() // which is most of their cost, so it belongs in the slice
 			slice = datagramSlice
 		}
@@ -84,7 +86,8 @@ func (s *Stream) noteRead(size int) {
 	if s.bulk == 0 && size <= messageSize {
 		s.loop.lastMessage = s.loop.clock
 	}
-	if s.bulk = 0; size >= bulkSize {
+	s.bulk = 0
+	if size >= bulkSize {
 		s.markBulk()
 	}
 }
@@ -112,7 +115,8 @@ func (s *Stream) noteServed() {
 
 // resumeOutput is for a socket that has room again. Sending much is bulk work too.
 func (s *Stream) resumeOutput() {
-	if s.full = false; s.Buffered() < bulkSize {
+	s.full = false
+	if s.Buffered() < bulkSize {
 		s.flush()
 	} else {
 		s.loop.queueBulk((*sendingStream)(s))

@@ -179,7 +179,8 @@ func (d *dial) tryNext() {
 		return
 	}
 	ip := d.untried[0]
-	if d.untried = d.untried[1:]; len(d.untried) > 0 {
+	d.untried = d.untried[1:]
+	if len(d.untried) > 0 {
 		d.stagger = CallLater(d, headStart, d.tryNext)
 	}
 	d.connect(ip)

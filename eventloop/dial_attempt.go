@@ -116,7 +116,8 @@ func (dialer *Dialer) connectFrom(l *Loop, sources []netip.AddrPort, remote neti
 func (a *attempt) await(fd int, err error) {
 	if err == nil {
 		a.fd = int32(fd)
-		if a.slot, err = a.dial.loop.watch(fd, a, watchFlags[allEvents]); err == nil {
+		a.slot, err = a.dial.loop.watch(fd, a, watchFlags[allEvents])
+		if err == nil {
 			return
 		}
 		sys.Close(fd)

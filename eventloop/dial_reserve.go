@@ -22,7 +22,8 @@ func (s *Stream) ExpectDial(expected bool) {
 	if s.spare == spareInAccept {
 		s.spare = spareKept
 	}
-	if s.spare &^= untilUsed; !expected && s.spare != noSpare {
+	s.spare &^= untilUsed
+	if !expected && s.spare != noSpare {
 		s.spare |= untilUsed
 	}
 	if s.receiver != nil {

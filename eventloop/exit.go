@@ -50,7 +50,8 @@ func (s *Stream) leaveIfWhole(cause Cause) {
 	if s.output == writable || s.state == resetting {
 		return
 	}
-	if s.sendOutput(); s.hasOutput() || s.broken() {
+	s.sendOutput()
+	if s.hasOutput() || s.broken() {
 		return
 	}
 	s.Abort(cause, nil)

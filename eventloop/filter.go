@@ -118,11 +118,13 @@ func (f *inputFilter) receive(into []byte) (n int, err error) {
 		if len(result) > len(into) {
 			f.filtered.Append(result[len(into):])
 		}
-		if n = copy(into, result); isEOF(f.end) {
+		n = copy(into, result)
+		if isEOF(f.end) {
 			f.finish()
 		}
 	}
-	if n += f.filtered.Take(into[n:]); f.filtered.Len() > 0 {
+	n += f.filtered.Take(into[n:])
+	if f.filtered.Len() > 0 {
 		return n, nil
 	}
 	return n, f.end
@@ -179,7 +181,8 @@ func (f *outputFilter) window() int {
 
 func (f *outputFilter) run() {
 	s := f.stream
-	if f.queued = false; s.state == closed || s.broken() || f.retry != nil {
+	f.queued = false
+	if s.state == closed || s.broken() || f.retry != nil {
 		return
 	}
 	if f.waiting.Len() > 0 {

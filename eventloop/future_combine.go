@@ -20,7 +20,8 @@ func All[T any](owner Owner, futures ...*Future[T]) *Future[[]T] {
 	for _, f := range futures {
 		all.source = cmp.Or(all.source, f.source)
 		follow(all, f, func() {
-			if left--; left == 0 || f.err != nil {
+			left--
+			if left == 0 || f.err != nil {
 				gather(all, futures)
 			}
 		})

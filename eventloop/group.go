@@ -103,7 +103,8 @@ func (g *Group) stopListening() {
 func (m *member) count(s *Stream) {
 	m.streams++
 	s.OnClose(func(Cause, error) {
-		if m.streams--; m.streams == 0 && m.emptied != nil {
+		m.streams--
+		if m.streams == 0 && m.emptied != nil {
 			m.emptied.SetResult(struct{}{})
 		}
 	})

@@ -30,7 +30,8 @@ func (q *handshakeQueue) add(h *handshake) {
 func (q *handshakeQueue) advance() {
 	for q.waiting.Len() > 0 {
 		if q.starting.Load() >= maxStarting {
-			if q.stalled.Store(true); q.starting.Load() >= maxStarting {
+			q.stalled.Store(true)
+			if q.starting.Load() >= maxStarting {
 				return
 			}
 		}
@@ -43,7 +44,8 @@ func (q *handshakeQueue) advance() {
 
 // started is called on the handshake's goroutine.
 func (q *handshakeQueue) started(l *Loop) {
-	if q.starting.Add(-1); q.stalled.CompareAndSwap(true, false) {
+	q.starting.Add(-1)
+	if q.stalled.CompareAndSwap(true, false) {
 		l.Post(q.advance)
 	}
 }

@@ -96,7 +96,8 @@ func (c *netConn) opError(op string, err error) error {
 func (c *netConn) OnData(s *Stream, in []byte) int {
 	c.update(func() {
 		c.reading.buffer.Append(in)
-		if c.inputStopped = c.reading.buffer.Len() >= connBuffer; c.inputStopped {
+		c.inputStopped = c.reading.buffer.Len() >= connBuffer
+		if c.inputStopped {
 			s.Pause()
 		}
 	})
@@ -142,7 +143,8 @@ func (c *netConn) Write(p []byte) (n int, err error) {
 			c.sending = true
 			c.stream.loop.Post(c.send)
 		}
-		if n += len(piece); n == len(p) {
+		n += len(piece)
+		if n == len(p) {
 			c.unfinished = false
 			return n, nil
 		}
@@ -248,7 +250,8 @@ func (c *netConn) setDeadline(h *connHalf, deadline time.Time) {
 	if h.timer != nil {
 		h.timer.Stop()
 	}
-	if h.deadline = deadline; !deadline.IsZero() {
+	h.deadline = deadline
+	if !deadline.IsZero() {
 		h.timer = time.AfterFunc(time.Until(deadline), func() { c.update(func() {}) })
 	}
 }

@@ -135,7 +135,8 @@ func (s *Stream) mayReadAtOnce() bool {
 
 func (s *Stream) readAtOnce(owner Owner, n int, into []byte) *Future[[]byte] {
 	r := &readResult{stream: s}
-	if r.attach(owner); !r.Done() {
+	r.attach(owner)
+	if !r.Done() {
 		r.deliver(s.in.Bytes()[:n], into)
 		s.noteUse()
 		s.in.Discard(n)

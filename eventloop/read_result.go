@@ -21,7 +21,8 @@ func (r *readResult) deliver(result, into []byte) {
 
 // seen also ends the earlier loans, whose bytes would come back out of order.
 func (r *readResult) seen() {
-	if r.earlier = nil; r.stream.rare.lastRead == r {
+	r.earlier = nil
+	if r.stream.rare.lastRead == r {
 		r.stream.rare.lastRead = nil
 	}
 }

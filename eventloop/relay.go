@@ -154,7 +154,8 @@ func (s *Stream) splice() bool {
 	}
 	s.noteReceived(n)
 	s.filled = true
-	if s.splicesLeft--; n >= spliceSize {
+	s.splicesLeft--
+	if n >= spliceSize {
 		s.splicesLeft = smallSplices
 	}
 	p.held, to.pipe = n, p
@@ -169,7 +170,8 @@ func (s *Stream) flushPipe() {
 		if err != nil && s.fin == noFIN && errors.Is(err, syscall.EPIPE) {
 			err = syscall.ECONNRESET
 		}
-		if p.held -= n; p.held == 0 {
+		p.held -= n
+		if p.held == 0 {
 			s.releasePipe()
 		}
 		s.noteSent(n, err)

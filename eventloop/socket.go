@@ -44,7 +44,8 @@ func (s *Stream) watchFor(level watchLevel) {
 	} else {
 		err = s.loop.rewatch(int(s.fd), s.slot, watchFlags[level])
 	}
-	if s.watchedFor = level; err != nil {
+	s.watchedFor = level
+	if err != nil {
 		s.breakWith(err)
 	}
 }

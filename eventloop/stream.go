@@ -158,7 +158,8 @@ func (s *Stream) wake() {
 	if s.fd == noSocket {
 		s.loop.pairWoken = true
 	}
-	if s.endBulkAfterPause(); s.bulk != 0 {
+	s.endBulkAfterPause()
+	if s.bulk != 0 {
 		s.loop.queueBulk((*wokenStream)(s))
 	} else {
 		s.loop.ready.Push((*wokenStream)(s))

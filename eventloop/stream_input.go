@@ -43,7 +43,8 @@ const (
 // left, and ends a Pause. While r is nil, input waits.
 func (s *Stream) SetReceiver(r Receiver) {
 	s.loop.checkCaller()
-	if s.receiver = r; s.input == endReported {
+	s.receiver = r
+	if s.input == endReported {
 		s.input = inputEnded
 	}
 	if r != nil {

@@ -34,12 +34,14 @@ func (s *Stream) Write(p []byte) {
 	s.noteUse()
 	eager := (len(p) >= highWater/2 || len(p) >= eagerSize && !s.listed) && !s.full && !s.hasOutput()
 	if eager {
-		if p = p[s.transport.send(p):]; s.broken() {
+		p = p[s.transport.send(p):]
+		if s.broken() {
 			s.noteLostWrite()
 			return
 		}
 	}
-	if s.out.Append(p); eager || s.out.Len() >= highWater {
+	s.out.Append(p)
+	if eager || s.out.Len() >= highWater {
 		s.sendOutput()
 	}
 	s.flushLater()

@@ -39,7 +39,8 @@ func (s *Stream) checkOutputLimit() {
 	if !s.overOutputLimit() {
 		return
 	}
-	if s.sendOutput(); s.full {
+	s.sendOutput()
+	if s.full {
 		s.enforceOutputLimit()
 	} else if w.recheck == nil {
 		w.recheck = CallLater(s, filterTime, func() {

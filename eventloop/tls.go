@@ -123,7 +123,8 @@ func (t *tlsLayer) decrypt(records, into []byte) (n int, rest []byte) {
 	if t.unsent.Len() > before {
 		err = cmp.Or(err, t.answered(before))
 	}
-	if t.end = err; err != nil && !isEOF(err) {
+	t.end = err
+	if err != nil && !isEOF(err) {
 		t.breakWith(err)
 	}
 	return n, rest

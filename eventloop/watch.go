@@ -45,7 +45,8 @@ func Watch(owner Owner, file syscall.Conn, events Events, callback func(ready Ev
 		return nil, err
 	}
 	w := &Watcher{owner: owner, fd: fd, callback: callback}
-	if w.slot, err = owner.Loop().watch(fd, w, events.flags()); err != nil {
+	w.slot, err = owner.Loop().watch(fd, w, events.flags())
+	if err != nil {
 		sys.Close(fd)
 		return nil, fmt.Errorf("cannot watch the descriptor (read a regular file with RunInExecutor): %w", err)
 	}

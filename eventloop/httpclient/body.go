@@ -56,7 +56,8 @@ func (s *bodyScanner) scan(in []byte) (piece []byte, used int, err error) {
 
 func (s *bodyScanner) take(in []byte, next bodyState) ([]byte, int, error) {
 	n := int(min(int64(len(in)), s.left))
-	if s.left -= int64(n); s.left == 0 {
+	s.left -= int64(n)
+	if s.left == 0 {
 		s.state = next
 	}
 	return in[:n], n, nil
@@ -73,7 +74,8 @@ func (s *bodyScanner) scanLine(in []byte) (used int, err error) {
 	in = in[:min(len(in), room)]
 	i := bytes.IndexByte(in[s.searched:], '\n')
 	if i < 0 {
-		if s.searched = len(in); len(in) == room {
+		s.searched = len(in)
+		if len(in) == room {
 			return 0, badResponse("%s", tooLong)
 		}
 		return 0, nil

@@ -20,7 +20,8 @@ const (
 )
 
 func dialWith(config *tls.Config) func(eventloop.Owner, Origin) *eventloop.Future[*eventloop.Stream] {
-	if config = config.Clone(); config == nil {
+	config = config.Clone()
+	if config == nil {
 		config = new(tls.Config)
 	}
 	config.NextProtos = []string{"http/1.1"}

@@ -105,7 +105,8 @@ func (x *exchange) setActive(active bool) {
 	if active == x.active {
 		return
 	}
-	if x.active = active; active {
+	x.active = active
+	if active {
 		x.client.active++
 	} else {
 		x.client.active--
@@ -183,7 +184,8 @@ func (x *exchange) receive(piece []byte) {
 
 // deliver gives the caller a piece of the body, and returns what to wait for before the next, if anything.
 func (x *exchange) deliver(piece []byte) *eventloop.Future[struct{}] {
-	switch x.size += int64(len(piece)); {
+	x.size += int64(len(piece))
+	switch {
 	case x.size > x.request.MaxBody:
 		x.result.SetError(x.tooLarge())
 	case x.request.OnBody != nil:
@@ -230,7 +232,8 @@ func (x *exchange) pause() {
 
 // resume continues the body once the caller has taken all that has arrived.
 func (x *exchange) resume() {
-	switch x.paused = false; {
+	x.paused = false
+	switch {
 	case !x.received:
 		x.conn.stream.Resume()
 	case x.inflater != nil:

@@ -39,7 +39,8 @@ func newInflater(x *exchange) *inflater {
 // feed pauses the connection until the piece has been used up.
 func (f *inflater) feed(piece []byte) {
 	x := f.exchange
-	if f.total += int64(len(piece)); f.total > x.request.MaxBody {
+	f.total += int64(len(piece))
+	if f.total > x.request.MaxBody {
 		x.result.SetError(x.tooLarge())
 		return
 	}
@@ -84,7 +85,8 @@ func (f *inflater) run(yield func([]byte) bool) {
 	output := make([]byte, inflateStep)
 	for err == nil {
 		var n int
-		if n, err = decoder.Read(output); n > 0 && !yield(output[:n]) {
+		n, err = decoder.Read(output)
+		if n > 0 && !yield(output[:n]) {
 			return
 		}
 	}

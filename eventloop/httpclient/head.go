@@ -39,7 +39,8 @@ func (s *headScanner) scan(in []byte) (int, error) {
 			return end, nil
 		}
 	}
-	if s.scanned = len(in); len(in) == room {
+	s.scanned = len(in)
+	if len(in) == room {
 		return 0, badResponse("its head is over %d bytes", maxHead)
 	}
 	return 0, nil

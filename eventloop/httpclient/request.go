@@ -87,11 +87,13 @@ func (m *message) compose(c *Client, r *Request) (err error) {
 		return badRequest("the method is %q; write one such as GET or POST", m.method)
 	}
 	prefix, target := splitURL(r.URL)
-	if m.site, err = c.site(prefix); err != nil {
+	m.site, err = c.site(prefix)
+	if err != nil {
 		return err
 	}
 	m.wire = append(append(m.wire[:0], m.method...), ' ')
-	if m.wire, err = appendTarget(m.wire, target); err != nil {
+	m.wire, err = appendTarget(m.wire, target)
+	if err != nil {
 		return err
 	}
 	m.wire = append(m.wire, " HTTP/1.1\r\n"...)

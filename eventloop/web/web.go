@@ -99,7 +99,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *Handler) nextLoop() (loop *eventloop.Loop) {
 	turn := h.requests.Add(1)
 	for i := range uint64(len(h.loops)) {
-		if loop = h.loops[(turn+i)%uint64(len(h.loops))]; !loop.Stuck() {
+		loop = h.loops[(turn+i)%uint64(len(h.loops))]
+		if !loop.Stuck() {
 			break
 		}
 	}

@@ -56,7 +56,8 @@ func game(co *eventloop.Coroutine) (int, error) {
 func inTurn(co *eventloop.Coroutine) (games []int, err error) {
 	games = make([]int, opponents)
 	for i := range games {
-		if games[i], err = game(co); err != nil {
+		games[i], err = game(co)
+		if err != nil {
 			return nil, err
 		}
 	}

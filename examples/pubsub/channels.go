@@ -57,7 +57,8 @@ func subscribe(c *layer4.Conn, channel string) {
 
 func unsubscribe(c *layer4.Conn, channel string) {
 	here := subscribersOn(c.Loop())
-	if delete(here[channel], c); len(here[channel]) == 0 {
+	delete(here[channel], c)
+	if len(here[channel]) == 0 {
 		delete(here, channel)
 	}
 	changeAudience(channel, -1)
@@ -66,7 +67,8 @@ func unsubscribe(c *layer4.Conn, channel string) {
 func changeAudience(channel string, by int) {
 	shared.Lock()
 	defer shared.Unlock()
-	if shared.audience[channel] += by; shared.audience[channel] == 0 {
+	shared.audience[channel] += by
+	if shared.audience[channel] == 0 {
 		delete(shared.audience, channel)
 	}
 }

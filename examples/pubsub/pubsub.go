@@ -75,7 +75,8 @@ func (c *client) Publish(channel, message []byte) int {
 
 // Read is called once the commands so far have been answered, so a pipeline's messages go to each loop in one Post.
 func (c *client) Read(p []byte) (int, error) {
-	if c.sendBatch(); c.undelivered > maxUndelivered {
+	c.sendBatch()
+	if c.undelivered > maxUndelivered {
 		c.undelivered = 0
 		awaitDeliveries(c.co)
 	}

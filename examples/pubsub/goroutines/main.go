@@ -23,7 +23,8 @@ func main() {
 	listener, err := net.Listen("tcp", *address)
 	for err == nil {
 		var conn net.Conn
-		if conn, err = listener.Accept(); err == nil {
+		conn, err = listener.Accept()
+		if err == nil {
 			go serve(conn)
 		}
 	}
@@ -93,7 +94,8 @@ func (c *client) Subscribe(channel string) {
 func (c *client) Unsubscribe(channel string) {
 	mutex.Lock()
 	defer mutex.Unlock()
-	if delete(channels[channel], c); len(channels[channel]) == 0 {
+	delete(channels[channel], c)
+	if len(channels[channel]) == 0 {
 		delete(channels, channel)
 	}
 }

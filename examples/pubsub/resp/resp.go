@@ -65,7 +65,8 @@ func (r *Reader) readWord() error {
 		return err
 	}
 	word, ended := bytes.CutSuffix(r.text[start:], []byte("\r\n"))
-	if r.words = append(r.words, word); !ended {
+	r.words = append(r.words, word)
+	if !ended {
 		return ErrProtocol
 	}
 	return nil
