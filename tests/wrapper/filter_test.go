@@ -52,7 +52,7 @@ func TestThrottledSiteClientThatResetsIsLoggedAsDoneOnlyAfterItsFIN(t *testing.T
 		harness.Must(t, harness.Exchange(client, "GET / HTTP/1.1\r\nHost: site.test\r\n\r\n", "HTTP/1.1 200"))
 		cause := "reset"
 		if sendsFIN {
-			socket.CloseWrite()
+			harness.Must(t, harness.CloseWrite(socket))
 			cause = "done"
 		}
 		socket.Reset() // as the kernel does when the site's close_notify finds the socket closed
