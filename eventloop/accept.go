@@ -48,7 +48,7 @@ func (a *acceptor) start() {
 	}
 }
 
-// retire follows the socket's removal from epoll.
+// retire releases what the acceptor holds, once the socket has been removed from epoll.
 func (a *acceptor) retire() {
 	a.next.Cancel()
 	descriptors.Cancel(a.claim)
@@ -60,7 +60,7 @@ func (a *acceptor) retire() {
 func (a *acceptor) notice(sys.Flags)    {}
 func (a *acceptor) blame() (Owner, any) { return nil, a.listener.accept }
 
-// run is the watching acceptor's. What it leaves in the queue brings no further event.
+// run accepts clients after an event. Those that it leaves in the queue bring no further event, so it arranges its next run.
 func (a *acceptor) run() {
 	if a.next != nil || a.claim != nil {
 		return

@@ -41,7 +41,7 @@ type bulkTask struct {
 
 func (l *Loop) queueBulk(t task) { l.bulk.Push(bulkTask{t, l.clock}) }
 
-// runBulk is given the time that the turn has taken so far.
+// runBulk serves the bulk queue for one slice. Taken is how long the turn has lasted so far.
 func (l *Loop) runBulk(taken time.Duration) {
 	if l.bulk.Len() == 0 {
 		return
@@ -66,7 +66,7 @@ func (l *Loop) runBulk(taken time.Duration) {
 	}
 }
 
-// spliceLimit is a whole pipe, which is by far the cheapest. But on a crowded loop
+// spliceLimit returns how much one splice may move. A whole pipe is by far the cheapest. But on a crowded loop
 // that can take milliseconds, so it is less while there are quiet clients to notice.
 func (l *Loop) spliceLimit() int {
 	if l.bulk.Len() > crowded && l.clock-l.lastMessage < time.Second {
@@ -113,7 +113,7 @@ func (s *Stream) noteServed() {
 	}
 }
 
-// resumeOutput is for a socket that has room again. Sending much is bulk work too.
+// resumeOutput sends what waited while the socket was full. Sending much is bulk work too.
 func (s *Stream) resumeOutput() {
 	s.full = false
 	if s.Buffered() < bulkSize {

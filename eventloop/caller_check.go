@@ -68,7 +68,7 @@ func (l *Loop) runsElsewhere() bool {
 	return !strings.Contains(stack, "created by iter.Pull") || strings.Contains(stack, coroutineFrame)
 }
 
-// checkCallerMayWait is for a call that waits for the loop.
+// checkCallerMayWait panics, in a build with -race, if a loop is about to wait for itself.
 func (l *Loop) checkCallerMayWait() {
 	if race.Enabled && l.runner.current.Load() == currentGoroutine() {
 		panic("eventloop: RunOn or a net.Conn was used on its own loop, which would wait for itself; use Go and Await there")

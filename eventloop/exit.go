@@ -13,7 +13,8 @@ func (l *Loop) ResetIfKilled() {
 	}
 }
 
-// ResetStuckIfKilled is [Loop.ResetIfKilled] for a loop that is [Loop.Stuck], and so cannot do it. Any goroutine may call it.
+// ResetStuckIfKilled has the kernel reset a stuck loop's unfinished streams if the process ends. Such a loop
+// cannot run [Loop.ResetIfKilled] itself. It does nothing to any other loop. Any goroutine may call it.
 func (h *Host) ResetStuckIfKilled() {
 	l := (*Loop)(h)
 	if !l.Stuck() {

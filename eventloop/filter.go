@@ -35,7 +35,8 @@ func (s *Stream) FilterInput(f Filter) (remove func()) {
 	return func() { in.remove(s.wake) }
 }
 
-// FilterOutput is FilterInput for what is written from now on. The filter that was added last sees it first.
+// FilterOutput passes what is written from now on through f, until remove is called. The filter
+// that was added last sees it first. Output is not spliced meanwhile.
 func (s *Stream) FilterOutput(f Filter) (remove func()) {
 	out := &outputFilter{filter: s.newFilter(f), allowed: eagerSize}
 	if s.takesOutput() {
@@ -211,7 +212,7 @@ func (f *outputFilter) close() {
 	f.filter.close()
 }
 
-// splicesInput reports whether input may go past the stream's layers, and splicesOutput is the same for output.
+// splicesInput reports whether input may go past the stream's layers.
 func (s *Stream) splicesInput() bool {
 	for t := range s.transports {
 		if f, ok := t.(*inputFilter); ok && (!f.ignoresBytes() || f.unread.Len()+f.filtered.Len() > 0) {
@@ -221,6 +222,7 @@ func (s *Stream) splicesInput() bool {
 	return s.fd != noSocket && s.tls() == nil
 }
 
+// splicesOutput reports whether output may go past the stream's layers.
 func (s *Stream) splicesOutput() bool {
 	for t := range s.transports {
 		if f, ok := t.(*outputFilter); ok && !f.ignoresBytes() {

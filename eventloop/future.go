@@ -146,7 +146,7 @@ func (f *Future[T]) complete(value T, err error) {
 	}
 }
 
-// settle is complete for an outcome that comes from other work, and so may be a panic.
+// settle completes the Future with the outcome of other work. A panic that nobody awaits ends the owner too.
 func (f *Future[T]) settle(value T, err error) {
 	if err != nil && isPanic(err) {
 		f.fail(err)

@@ -87,7 +87,7 @@ func (f *Future[T]) reportUnlessSeen() {
 	}
 }
 
-// abandon is for a waiter that was cancelled before it could look. By then, how a wait or a read ended is no news.
+// abandon reports the error that a cancelled waiter never looked at, unless it only tells how a wait or a read ended.
 func (f *Future[T]) abandon() {
 	for _, ordinary := range [...]error{ErrTimeout, ErrTooLarge, net.ErrClosed, io.EOF, io.ErrUnexpectedEOF} {
 		if errors.Is(f.err, ordinary) {

@@ -71,7 +71,7 @@ func NewGroup(loops int, options Options) (*Group, error) {
 // Loops returns the group's loops.
 func (g *Group) Loops() []*Loop { return slices.Clone(g.loops) }
 
-// Listen is [Listen] with the streams dealt out to all the loops. Accept runs on
+// Listen listens as [Listen] does, and deals the streams out to all the loops. Accept runs on
 // each stream's loop. It returns the address bound, which is zero for a Unix socket.
 func (g *Group) Listen(network, address string, accept func(*Stream)) (netip.AddrPort, error) {
 	g.mutex.Lock()

@@ -36,7 +36,8 @@ func (s *Stream) AcceptTLS(ctx context.Context, config *tls.Config, timeout time
 	return &h.Future
 }
 
-// ConnectTLS is AcceptTLS for the client's side. What was written before it is sent as it is.
+// ConnectTLS makes the stream the client's side of a TLS connection. What was written before it
+// is sent in the clear. See [Stream.AcceptTLS] for the Future and the timeout.
 func (s *Stream) ConnectTLS(ctx context.Context, config *tls.Config, timeout time.Duration) *Future[*Stream] {
 	h := s.newHandshake(ctx, timeout)
 	h.layer.conn = tls.Client(h.layer, config)
@@ -99,7 +100,7 @@ func (h *handshake) closeWith(cause Cause, err error) {
 	h.stream.CloseWith(cause, err)
 }
 
-// reset is for a peer that has stalled, and that an orderly close might wait for without end.
+// reset cuts the stream, since an orderly close might wait for a stalled peer without end.
 func (h *handshake) reset(cause Cause, err error) {
 	h.SetError(err)
 	h.stream.Reset(cause, err)
@@ -181,7 +182,7 @@ func (h *handshake) OnEOF(*Stream, []byte) {
 	h.closeWith(CauseTLSError, fmt.Errorf("the peer closed during the TLS handshake: %w", io.ErrUnexpectedEOF))
 }
 
-// shake is the goroutine.
+// shake runs the handshake, on its own goroutine.
 func (h *handshake) shake() {
 	h.loop.handshakes.steps.started(h.loop)
 	var err error

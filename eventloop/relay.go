@@ -97,8 +97,8 @@ func (s *Stream) closeRelayed() {
 	s.CloseWith(CauseDone, detail)
 }
 
-// closeRelaySoon is for a peer that has ended its output, missed nothing, and can read no more.
-// The other side has a moment to end too, or to send something, which cuts the relay.
+// closeRelaySoon ends a relay whose peer has ended its output, missed nothing, and can read no more.
+// The other side has cutGrace to end too, or to send something, which cuts the relay.
 func (s *Stream) closeRelaySoon() {
 	if s.state == open && s.rare.linger.timer == nil {
 		s.rare.peerGone, s.rare.linger.timer = true, CallLater(s, cutGrace, s.closeRelayed)

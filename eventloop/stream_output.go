@@ -129,7 +129,7 @@ func (s *Stream) sendOutput() {
 	}
 }
 
-// flush is sendOutput, and tells those who wait for room or for the end of it. It runs no user's code.
+// flush sends what the kernel will take, and wakes those who wait for room or for a Drain. It runs no user's code.
 func (s *Stream) flush() {
 	if s.state == closed || s.broken() {
 		return

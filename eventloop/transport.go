@@ -64,7 +64,7 @@ func (s *Stream) unread(to *buffer.Buffer) {
 	s.wake()
 }
 
-// receiveAfter is receive for a layer, which starts with the input that it was given by unread.
+// receiveAfter returns the input that was waiting when a layer was added, and then reads from the transport below.
 func receiveAfter(unread *buffer.Buffer, from transport, into []byte) (int, error) {
 	if unread.Len() > 0 {
 		return unread.Take(into), nil

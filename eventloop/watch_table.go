@@ -61,7 +61,7 @@ func (l *Loop) watch(fd int, w watcher, flags sys.Flags) (slot, error) {
 	return s, nil
 }
 
-// startWatching is watch for a watcher that has its slot already.
+// startWatching adds fd to epoll, for the watcher that is in slot s.
 func (l *Loop) startWatching(fd int, s slot, flags sys.Flags) error {
 	return l.poller.Add(fd, l.tag(s), flags)
 }
@@ -74,7 +74,7 @@ func (l *Loop) tag(s slot) sys.Tag {
 	return sys.Tag{Slot: int32(s), Generation: int32(l.watched.at(s).generation)}
 }
 
-// forget is enough before closing a descriptor that has no duplicate: that takes it out of epoll.
+// forget frees a slot. Closing the descriptor takes it out of epoll, unless it has a duplicate: then use unwatch.
 func (l *Loop) forget(s slot) {
 	entry := l.watched.at(s)
 	*entry = watched{generation: entry.generation + 1, nextFree: l.watched.firstFree}

@@ -39,7 +39,7 @@ type blockReport struct {
 	next   time.Time
 }
 
-// watch is for a loop that begins to run on the calling goroutine.
+// watch registers a loop that begins to run on the calling goroutine, and labels that goroutine.
 func (w *loopWatchdog) watch(l *Loop) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
