@@ -37,7 +37,7 @@ func TestSteadyPlainTrafficAllocatesNothing(t *testing.T) {
 	}
 }
 
-// crypto/tls allocates a small reader for each record that it reads, whatever is beneath it.
+// Before Go 1.28, crypto/tls allocates a small reader for each record that it reads, whatever is beneath it.
 func TestSteadyTLSTrafficAllocatesOnlyInsideCryptoTLS(t *testing.T) {
 	echo := overTLS.accepted(t, looptest.Start(t)).echo()
 	client, upstream := relayed(t, overTLS, overTLS, false)

@@ -34,7 +34,7 @@ func (s *Stream) Held() int {
 
 func (s *Stream) HeldByCryptoTLS() (held int) {
 	conn := reflect.ValueOf(s.tls().conn).Elem()
-	for _, name := range []string{"rawInput", "hand"} {
+	for _, name := range []string{"rawInput", "smallInput", "hand"} {
 		if field := reflect.Indirect(conn.FieldByName(name)); field.IsValid() {
 			held += field.FieldByName("buf").Cap()
 		}
