@@ -103,10 +103,15 @@ func (s sightings) field(owner reflect.Type, field reflect.StructField, value an
 	name := owner.String() + "." + field.Name
 	s[name] = s[name] || value != nil
 	s.walk(field.Type, value)
+	if config, ok := value.(map[string]any); ok && field.Tag.Get("caddy") == "namespace=ioloop.checks inline_key=name" {
+		s.module("ioloop.checks."+config["name"].(string), config)
+	}
 	for _, element := range elements(value) {
 		switch config, _ := element.(map[string]any); field.Tag.Get("caddy") {
 		case "namespace=ioloop.handlers inline_key=handler":
 			s.module("ioloop.handlers."+config["handler"].(string), config)
+		case "namespace=ioloop.sources inline_key=source":
+			s.module("ioloop.sources."+config["source"].(string), config)
 		case "namespace=ioloop.matchers":
 			for name, matcher := range config {
 				s.module("ioloop.matchers."+name, matcher)

@@ -167,7 +167,7 @@ func (d *dial) lookUp(host string) *Future[[]netip.Addr] {
 	if d.Resolve != nil {
 		return d.Resolve(d, d.network, host)
 	}
-	return d.loop.names.resolve(d, host)
+	return d.loop.resolve(d, d.network, host)
 }
 
 func (d *dial) tryNext() {

@@ -48,7 +48,6 @@ func (s *Stream) Broken() bool    { return s.broken() }
 func (s *Stream) Descriptor() int { return int(s.fd) }
 
 func (l *Loop) OpenStreams() int                 { return l.streams }
-func (l *Loop) PendingLookups() int              { return len(l.names.pending) }
 func (l *Loop) RunningHandshakes() int           { return l.handshakes.Len() }
 func (l *Loop) LimitHandshakes(limit int)        { l.handshakes.limit = limit }
 func (l *Loop) SetAbortPatience(d time.Duration) { l.abortPatience = d }

@@ -9,6 +9,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/ring"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/timerheap"
+	"github.com/caddy-ioloop/ioloop/internal/resolve"
 )
 
 // Each step of a turn is bounded, so that no burst holds up the next poll for long. What is left over goes first in the next turn.
@@ -71,7 +72,7 @@ type Loop struct {
 	leftovers  *buffer.Buffer // where a layer that it has added wants the input that it leaves
 	pipes      pipePool
 	datagrams  datagramIO
-	names      nameCache
+	names      *resolve.Cache // from the first dial by name
 	handshakes handshakeList
 	logging    defaultLog
 }
@@ -202,6 +203,7 @@ func (l *Loop) Close() {
 		l.runQueued()
 	}
 	watchdog.moveListeners(l)
+	l.closeNames()
 	l.pipes.closeSpares()
 	l.datagrams.close(l)
 	l.poller.Close()

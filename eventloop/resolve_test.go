@@ -58,7 +58,7 @@ func TestDialsToOneNameShareALookup(t *testing.T) {
 	}
 }
 
-func TestASilentResolverDelaysNobodyAndIsLeftWithItsLastDial(t *testing.T) {
+func TestASilentResolverDelaysNobody(t *testing.T) {
 	loop, dns := loopWithDNS(t)
 	dns.Set("db.test", "127.0.0.1")
 	owner := newOwner(t, loop)
@@ -70,7 +70,6 @@ func TestASilentResolverDelaysNobodyAndIsLeftWithItsLastDial(t *testing.T) {
 	if err := looptest.Receive(t, outcome); !errors.Is(err, eventloop.ErrCanceled) {
 		t.Errorf("the dial ended with %v", err)
 	}
-	looptest.Eventually(t, "the lookup has ended", func() bool { return looptest.Get(t, loop, loop.PendingLookups) == 0 })
 }
 
 func TestAChangedAddressIsFollowed(t *testing.T) {

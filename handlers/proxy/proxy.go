@@ -14,6 +14,9 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	// These register the checks and sources that a pool may name.
+	_ "github.com/caddy-ioloop/ioloop/layer4/upstream/checks"
+	_ "github.com/caddy-ioloop/ioloop/layer4/upstream/sources"
 )
 
 func init() { caddy.RegisterModule(new(Handler)) }

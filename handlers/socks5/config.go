@@ -12,6 +12,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
+	"github.com/caddy-ioloop/ioloop/internal/names"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -32,6 +34,7 @@ type Handler struct {
 
 	passwords map[string][sha256.Size]byte
 	rules     rules
+	names     *names.Cache
 }
 
 // CaddyModule implements caddy.Module.
@@ -40,7 +43,8 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 }
 
 // Provision implements caddy.Provisioner.
-func (h *Handler) Provision(caddy.Context) (err error) {
+func (h *Handler) Provision(ctx caddy.Context) (err error) {
+	h.names = names.Of(root.Of(ctx))
 	for _, command := range h.Commands {
 		if command, err = layer4.ExpandGlobals(command); err != nil {
 			return fmt.Errorf("commands: %w", err)

@@ -18,7 +18,6 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 const (
@@ -164,7 +163,7 @@ func (n *negotiation) dial(host, address string) (*eventloop.Stream, error) {
 		return nil, err
 	}
 	var dialer dial.Dialer
-	dialer.Timeout, dialer.Resolve = dialTimeout, upstream.SystemResolve
+	dialer.Timeout, dialer.Resolve = dialTimeout, n.names.Resolver("")
 	dialer.Permit = func(to netip.AddrPort) error { return n.rules.check(host, to.Addr(), own) }
 	return dialer.Dial(n.conn, "tcp", address).Await(n.co)
 }

@@ -37,19 +37,41 @@ type Watcher struct {
 	// These are of the last content that was loaded.
 	size int
 	hash uint64
+	seed maphash.Seed
 }
 
 // Start gives load the file's content now, and then again after each change. If that fails
 // now, Start returns the error. A later problem is given to report, once for as long as it lasts.
 func Start(path string, load func(content []byte) error, report func(error)) (*Watcher, error) {
-	w := &Watcher{path: path, load: load, report: report, stop: make(chan struct{})}
-	w.writers.open(path)
+	w := newWatcher(path, load, report)
 	if err := w.readFirst(); err != nil {
 		w.writers.close()
 		return nil, err
 	}
 	go w.run()
 	return w, nil
+}
+
+// Follow is Start for a file that has loaded before. It reports a problem that the file has now, and goes on.
+func Follow(path string, load func(content []byte) error, report func(error)) *Watcher {
+	w := newWatcher(path, load, report)
+	w.note(w.readFirst())
+	go w.run()
+	return w
+}
+
+// Read returns a file's content, if it is one that can be followed.
+func Read(path string) ([]byte, error) {
+	if _, err := statFile(path); err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+}
+
+func newWatcher(path string, load func(content []byte) error, report func(error)) *Watcher {
+	w := &Watcher{path: path, load: load, report: report, stop: make(chan struct{}), seed: maphash.MakeSeed()}
+	w.writers.open(path)
+	return w
 }
 
 func (w *Watcher) readFirst() (err error) {
@@ -76,10 +98,14 @@ func (w *Watcher) run() {
 			return
 		case <-ticker.C:
 		}
-		if err := w.look(); err != nil && err.Error() != w.reported {
-			w.reported = err.Error()
-			w.report(err)
-		}
+		w.note(w.look())
+	}
+}
+
+func (w *Watcher) note(err error) {
+	if err != nil && err.Error() != w.reported {
+		w.reported = err.Error()
+		w.report(err)
 	}
 }
 
@@ -99,7 +125,8 @@ func (w *Watcher) look() error {
 	touched, writing := w.writers.poll()
 	info, err := statFile(w.path)
 	fresh := touched || !sameVersion(info, w.seen)
-	if w.seen = info; err != nil {
+	w.seen = info
+	if err != nil {
 		return err
 	}
 	wasPending := w.pending
@@ -134,12 +161,10 @@ func (w *Watcher) take(content []byte) error {
 	if err := w.load(content); err != nil {
 		return err
 	}
-	w.size, w.hash, w.reported = len(content), maphash.Bytes(seed, content), ""
+	w.size, w.hash, w.reported = len(content), maphash.Bytes(w.seed, content), ""
 	return nil
 }
 
-var seed = maphash.MakeSeed()
-
 func (w *Watcher) onlyAdds(content []byte) bool {
-	return len(content) > w.size && bytes.HasSuffix(content, []byte("\n")) && maphash.Bytes(seed, content[:w.size]) == w.hash
+	return len(content) > w.size && bytes.HasSuffix(content, []byte("\n")) && maphash.Bytes(w.seed, content[:w.size]) == w.hash
 }

@@ -12,14 +12,15 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/internal/names"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // provisionDial sets how the service's clients connect. No redirect leaves the URL's origin, so one config does.
 func (s *Service) provisionDial(ctx caddy.Context, options *dial.TLS, address *url.URL) error {
 	var dialer dial.Dialer
-	dialer.Timeout, dialer.Resolve = s.request.Timeout, upstream.SystemResolve
+	dialer.Timeout, dialer.Resolve = s.request.Timeout, names.Of(root.Of(ctx)).Resolver("")
 	s.options.Dial = func(owner eventloop.Owner, origin httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
 		return dialer.Dial(owner, "tcp", origin.Address)
 	}

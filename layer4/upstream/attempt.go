@@ -183,7 +183,7 @@ func (s *Search) noteFailure(err error) {
 		delete(e.member.trackedOn(s.owner.Loop()), s.owner)
 	}
 	if e.name != nil {
-		if e.name.refreshIfOlder(soonestRefresh); s.hasOtherAddress() {
+		if e.name.Hurry(); s.hasOtherAddress() {
 			return
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddy-ioloop/ioloop/layer4/dial"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
@@ -97,7 +96,7 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 	if len(c.Upstreams)+len(c.Dynamic) == 0 {
 		return line.Errorf("needs an upstream; write for example proxy 127.0.0.1:8080")
 	}
-	return nil
+	return c.finishChecks(line)
 }
 
 func (u *Upstream) options() directive.Options {
@@ -113,6 +112,7 @@ func (o *Options) with(own directive.Options) directive.Options {
 		"max_connections":     directive.OrOff(directive.Count(&o.MaxConnections)),
 		"resolver_preference": directive.String(&o.ResolverPreference),
 		"health_uri":          directive.String(&o.HealthURI),
+		"health_port":         directive.Count(&o.HealthPort),
 	})
 	maps.Copy(all, own)
 	return all
@@ -168,68 +168,4 @@ func (s *Selection) read(l directive.Line) (err error) {
 func (p *PassiveChecks) readFailDuration(l directive.Line) error {
 	p.FailDuration = new(caddy.Duration)
 	return directive.OrOff(directive.Duration(p.FailDuration))(l)
-}
-
-// activeOptions returns the options any of which turns active checks on.
-func (h *HealthChecks) activeOptions() directive.Options {
-	a := new(ActiveChecks)
-	return directive.Options{
-		"health_interval":    directive.Duration(&a.Interval),
-		"health_timeout":     directive.Duration(&a.Timeout),
-		"health_port":        directive.Count(&a.Port),
-		"health_rise":        directive.Count(&a.Rise),
-		"health_fall":        directive.Count(&a.Fall),
-		"health_send":        directive.String(&a.Send),
-		"health_expect":      directive.String(&a.Expect),
-		"health_uri":         directive.String(&a.URI),
-		"health_headers":     a.readHeaders,
-		"health_status":      directive.Value(&a.Status, "a status or a class of them", "2xx", readStatus),
-		"health_steps":       directive.Once(a.readSteps),
-		"health_tls":         directive.Once(a.readTLS),
-		"close_if_unhealthy": directive.Flag(&a.CloseIfUnhealthy),
-	}.Before(func() { h.Active = a })
-}
-
-func readStatus(text string) (int, bool) {
-	digits, isClass := strings.CutSuffix(strings.ToLower(text), "xx")
-	n, err := strconv.Atoi(digits)
-	return n, err == nil && isStatus(n) && isClass == (n < 10)
-}
-
-func (a *ActiveChecks) readHeaders(l directive.Line) error {
-	if len(l.Args) > 0 {
-		return l.Errorf("takes a block, with a name and a value on each line")
-	}
-	for _, field := range l.Block() {
-		if a.Headers == nil {
-			a.Headers = map[string][]string{}
-		}
-		values := a.Headers[field.Name]
-		if err := directive.Strings(&values)(field); err != nil {
-			return err
-		}
-		a.Headers[field.Name] = values
-	}
-	return nil
-}
-
-func (a *ActiveChecks) readSteps(l directive.Line) error {
-	if len(l.Block()) == 0 {
-		return l.Errorf("takes a block, with expect <regexp> or send <text> on each line")
-	}
-	step := func(field func(*Step) *string) directive.Option {
-		return func(l directive.Line) error {
-			a.Steps = append(a.Steps, Step{})
-			return directive.String(field(&a.Steps[len(a.Steps)-1]))(l)
-		}
-	}
-	return l.OnlyOptions(directive.Options{
-		"expect": step(func(s *Step) *string { return &s.Expect }),
-		"send":   step(func(s *Step) *string { return &s.Send }),
-	})
-}
-
-func (a *ActiveChecks) readTLS(l directive.Line) error {
-	a.TLS = new(dial.TLS)
-	return l.OnlyOptions(dial.TLSOptions(&a.TLS, nil))
 }

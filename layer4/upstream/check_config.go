@@ -1,34 +1,33 @@
 package upstream
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
-	"regexp"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/cespare/xxhash/v2"
 
-	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
-	"github.com/caddy-ioloop/ioloop/internal/escapes"
-	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 const (
-	defaultCheckInterval = caddy.Duration(30 * time.Second)
-	defaultCheckTimeout  = caddy.Duration(5 * time.Second)
-	successClass         = 2
+	defaultCheckInterval   = caddy.Duration(30 * time.Second)
+	defaultPrimaryInterval = caddy.Duration(2 * time.Second)
+	defaultCheckTimeout    = caddy.Duration(5 * time.Second)
+
+	mysqlPort       = 3306
+	plainMySQLCheck = "MySQL and MariaDB block a host that keeps connecting to port 3306 with no handshake, as this health check does; " +
+		"write health_protocol mysql or, for another kind of server, health_protocol tcp"
 )
 
 // ActiveChecks ask each upstream at intervals whether it works. With no option set, a check only connects.
 type ActiveChecks struct {
-	// Interval is the time from one check to the next. Default: 30s.
+	// Interval is the time from one check to the next. Default: 30s, or 2s for a primary.
 	Interval caddy.Duration `json:"interval,omitempty"`
 
 	// Timeout bounds a whole check. Default: 5s.
@@ -46,6 +45,21 @@ type ActiveChecks struct {
 	// Fall is how many checks in a row must fail to take an upstream down. Default: 1.
 	Fall int `json:"fall,omitempty"`
 
+	// Protocol is the [HealthCheck] to use. Default: "http" if there is a URI, and otherwise "tcp".
+	Protocol json.RawMessage `json:"protocol,omitempty" caddy:"namespace=ioloop.checks inline_key=name"`
+
+	Script
+
+	// CloseIfUnhealthy resets an upstream's open connections when it goes down.
+	CloseIfUnhealthy bool `json:"close_if_unhealthy,omitempty"`
+
+	module     HealthCheck
+	moduleKey  string
+	onePrimary bool
+}
+
+// A Script is what the checks "tcp" and "http" send and expect.
+type Script struct {
 	// Send is written to the upstream. It may hold \r, \n, \t, \\ and \xNN.
 	Send string `json:"send,omitempty"`
 
@@ -55,179 +69,136 @@ type ActiveChecks struct {
 	// Steps are taken in order, on one connection, in place of Send and Expect.
 	Steps []Step `json:"steps,omitempty"`
 
-	// URI makes the check an HTTP GET of this path.
+	// URI makes the check an HTTP request for this path.
 	URI string `json:"uri,omitempty"`
+
+	// Method is that request's. Default: GET.
+	Method string `json:"method,omitempty"`
 
 	// Headers are sent with that request.
 	Headers map[string][]string `json:"headers,omitempty"`
 
-	// Status is the HTTP status to expect, or its first digit. Default: 2.
-	Status int `json:"status,omitempty"`
-
-	// CloseIfUnhealthy resets an upstream's open connections when it goes down.
-	CloseIfUnhealthy bool `json:"close_if_unhealthy,omitempty"`
-
-	overUDP bool
-	steps   []step // the first is Send and Expect, even if both are empty
-	path    string
-	header  []httpclient.Field
+	// Status has the HTTP statuses that pass, or their first digits. Default: 2.
+	Status Statuses `json:"status,omitempty"`
 }
 
 // A Step of a check has one of its two fields.
 type Step struct {
-	// Send is as in [ActiveChecks].
+	// Send is as in [Script].
 	Send string `json:"send,omitempty"`
 
 	// Expect must match what has come since the last match. In it, ^ is the start of any line.
 	Expect string `json:"expect,omitempty"`
 }
 
-type step struct {
-	send   string
-	expect *regexp.Regexp
-	option string // that names expect in an error
+// Statuses are HTTP statuses. In JSON, one needs no list around it.
+type Statuses []int
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Statuses) UnmarshalJSON(encoded []byte) error {
+	if bytes.HasPrefix(encoded, []byte("[")) {
+		return json.Unmarshal(encoded, (*[]int)(s))
+	}
+	var one int
+	err := json.Unmarshal(encoded, &one)
+	if one != 0 {
+		*s = Statuses{one}
+	}
+	return err
+}
+
+// MarshalJSON implements json.Marshaler.
+func (s Statuses) MarshalJSON() ([]byte, error) {
+	if len(s) == 1 {
+		return json.Marshal(s[0])
+	}
+	return json.Marshal([]int(s))
+}
+
+func checkModules() moduleKind[HealthCheck] {
+	return moduleKind[HealthCheck]{"ioloop.checks", "protocol", "name"}
 }
 
 func (a *ActiveChecks) provision(ctx caddy.Context) error {
 	if err := cmp.Or(
 		notNegative("health_interval", a.Interval), notNegative("health_timeout", a.Timeout),
-		notNegative("health_rise", a.Rise), notNegative("health_fall", a.Fall),
+		notNegative("health_rise", a.Rise), notNegative("health_fall", a.Fall), checkHealthPort(a.Port),
 	); err != nil {
 		return err
 	}
-	switch {
-	case a.Port < 0 || a.Port > math.MaxUint16:
-		return fmt.Errorf("health_port is %d; write a number from 1 to 65535", a.Port)
-	case a.URI == "" && (a.Status != 0 || len(a.Headers) > 0):
-		return errors.New("health_status and health_headers are for an HTTP check; add for example health_uri /health")
-	case a.URI != "" && a.Send != "":
-		return errors.New("health_send and health_uri are two kinds of check; keep one")
-	case len(a.Steps) > 0 && a.URI+a.Send+a.Expect != "":
-		return errors.New("health_steps is a whole check; remove health_uri, health_send and health_expect")
-	case a.TLS != nil && a.Port == 0:
-		return errors.New("health_tls is for a health_port, as other checks use the upstream's own TLS; add one, or remove it")
-	case a.Status != 0 && !isStatus(a.Status):
-		return fmt.Errorf("health_status is %d; write a code from 200 to 599, or its first digit", a.Status)
-	}
-	a.Interval, a.Timeout = cmp.Or(a.Interval, defaultCheckInterval), cmp.Or(a.Timeout, defaultCheckTimeout)
-	a.Rise, a.Fall, a.Status = cmp.Or(a.Rise, 1), cmp.Or(a.Fall, 1), cmp.Or(a.Status, successClass)
-
 	if a.TLS != nil {
 		if err := a.TLS.Provision(ctx); err != nil {
 			return fmt.Errorf("health_tls: %w", err)
 		}
 	}
-	if err := a.addStep(Step{a.Send, a.Expect}, "health_send", "health_expect", ""); err != nil {
+	var err error
+	if a.module, a.moduleKey, err = a.loadModule(ctx, a.Script); err != nil {
 		return err
 	}
-	for i, s := range a.Steps {
-		option := fmt.Sprintf("step %d of health_steps", i+1)
-		if (s.Send == "") == (s.Expect == "") {
-			return fmt.Errorf("%s needs either send or expect; write a step for each", option)
-		}
-		// The rest of a line that has matched may come at any time, so a step cannot count on starting a line.
-		if err := a.addStep(s, option, option, "(?m)"); err != nil {
-			return err
-		}
+	if check, ok := a.module.(PrimaryCheck); ok && check.WantsPrimary() {
+		a.onePrimary, a.CloseIfUnhealthy, a.Interval = true, true, cmp.Or(a.Interval, defaultPrimaryInterval)
 	}
-	if a.URI != "" {
-		return a.provisionHTTP()
+	a.Interval, a.Timeout = cmp.Or(a.Interval, defaultCheckInterval), cmp.Or(a.Timeout, defaultCheckTimeout)
+	a.Rise, a.Fall = cmp.Or(a.Rise, 1), cmp.Or(a.Fall, 1)
+	return nil
+}
+
+func checkHealthPort(port int) error {
+	if port < 0 || port > math.MaxUint16 {
+		return fmt.Errorf("health_port is %d; write a number from 1 to 65535", port)
 	}
 	return nil
 }
 
-func (a *ActiveChecks) addStep(s Step, sendOption, expectOption, flags string) (err error) {
-	compiled := step{option: expectOption}
-	if compiled.send, err = escapes.Decode(s.Send); err == nil {
-		compiled.send, err = layer4.ExpandGlobals(compiled.send)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", sendOption, err)
-	}
-	if s.Expect != "" {
-		if compiled.expect, err = regexp.Compile(flags + runePerByte([]byte(s.Expect))); err != nil {
-			return fmt.Errorf("%s: %w; put a backslash before a character that is meant as itself", expectOption, err)
-		}
-	}
-	a.steps = append(a.steps, compiled)
-	return nil
-}
-
-// withURI returns the same checks, for an upstream that has a health_uri of its own.
-func (a *ActiveChecks) withURI(uri string) (*ActiveChecks, error) {
-	if a == nil || a.URI == "" {
-		return nil, errors.New("its health_uri takes the place of the proxy's; give the proxy one too")
-	}
-	own := *a
-	own.URI, own.header = uri, nil
-	return &own, own.provisionHTTP()
-}
-
-func isStatus(n int) bool { return 2 <= n && n <= 5 || 200 <= n && n <= 599 }
-
-func (a *ActiveChecks) provisionHTTP() (err error) {
-	if a.path, err = layer4.ExpandGlobals(a.URI); err != nil {
-		return fmt.Errorf("health_uri: %w", err)
-	}
-	if !strings.HasPrefix(a.path, "/") {
-		return fmt.Errorf("health_uri: %q is not a path; write for example /health", a.path)
-	}
-	for _, name := range slices.Sorted(maps.Keys(a.Headers)) {
-		for _, value := range a.Headers[name] {
-			if value, err = layer4.ExpandGlobals(value); err != nil {
-				return fmt.Errorf("health_headers: %w", err)
-			}
-			a.header = append(a.header, httpclient.Field{Name: name, Value: value})
-		}
-	}
-	return nil
-}
-
-// suits returns an error if e cannot be checked in this way.
-func (a *ActiveChecks) suits(e *entry) error {
+func (a *ActiveChecks) loadModule(ctx caddy.Context, script Script) (module HealthCheck, key string, err error) {
+	config := a.Protocol
 	switch {
-	case a.Port != 0 && e.target.network == "unix":
-		return errors.New("a Unix socket has no health_port; remove that option")
-	case a.Port == 0 && !e.plan.HasFixedName():
-		return errors.New("a health check has no client to fill in tls_server_name; write a fixed name, or add a health_port")
-	case a.TLS != nil && a.TLS.FixedClient(e.tlsHost) == nil:
-		return errors.New("health_tls has no client to fill in tls_server_name; write a fixed name")
-	case a.URI != "":
-		request := a.request(e)
-		if err := request.Validate(); err != nil {
-			return fmt.Errorf("health_uri and health_headers: %w", err)
-		}
+	case config != nil:
+	case script.URI != "":
+		config = json.RawMessage(`{"name":"http"}`)
+	default:
+		config = json.RawMessage(`{"name":"tcp"}`)
 	}
-	return nil
+	module, name, err := checkModules().load(ctx, config)
+	if err != nil {
+		return nil, "", fmt.Errorf("health_protocol: %w", err)
+	}
+	if scripted, ok := module.(ScriptedCheck); ok {
+		err = scripted.UseScript(script)
+	} else if keyOf(script) != keyOf(Script{}) {
+		err = fmt.Errorf("health_protocol %s is a whole check; remove health_send, health_expect, health_steps and the options for HTTP", name)
+	}
+	// A placeholder's value may change in a reload. The key is hashed, because it may hold a password.
+	written := keyOf([]any{config, script})
+	return module, fmt.Sprint(name, xxhash.Sum64String(written+caddy.NewReplacer().ReplaceKnown(written, ""))), err
 }
 
-// key is the same for checks of one address that ask the same thing in the same way, however often.
-// Two routes may ask different things of one server: whether it is the primary, and whether it is a replica.
-func (a *ActiveChecks) key(e *entry) string {
-	parts := []any{a.Port, a.Expect, a.Steps, a.path, a.header, a.Status, e.dialKey(a.Port == 0 && !a.overUDP)}
-	if a.overUDP {
-		parts = append(parts, "udp", e.pool.config.HeaderVersion())
+// checkerFor returns the checks of the upstreams with the given options, or nil if a is.
+func (a *ActiveChecks) checkerFor(ctx caddy.Context, o *Options) (c *checker, err error) {
+	switch {
+	case o.HealthURI != "" && (a == nil || a.URI == ""):
+		return nil, errors.New("its health_uri takes the place of the proxy's; give the proxy one too")
+	case o.HealthPort != 0 && a == nil:
+		return nil, errors.New("its health_port is for active checks; give the proxy for example health_interval 5s")
+	case a == nil:
+		return nil, nil
 	}
-	for _, s := range a.steps {
-		parts = append(parts, []byte(s.send))
+	c = &checker{ActiveChecks: a, module: a.module, moduleKey: a.moduleKey, port: cmp.Or(o.HealthPort, a.Port)}
+	if o.HealthURI != "" {
+		script := a.Script
+		script.URI = o.HealthURI
+		c.module, c.moduleKey, err = a.loadModule(ctx, script)
 	}
-	if a.TLS != nil {
-		parts = append(parts, a.TLS.Key(), e.tlsHost)
-	}
-	return keyOf(parts)
+	return c, cmp.Or(err, checkHealthPort(o.HealthPort))
+}
+
+// isPlain reports whether a check sends nothing, and nobody has said that it should be so.
+func (a *ActiveChecks) isPlain() bool {
+	return a.Protocol == nil && a.Send == "" && a.URI == "" && len(a.Steps) == 0
 }
 
 // keyOf returns options in a form that can be compared.
 func keyOf(options any) string {
 	text, _ := json.Marshal(options) // all of which came from JSON
 	return string(text)
-}
-
-// runePerByte lets package regexp, which reads UTF-8, match bytes: \xff is then the byte 255.
-func runePerByte(bytes []byte) string {
-	runes := make([]rune, len(bytes))
-	for i, b := range bytes {
-		runes[i] = rune(b)
-	}
-	return string(runes)
 }

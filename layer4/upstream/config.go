@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddy-ioloop/ioloop/internal/names"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
@@ -23,7 +24,7 @@ type Config struct {
 	Upstreams []*Upstream `json:"upstreams,omitempty"`
 
 	// Dynamic finds more of them in DNS.
-	Dynamic DynamicList `json:"dynamic_upstreams,omitempty"`
+	Dynamic DynamicList `json:"dynamic_upstreams,omitempty" caddy:"namespace=ioloop.sources inline_key=source"`
 
 	// Resolvers are the name servers to ask about every name here. Default: the system's.
 	Resolvers []string `json:"resolvers,omitempty"`
@@ -91,7 +92,7 @@ func (p *Pool) provisionOptions(ctx caddy.Context) (err error) {
 	if err := p.config.Common.Provision(ctx); err != nil {
 		return err
 	}
-	if p.resolvers, err = parseResolvers(p.config.Resolvers); err != nil {
+	if p.resolvers, err = names.ParseServers(p.config.Resolvers); err != nil {
 		return err
 	}
 	if p.allowed, err = ParseHostPatterns(p.config.AllowHosts); err != nil {

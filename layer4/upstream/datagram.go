@@ -1,8 +1,6 @@
 package upstream
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -48,7 +46,7 @@ func (e *entry) isAt(address netip.AddrPort) bool {
 	if e.template == nil && e.target.port() != address.Port() {
 		return false
 	}
-	return e.target.literal.Addr() == address.Addr() || e.name != nil && slices.Contains(e.name.last.Load().addresses, address.Addr())
+	return e.target.literal.Addr() == address.Addr() || e.name != nil && slices.Contains(e.name.Addresses(), address.Addr())
 }
 
 func (t *target) port() uint16 {
@@ -140,35 +138,3 @@ func (e *entry) takeTrial() {
 		e.pool.changed()
 	}
 }
-
-// A datagramCheck sends one datagram, and waits for one that matches.
-type datagramCheck struct{ *check }
-
-func (c datagramCheck) start(e *entry, address netip.Addr) {
-	d, to := e.ownDialer(address), netip.AddrPortFrom(cmp.Or(address, e.target.literal.Addr()), e.target.port())
-	flow, err := d.ConnectFlow(c, to)
-	if err != nil {
-		c.SetError(err)
-		return
-	}
-	var datagram []byte
-	if d.Header != nil {
-		datagram = d.Header(nil)
-	}
-	flow.SetReceiver(c)
-	flow.Send(append(datagram, c.steps[0].send...))
-}
-
-// OnDatagram implements eventloop.DatagramReceiver. One that does not match fails the check only if no other comes in time.
-func (c datagramCheck) OnDatagram(_ *eventloop.Flow, datagram []byte) {
-	c.answer = c.answer[:0]
-	if c.keep(datagram); c.matches() {
-		c.SetResult(struct{}{})
-	}
-}
-
-// OnUnreachable implements eventloop.UnreachableReceiver.
-func (c datagramCheck) OnUnreachable(_ *eventloop.Flow, err error) { c.SetError(err) }
-
-var errNeedsDatagram = errors.New("a check of a UDP upstream must say what to send and what to expect; " +
-	"write health_send and health_expect, or a health_port to check by TCP")

@@ -34,7 +34,6 @@ func NewPools(ctx caddy.Context, config Config) (streams, datagrams *Pool, err e
 
 // provisionNetworks refuses the options that do not suit the clients that reach the handler.
 func (p *Pool) provisionNetworks(networks layer4.Networks) error {
-	checks := p.config.HealthChecks.Active
 	if networks&layer4.Datagrams == 0 {
 		if p.config.ProxyProtocolFirst {
 			return errors.New("proxy_protocol: first is for UDP, and no session comes here; remove it")
@@ -49,13 +48,8 @@ func (p *Pool) provisionNetworks(networks layer4.Networks) error {
 		return errors.New("proxy_protocol: version 1 cannot describe UDP; write v2")
 	case p.config.ProxyProtocolFirst && p.config.HeaderVersion() == 0:
 		return errors.New(`"proxy_protocol_first" needs a header; add "proxy_protocol": "v2"`)
-	case checks == nil || checks.Port != 0:
-		return nil
-	case checks.Send == "" || checks.Expect == "" || checks.URI != "":
-		return errNeedsDatagram
 	}
-	// A message that is right for UDP is seldom right for TCP, as DNS shows, so the one check serves both.
-	checks.overUDP = true
+	p.hasUDP = true
 	return nil
 }
 
@@ -69,9 +63,6 @@ func (p *Pool) network(like string) string {
 	}
 	return "tcp" + ipVersion(like)
 }
-
-// streamNetwork returns the network on which a health_port is checked.
-func streamNetwork(network string) string { return strings.Replace(network, "udp", "tcp", 1) }
 
 // ipVersion returns "4", "6", or "" for a network that has both.
 func ipVersion(network string) string { return network[len(strings.TrimRight(network, "46")):] }

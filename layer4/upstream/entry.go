@@ -9,6 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/resolve"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
@@ -17,11 +18,11 @@ import (
 type entry struct {
 	// The process's own, from when the entry joins the registry.
 	member   *member
-	monitor  *monitor // nil without active checks
-	check    *Check   // likewise
-	passive  *passive // nil if failures are not remembered
-	position int      // in the member's entries; guarded by the registry's lock
-	name     *name    // nil unless there is a hostName
+	monitor  *monitor       // nil without active checks
+	check    *Check         // likewise
+	passive  *passive       // nil if failures are not remembered
+	position int            // in the member's entries; guarded by the registry's lock
+	name     *resolve.Watch // nil unless there is a hostName
 
 	weight, limit int
 	priority      int    // lower is preferred
@@ -33,8 +34,8 @@ type entry struct {
 	template  *addressTemplate // if the address has placeholders
 	hostName  string           // to resolve; empty unless the host is a fixed name
 	tlsHost   string           // the default server name
-	resolvers resolvers
-	checks    *ActiveChecks
+	resolvers resolve.Servers
+	checks    *checker
 	plan      dial.Plan
 }
 
@@ -117,19 +118,19 @@ func (e *entry) addresses() (addresses []netip.Addr) {
 		addresses = e.monitor.verdict.Load().passing
 	}
 	if len(addresses) == 0 {
-		addresses = e.name.last.Load().addresses
+		addresses = e.name.Addresses()
 	}
 	return e.member.lastWorkingFirst(addresses)
 }
 
 func (e *entry) resolve(owner eventloop.Owner, network, host string) *eventloop.Future[[]netip.Addr] {
 	if e.name == nil {
-		return e.resolvers.resolve(owner, network, host)
+		return e.pool.names.Resolver(e.resolvers)(owner, network, host)
 	}
 	if addresses := e.addresses(); len(addresses) > 0 {
 		return resolved(owner, addresses)
 	}
-	return e.name.resolve(owner)
+	return e.awaitName(owner)
 }
 
 // eachAddress calls f with what a check or a probe must try: a host name's addresses, or else one that is zero.
@@ -138,7 +139,7 @@ func (e *entry) eachAddress(owner eventloop.Owner, f func([]netip.Addr, error)) 
 		f([]netip.Addr{{}}, nil)
 		return
 	}
-	e.name.resolve(owner).AddDoneCallback(func(addresses []netip.Addr, err error) { f(e.member.lastWorkingFirst(addresses), err) })
+	e.awaitName(owner).AddDoneCallback(func(addresses []netip.Addr, err error) { f(e.member.lastWorkingFirst(addresses), err) })
 }
 
 // nameChanged is called when the host name has a new answer.
@@ -161,15 +162,3 @@ func (e *entry) permit(c *layer4.Client, to netip.AddrPort) error {
 	}
 	return nil
 }
-
-// resolving has a dial of our own go to one address of the host name, if that is valid.
-func (e *entry) resolving(d dial.Dialer, address netip.Addr) dial.Dialer {
-	d.Resolve = e.resolve
-	if address.IsValid() {
-		d.Resolve = only([]netip.Addr{address})
-	}
-	return d
-}
-
-// ownDialer is for a connection that has no client.
-func (e *entry) ownDialer(address netip.Addr) dial.Dialer { return e.resolving(e.plan.Own(), address) }

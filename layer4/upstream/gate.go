@@ -19,7 +19,7 @@ type gate struct {
 
 type turn struct {
 	owner *eventloop.Future[struct{}]
-	start func() *check
+	start func() *checkRun
 }
 
 // Upstreams that are known not to work have their own gate, so that their timeouts delay no check of the others.
@@ -33,7 +33,7 @@ func gateFor(broken bool) *gate {
 }
 
 // enter has the owner's loop call start when there is room, unless the owner ends first.
-func (g *gate) enter(owner *eventloop.Future[struct{}], start func() *check) {
+func (g *gate) enter(owner *eventloop.Future[struct{}], start func() *checkRun) {
 	g.lock.Lock()
 	defer g.lock.Unlock()
 	g.waiting.PushBack(turn{owner, start})

@@ -25,7 +25,6 @@ type limitedLog struct {
 }
 
 var (
-	nameLog     = limitedLog{summary: "more names have stopped or begun to resolve than are logged"}
 	shortageLog = limitedLog{summary: "more upstreams could not be checked than are logged"}
 )
 

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"cmp"
+	"errors"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -53,7 +54,7 @@ type addressHealth struct {
 
 // monitorFor returns the monitor that e's config asks for. Call it with the registry's lock.
 func (m *member) monitorFor(e *entry) *monitor {
-	key := monitorKey{e.checks.key(e), e.checks.Interval, e.checks.Timeout, e.checks.Rise, e.checks.Fall}
+	key := monitorKey{e.checks.key(e.subject()) + e.hostName + string(e.resolvers), e.checks.Interval, e.checks.Timeout, e.checks.Rise, e.checks.Fall}
 	if i := slices.IndexFunc(m.monitors, func(other *monitor) bool { return other.monitorKey == key }); i >= 0 {
 		m.monitors[i].use(e)
 		return m.monitors[i]
@@ -125,12 +126,14 @@ func (m *monitor) excuses(err error) bool {
 
 func (m *monitor) check(address netip.Addr, h *addressHealth) {
 	h.running = true
-	gateFor(h.health == Down).enter(m.owner(), func() *check {
+	gateFor(h.health == Down).enter(m.owner(), func() *checkRun {
 		e := m.entry.Load()
-		c := e.checks.start(m.owner(), e, address)
+		c := e.checks.start(m.owner(), e.subject(), address)
 		c.AddDoneCallback(func(_ struct{}, err error) {
 			switch {
 			case m.owner().Done() || m.results[address] != h: // or the address has left DNS
+			case errors.Is(err, ErrNoVerdict):
+				h.running = false
 			case err != nil && m.excuses(err):
 				// At a random time, or the same checks would always come first and leave the others nothing.
 				pause := min(time.Duration(m.interval), shortageRetry)

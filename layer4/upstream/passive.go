@@ -127,7 +127,7 @@ func (p *passive) probe() {
 		return
 	}
 	e := p.entry.Load()
-	if e.pool.datagrams && (e.checks == nil || !e.checks.overUDP) {
+	if e.pool.datagrams && (e.checks == nil || e.checks.port != 0) {
 		p.offerTrial()
 		return
 	}
@@ -143,7 +143,7 @@ func (p *passive) probe() {
 
 // probeInTurn goes on until an address passes.
 func (p *passive) probeInTurn(e *entry, addresses []netip.Addr) {
-	gateFor(p.outage.Load() != nil).enter(p.owner(), func() *check {
+	gateFor(p.outage.Load() != nil).enter(p.owner(), func() *checkRun {
 		began, probe := now(), startProbe(p.owner(), e, addresses[0])
 		probe.AddDoneCallback(func(_ struct{}, err error) {
 			if err != nil && len(addresses) > 1 && !p.owner().Done() {

@@ -12,6 +12,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/names"
+	"github.com/caddy-ioloop/ioloop/internal/resolve"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -25,7 +28,9 @@ type Pool struct {
 	sources   []*source
 	policy    *policy
 	allowed   HostPatterns
-	resolvers resolvers
+	resolvers resolve.Servers
+	names     *names.Cache
+	hasUDP    bool
 
 	snapshot atomic.Pointer[snapshot]
 	index    atomic.Pointer[index] // follows the snapshot and its health, a little later
@@ -64,10 +69,10 @@ type snapshot struct {
 func NewPool(ctx caddy.Context, config Config) (*Pool, error) { return newPool(ctx, config, false) }
 
 func newPool(ctx caddy.Context, config Config, datagrams bool) (*Pool, error) {
-	if len(config.Upstreams)+len(config.Dynamic) == 0 || slices.Contains(config.Upstreams, nil) || slices.Contains(config.Dynamic, nil) {
+	if len(config.Upstreams)+len(config.Dynamic) == 0 || slices.Contains(config.Upstreams, nil) {
 		return nil, errors.New("needs an upstream; write for example proxy 127.0.0.1:8080")
 	}
-	p := &Pool{config: config, datagrams: datagrams}
+	p := &Pool{config: config, datagrams: datagrams, names: names.Of(root.Of(ctx))}
 	p.Server, p.Route = layer4.PlaceOf(ctx)
 	p.queue.interval = config.LoadBalancing.tryInterval()
 	if err := p.provisionOptions(ctx); err != nil {
@@ -84,12 +89,8 @@ func newPool(ctx caddy.Context, config Config, datagrams bool) (*Pool, error) {
 		}
 		p.listed = append(p.listed, e)
 	}
-	for _, d := range config.Dynamic {
-		s, err := d.compile(ctx, p)
-		if err != nil {
-			return nil, fmt.Errorf("dynamic %s %s: %w", d.Source, d.Name, err)
-		}
-		p.sources = append(p.sources, s)
+	if err := p.loadSources(ctx); err != nil {
+		return nil, err
 	}
 	if err := p.refuseUnusedOptions(); err != nil {
 		return nil, err
@@ -122,7 +123,7 @@ func (p *Pool) Close() { registry.leave(p) }
 func (p *Pool) takeSnapshot() {
 	s := &snapshot{entries: slices.Clone(p.listed), awaited: unusableRank}
 	for _, source := range p.sources {
-		if s.entries = append(s.entries, source.entries...); !source.answer.complete {
+		if s.entries = append(s.entries, source.entries...); !source.answered {
 			s.awaited = min(s.awaited, rank(2*source.model.priority))
 		}
 	}
@@ -162,17 +163,4 @@ func (p *Pool) reportAvailability(before, x *index) {
 	case before.exhausted && !x.exhausted:
 		layer4.Log().Info(p.String()+" has an available upstream again", p.logFields()...)
 	}
-}
-
-// sourceError returns why a source has no entries, or nil.
-func (p *Pool) sourceError() error {
-	for _, s := range p.sources {
-		switch a := s.name.answer.Load(); {
-		case !a.complete:
-			return fmt.Errorf("lookup %s: no answer yet", s.key.host)
-		case a.empty():
-			return a.err
-		}
-	}
-	return nil
 }

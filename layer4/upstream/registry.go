@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/caddy-ioloop/ioloop/internal/resolve"
 )
 
 // leaveRetry is how often a member or a pool that no config has is looked at, while it is still in use.
@@ -38,7 +40,7 @@ func (r *members) enter(p *Pool, state poolState) {
 	p.indexing.Store(true) // there is no snapshot to index yet
 	entries := slices.Clone(p.listed)
 	for _, s := range p.sources {
-		s.name = watchName(s.key, s.name, s, watcher{s.refresh, func() { r.follow(p, s) }})
+		s.watch(func() { r.follow(p, s) })
 		added, _ := s.update()
 		entries = append(entries, added...)
 	}
@@ -58,7 +60,7 @@ func (r *members) follow(p *Pool, s *source) {
 	if r.pools[p] == absent {
 		return
 	}
-	wasAnswered := s.answer.complete
+	wasAnswered := s.answered
 	added, removed := s.update()
 	r.add(added, func(*entry) bool { return wasAnswered })
 	p.takeSnapshot()
@@ -90,11 +92,11 @@ func (r *members) add(entries []*entry, serving func(*entry) bool) {
 func (e *entry) attach(m *member) {
 	e.member = m
 	if e.hostName != "" {
-		e.name = watchName(e.resolvers.key(e.target.network, e.hostName), e.name, e, watcher{defaultRefresh, func() {
+		e.name = e.pool.names.Watch(resolve.QueryFor(e.resolvers, e.target.network, e.hostName), resolve.DefaultRefresh, func() {
 			registry.Lock() // which waits for attach to finish
 			defer registry.Unlock()
 			e.nameChanged()
-		}})
+		})
 	}
 	if e.template == nil && e.pool.config.HealthChecks.Passive.failDuration() > 0 {
 		e.passive = m.passiveFor(e)
@@ -129,7 +131,7 @@ func (r *members) leave(p *Pool) {
 		p.queue.callAll(false)
 	}
 	for _, s := range p.sources {
-		s.name.unwatch(s)
+		s.stop()
 	}
 	for _, e := range p.snapshot.Load().entries {
 		if r.remove(e); e.monitor != nil && e.monitor.users == 0 {
@@ -141,7 +143,7 @@ func (r *members) leave(p *Pool) {
 func (r *members) remove(e *entry) {
 	m := e.member
 	if e.name != nil {
-		e.name.unwatch(e)
+		e.name.Stop()
 	}
 	if e.passive != nil {
 		e.passive.drop()

@@ -41,7 +41,7 @@ func (r *members) revive(left *Pool) *Pool {
 func (p *Pool) clone() *Pool {
 	c := &Pool{
 		config: p.config, Place: p.Place, datagrams: p.datagrams, policy: p.policy,
-		allowed: p.allowed, resolvers: p.resolvers, healthLog: p.healthLog, revivedAt: now(),
+		allowed: p.allowed, resolvers: p.resolvers, names: p.names, hasUDP: p.hasUDP, healthLog: p.healthLog, revivedAt: now(),
 	}
 	c.queue.interval = p.queue.interval
 	c.replies.Store(p.replies.Load())
@@ -51,8 +51,10 @@ func (p *Pool) clone() *Pool {
 		c.listed = append(c.listed, e)
 	}
 	for _, s := range p.sources {
-		s = new(*s)
-		s.model.pool, s.answer, s.entries = c, nil, nil
+		latest := s.latest.Load()
+		s = &source{loadedSource: s.loadedSource, model: s.model}
+		s.latest.Store(latest)
+		s.model.pool = c
 		c.sources = append(c.sources, s)
 	}
 	return c

@@ -29,7 +29,7 @@ type Upstream struct {
 	Options
 }
 
-// Options are those of one upstream, or of each that a [Dynamic] finds.
+// Options are those of one upstream, or of each that a [Source] finds.
 type Options struct {
 	// Weight is its share of the connections, up to 10,000. With 0 it gets no new ones. Default: 1.
 	Weight *int `json:"weight,omitempty"`
@@ -46,12 +46,15 @@ type Options struct {
 	// HealthURI takes the place of the active checks' URI.
 	HealthURI string `json:"health_uri,omitempty"`
 
+	// HealthPort takes the place of the active checks' port.
+	HealthPort int `json:"health_port,omitempty"`
+
 	dial.Options
 }
 
 // compile returns an entry that lacks only its address.
 func (o *Options) compile(ctx caddy.Context, p *Pool) (e entry, err error) {
-	e = entry{Options: o, pool: p, weight: 1, checks: p.config.HealthChecks.Active, resolvers: p.resolvers}
+	e = entry{Options: o, pool: p, weight: 1, resolvers: p.resolvers}
 	e.limit = cmp.Or(o.MaxConnections, p.config.HealthChecks.Passive.UnhealthyConnectionCount)
 	if o.Weight != nil {
 		e.weight = *o.Weight
@@ -62,10 +65,8 @@ func (o *Options) compile(ctx caddy.Context, p *Pool) (e entry, err error) {
 	if e.weight < 0 || e.weight > maxWeight {
 		return e, fmt.Errorf("weight is %d; write a number from 1 to %d, or 0 for no new clients", e.weight, maxWeight)
 	}
-	if o.HealthURI != "" {
-		if e.checks, err = e.checks.withURI(o.HealthURI); err != nil {
-			return e, err
-		}
+	if e.checks, err = p.config.HealthChecks.Active.checkerFor(ctx, o); err != nil {
+		return e, err
 	}
 	e.plan, err = o.Provision(ctx, &p.config.Common)
 	return e, cmp.Or(err, notNegative("max_connections", o.MaxConnections))
@@ -139,7 +140,7 @@ func (e *entry) setTemplate(text string, address layer4.Template) (err error) {
 		to = e.template.fixedTarget()
 	}
 	e.setTarget(to, to.host)
-	if e.hasOpenHost() || e.checks != nil && e.checks.Port == 0 {
+	if e.hasOpenHost() || e.checks != nil && e.checks.port == 0 {
 		e.checks = nil
 	}
 	return err
@@ -163,7 +164,7 @@ func (e *entry) validate() error {
 	case !e.localAddrsSuit(""), e.template == nil && !e.localAddrsSuit(e.target.host):
 		return errors.New("local_addr: none is of the same IP version as the upstream; add one that is")
 	case e.checks != nil:
-		return e.checks.suits(e)
+		return e.checks.suits(e.subject())
 	case e.HealthURI != "":
 		return errors.New("an address with a placeholder has no health; remove its health_uri")
 	}

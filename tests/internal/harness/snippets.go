@@ -57,5 +57,6 @@ func WithRealFiles(t testing.TB, config string) string {
 	config = filePlaceholder.ReplaceAllLiteralString(config, "{file."+WriteFile(t, "secret", "secret")+"}")
 	config = envPlaceholder.ReplaceAllLiteralString(config, "{env.HOME}")
 	config = strings.ReplaceAll(config, "/etc/caddy/banned.txt", WriteFile(t, "banned.txt", ""))
+	config = strings.ReplaceAll(config, "/etc/caddy/upstreams.txt", WriteFile(t, "upstreams.txt", "127.0.0.1:1"))
 	return strings.ReplaceAll(config, "/var/log/", filepath.Dir(cert.CertFile)+"/")
 }

@@ -1,4 +1,4 @@
-package upstream
+package resolve
 
 import (
 	"net"
@@ -7,20 +7,17 @@ import (
 )
 
 // A name server's address is either refused, or read as one that can be dialled.
-func FuzzResolvers(f *testing.F) {
+func FuzzServers(f *testing.F) {
 	for _, seed := range []string{"10.0.0.2", "tcp/[::1]:53", "::1", "dns.internal:5353", "a b", "udp/", ""} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if strings.Contains(text, "{") {
-			t.Skip("it could read files")
-		}
-		servers, err := parseResolvers([]string{text})
+		servers, err := ParseServers([]string{text})
 		if err != nil {
 			return
 		}
 		_, address, _ := strings.Cut(string(servers), "/")
-		if _, _, err := net.SplitHostPort(address); err != nil || len(servers.dialers()) != 1 {
+		if _, _, err := net.SplitHostPort(address); err != nil || strings.Contains(address, " ") {
 			t.Errorf("%q is read as %q", text, servers)
 		}
 	})

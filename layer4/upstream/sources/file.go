@@ -1,0 +1,154 @@
+package sources
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/caddy-ioloop/ioloop/internal/filewatch"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+)
+
+func init() { caddy.RegisterModule(File{}) }
+
+const (
+	maxWeight   = 10_000
+	fileExample = "write for example dynamic file /etc/caddy/upstreams.txt"
+	lineExample = "write for example 10.0.0.1:8080 weight=2 backup"
+)
+
+// File finds upstreams in a file, and follows it with no reload. Each line is: <address> [weight=<n>] [backup].
+type File struct {
+	// Path names the file. It may hold global placeholders.
+	Path string `json:"path,omitempty"`
+
+	upstream.SourceOptions
+
+	path  string
+	first []upstream.Found // as the config loaded
+}
+
+// CaddyModule implements caddy.Module.
+func (File) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "ioloop.sources.file", New: func() caddy.Module { return new(File) }}
+}
+
+// UnmarshalCaddyfile reads:
+//
+//	dynamic file <path> {
+//		<a source's options>
+//	}
+func (f *File) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	l := directive.Read(d)
+	if len(l.Args) != 1 {
+		return l.Errorf("takes one path; %s", fileExample)
+	}
+	f.Path = l.Args[0]
+	return f.ReadOptions(l, nil)
+}
+
+// Provision implements caddy.Provisioner.
+func (f *File) Provision(caddy.Context) (err error) {
+	if f.Path == "" {
+		return errors.New("needs a path; " + fileExample)
+	}
+	if f.path, err = layer4.ExpandGlobals(f.Path); err != nil {
+		return err
+	}
+	content, err := filewatch.Read(f.path)
+	if err != nil {
+		return err
+	}
+	f.first, err = parseFile(f.path, content)
+	return err
+}
+
+func (f *File) String() string { return f.path }
+
+// Watch implements upstream.Source.
+func (f *File) Watch(ctx context.Context, report func([]upstream.Found, error)) {
+	reported := false
+	load := func(content []byte) error {
+		list, err := parseFile(f.path, content)
+		if err == nil {
+			reported = true
+			report(list, nil)
+		}
+		return err
+	}
+	w := filewatch.Follow(f.path, load, func(err error) {
+		if !reported { // the file has gone bad since the config loaded
+			reported = true
+			report(slices.Clone(f.first), nil)
+		}
+		report(nil, err)
+	})
+	context.AfterFunc(ctx, w.Stop)
+}
+
+func parseFile(path string, content []byte) (list []upstream.Found, err error) {
+	content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content) // PowerShell writes UTF-16
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	type listed struct{ index, line int }
+	seen, number := map[string]listed{}, 0
+	for line := range strings.Lines(string(content)) {
+		number++
+		line, _, _ = strings.Cut(line, "#")
+		words := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\r\n,", r) })
+		if len(words) == 0 {
+			continue
+		}
+		found, err := parseLine(words)
+		if err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, number, err)
+		}
+		earlier, repeated := seen[found.Address]
+		switch {
+		case !repeated:
+			seen[found.Address] = listed{len(list), number}
+			list = append(list, found)
+		case list[earlier.index] != found:
+			return nil, fmt.Errorf("%s:%d: %s is on line %d too, with other options; keep one", path, number, found.Address, earlier.line)
+		}
+	}
+	if len(list) == 0 {
+		return nil, fmt.Errorf("%s has no upstream; %s", path, lineExample)
+	}
+	return list, nil
+}
+
+func parseLine(words []string) (found upstream.Found, err error) {
+	if found.Address, err = upstream.CanonicalAddress(words[0]); err != nil {
+		return found, err
+	}
+	found.Weight = 1
+	for _, word := range words[1:] {
+		text, isWeight := strings.CutPrefix(strings.ToLower(word), "weight=")
+		weight, err := strconv.Atoi(text)
+		switch {
+		case strings.EqualFold(word, "backup"):
+			found.Backup = true
+		case !isWeight:
+			return found, fmt.Errorf("%.100q is not an option, and a line has one address; %s", word, lineExample)
+		case err != nil || weight < 0 || weight > maxWeight:
+			return found, fmt.Errorf("%.100q is not a weight; write a number from 1 to %d, or 0 for no new clients", text, maxWeight)
+		case weight == 0:
+			found.Weight = -1
+		default:
+			found.Weight = weight
+		}
+	}
+	return found, nil
+}
