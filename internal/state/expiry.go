@@ -28,40 +28,56 @@ func (s *State) scheduleReview(now time.Time) {
 			next = until
 		}
 	}
-	if s.timer != nil {
-		s.timer.Stop()
+	if s.reviewTimer != nil {
+		s.reviewTimer.Stop()
 	}
-	s.timer = time.AfterFunc(next.Sub(now), s.review)
+	s.reviewTimer = time.AfterFunc(next.Sub(now), s.review)
 }
 
 // review ends the settings whose time is up, and those whose address has left.
 func (s *State) review() {
+	s.mu.Lock()
+	s.publishSettings()
+	s.mu.Unlock()
+
+	gone := s.longAbsent()
+	if len(gone) == 0 {
+		return
+	}
+	// A failure to save is logged, and the rest is tried again at the next review.
+	_ = s.set(func(now time.Time) (settingTable, error) {
+		made := settingTable{}
+		for k, r := range *s.settings.Load() {
+			if gone[k.Target] {
+				made[k] = record{term: r.undo(now)}
+				s.logEnd(k, "its address has been in no pool for ten minutes")
+			}
+		}
+		return made, nil
+	})
+}
+
+// longAbsent returns the targets that no instance has listed for absenceLimit.
+func (s *State) longAbsent() (gone map[Target]bool) {
 	unlisted := map[Target]bool{}
 	for k := range *s.settings.Load() {
-		if !s.usageOf(k.Target).Listed {
+		if !s.usageOf(k.Target).Listed && !s.cluster.Load().mayList(k.Target) {
 			unlisted[k.Target] = true
 		}
 	}
-	_ = s.command(func(now time.Time) (settingTable, error) { return s.endingAbsent(unlisted, now), nil })
-}
 
-func (s *State) endingAbsent(unlisted map[Target]bool, now time.Time) settingTable {
-	if s.absent == nil {
-		s.absent = map[Target]time.Time{}
-	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	maps.DeleteFunc(s.absent, func(target Target, _ time.Time) bool { return !unlisted[target] })
-	changes := settingTable{}
-	for k, r := range *s.settings.Load() {
-		since, wasAbsent := s.absent[k.Target]
-		switch {
-		case unlisted[k.Target] && !wasAbsent:
-			s.absent[k.Target] = now
-		case wasAbsent && now.Sub(since) >= absenceLimit:
-			changes[k] = record{term: r.undo(now)}
-			s.logEnd(k, "its address has been in no pool for ten minutes")
+	gone = map[Target]bool{}
+	for target := range unlisted {
+		if since, wasAbsent := s.absent[target]; !wasAbsent {
+			s.absent[target] = time.Now()
+		} else if time.Since(since) >= absenceLimit {
+			gone[target] = true
 		}
 	}
-	return changes
+	return gone
 }
 
 // logExpired logs the settings that have ended with no command.
@@ -74,9 +90,13 @@ func (s *State) logExpired(before, after settingTable) {
 }
 
 func (s *State) logEnd(k key, why string) {
-	fields := []zap.Field{zap.String("upstream", k.Address)}
-	if k.Pool != "" {
-		fields = append(fields, zap.String("pool", k.Pool))
+	s.log().Info("an upstream's "+string(k.kind)+" has ended: "+why, k.logFields()...)
+}
+
+func (t Target) logFields() []zap.Field {
+	fields := []zap.Field{zap.String("upstream", t.Address)}
+	if t.Pool != "" {
+		fields = append(fields, zap.String("pool", t.Pool))
 	}
-	s.log().Info("an upstream's "+string(k.kind)+" has ended: "+why, fields...)
+	return fields
 }

@@ -58,13 +58,15 @@ func (r record) setting(target Target) Setting {
 	return Setting{target, r.weight, since, until}
 }
 
-// merge takes those of changes that are later than what it has.
-func (table settingTable) merge(changes settingTable) {
-	for k, change := range changes {
+// merge takes those of some records that are later than what it has, and returns them.
+func (table settingTable) merge(some settingTable) (news settingTable) {
+	news = settingTable{}
+	for k, change := range some {
 		if cmp.Or(change.compare(table[k].term), cmp.Compare(change.weight, table[k].weight)) > 0 {
-			table[k] = change
+			table[k], news[k] = change, change
 		}
 	}
+	return news
 }
 
 // DrainOf returns the drain of an address in a pool. The pool's name is empty if it was not declared.
@@ -101,7 +103,7 @@ func (s *State) list(kind kind) (all []Setting) {
 
 // Drain drains a target for length, or with 0 until [State.Ready].
 func (s *State) Drain(target Target, length time.Duration) error {
-	return s.command(func(now time.Time) (settingTable, error) {
+	return s.set(func(now time.Time) (settingTable, error) {
 		k := key{drain, target}
 		return settingTable{k: {term: s.records[k].next(now, length)}}, nil
 	})
@@ -110,17 +112,17 @@ func (s *State) Drain(target Target, length time.Duration) error {
 // SetWeight overrides a target's weight for length, or with 0 until [State.ResetWeight].
 // A weight for every pool takes the place of those for single pools.
 func (s *State) SetWeight(target Target, n int, length time.Duration) error {
-	return s.command(func(now time.Time) (settingTable, error) {
+	return s.set(func(now time.Time) (settingTable, error) {
 		k := key{weight, target}
-		changes := s.undoing(k, now)
-		changes[k] = record{s.records[k].next(now, length), n}
-		return changes, nil
+		made := s.undoing(k, now)
+		made[k] = record{s.records[k].next(now, length), n}
+		return made, nil
 	})
 }
 
 // Ready ends a target's drains, if it has any. It changes nothing if it returns [ErrEveryPool].
 func (s *State) Ready(target Target) error {
-	return s.command(func(now time.Time) (settingTable, error) {
+	return s.set(func(now time.Time) (settingTable, error) {
 		if _, everywhere := s.DrainOf(target.Address, ""); everywhere && target.Pool != "" {
 			return nil, ErrEveryPool
 		}
@@ -130,7 +132,7 @@ func (s *State) Ready(target Target) error {
 
 // ResetWeight ends a target's weights, if it has any. It changes nothing if it returns [ErrEveryPool].
 func (s *State) ResetWeight(target Target) error {
-	return s.command(func(now time.Time) (settingTable, error) {
+	return s.set(func(now time.Time) (settingTable, error) {
 		if set, ok := s.WeightOf(target.Address, target.Pool); ok && set.Pool != target.Pool {
 			return nil, ErrEveryPool
 		}
@@ -141,28 +143,27 @@ func (s *State) ResetWeight(target Target) error {
 // undoing returns the changes that end k and all that it covers. It ends k even if that is not in
 // force, since another instance may have set it while the storage failed.
 func (s *State) undoing(k key, now time.Time) settingTable {
-	changes := settingTable{k: {term: s.records[k].undo(now)}}
+	made := settingTable{k: {term: s.records[k].undo(now)}}
 	for other, r := range *s.settings.Load() {
 		if other.kind == k.kind && k.covers(other.Target) {
-			changes[other] = record{term: r.undo(now)}
+			made[other] = record{term: r.undo(now)}
 		}
 	}
-	return changes
+	return made
 }
 
-// mergeSettings needs the lock.
-func (s *State) mergeSettings(changes settingTable) {
-	if s.records == nil {
-		s.records = settingTable{}
-	}
-	s.records.merge(changes)
-	s.publishSettings()
+// set is a command that changes only drains and weights.
+func (s *State) set(decide func(now time.Time) (settingTable, error)) error {
+	_, err := s.command(func(now time.Time) (changes, error) {
+		made, err := decide(now)
+		return changes{settings: made}, err
+	})
+	return err
 }
 
 // publishSettings gives readers the records that are in force now, and tells the watchers what differs. It needs the lock.
 func (s *State) publishSettings() {
 	now, after := time.Now(), settingTable{}
-	maps.DeleteFunc(s.records, func(_ key, r record) bool { return r.forgotten(now) })
 	for k, r := range s.records {
 		if r.inForce(now) {
 			after[k] = r
@@ -186,5 +187,6 @@ func (s *State) publishSettings() {
 		}
 	}
 	s.logExpired(before, after)
+	maps.DeleteFunc(s.records, func(_ key, r record) bool { return r.forgotten(now) })
 	s.scheduleReview(now)
 }

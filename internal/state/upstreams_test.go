@@ -19,7 +19,7 @@ const db = "10.0.0.1:5432"
 func newObserved() (*State, *observer.ObservedLogs) {
 	core, logs := observer.New(zap.InfoLevel)
 	s := Of(new(root.Root))
-	s.log = func() *zap.Logger { return zap.New(core) }
+	s.Use(&Config{Logger: zap.New(core)})
 	return s, logs
 }
 

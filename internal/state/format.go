@@ -1,0 +1,178 @@
+package state
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// format is the version of a document. A release that adds to it what an older one must not lose raises this.
+const format = 2
+
+// A document is the saved file, a change in a cluster's storage, or what an upgrade carries.
+type document struct {
+	Format  int    `json:"format"`
+	Cluster string `json:"cluster,omitempty"`
+	storedChanges
+	// Unshared is what the cluster's storage may lack.
+	Unshared storedChanges `json:"unshared,omitzero"`
+}
+
+type storedChanges struct {
+	Drains  []storedSetting `json:"drains,omitempty"`
+	Weights []storedSetting `json:"weights,omitempty"`
+	Bans    []storedBans    `json:"bans,omitempty"`
+}
+
+type storedTerm struct {
+	Since  time.Time `json:"since"`
+	Until  time.Time `json:"until,omitzero"`
+	Undone bool      `json:"undone,omitempty"`
+}
+
+type storedSetting struct {
+	Target
+	Weight *int `json:"weight,omitempty"`
+	storedTerm
+}
+
+// storedBans are the bans that have one term, which are those of one command.
+type storedBans struct {
+	storedTerm
+	Ranges json.RawMessage `json:"ranges"`
+}
+
+// contents are what a document says.
+type contents struct {
+	changes
+	cluster  string
+	unshared changes
+}
+
+func (c contents) encode() []byte {
+	// Nothing in a document can fail to be encoded.
+	encoded, _ := json.Marshal(document{format, c.cluster, c.stored(), c.unshared.stored()})
+	return append(encoded, '\n')
+}
+
+func (t term) stored() storedTerm {
+	since, until := t.times()
+	return storedTerm{since.UTC(), until.UTC(), t.until == undone}
+}
+
+func (c changes) stored() (stored storedChanges) {
+	for _, k := range slices.SortedFunc(maps.Keys(c.settings), func(a, b key) int { return a.compare(b.Target) }) {
+		r := c.settings[k]
+		if k.kind == drain {
+			stored.Drains = append(stored.Drains, storedSetting{k.Target, nil, r.stored()})
+		} else {
+			stored.Weights = append(stored.Weights, storedSetting{k.Target, &r.weight, r.stored()})
+		}
+	}
+
+	// One list for each term, written straight from the table: a million bans are too many to copy.
+	lists := map[term][]byte{}
+	for _, ban := range c.bans {
+		list := append(lists[ban.term], `,"`...)
+		lists[ban.term] = append(ban.prefix().AppendTo(list), '"')
+	}
+	for _, t := range slices.SortedFunc(maps.Keys(lists), term.compare) {
+		list := append(lists[t], ']')
+		list[0] = '['
+		stored.Bans = append(stored.Bans, storedBans{t.stored(), list})
+	}
+	return stored
+}
+
+func decode(encoded []byte) (c contents, err error) {
+	var doc document
+	err = json.Unmarshal(bytes.TrimPrefix(encoded, []byte("\uFEFF")), &doc)
+	switch {
+	case doc.Format > format: // whatever else is wrong with it
+		return c, fmt.Errorf("it is from a newer ioloop: it has format %d, and this one reads %d", doc.Format, format)
+	case err != nil:
+		return c, fmt.Errorf("it is damaged: %w", err)
+	case doc.Format != format:
+		return c, errors.New("it is damaged: it names no format of ioloop's")
+	}
+	all, allErr := doc.changes()
+	unshared, unsharedErr := doc.Unshared.changes()
+	if err := cmp.Or(allErr, unsharedErr); err != nil {
+		return c, fmt.Errorf("it is damaged: %w", err)
+	}
+	return contents{all, doc.Cluster, unshared}, nil
+}
+
+func (stored storedTerm) term() (term, error) {
+	t := term{since: stored.Since.UnixNano()}
+	if stored.Undone {
+		t.until = undone
+	} else if !stored.Until.IsZero() {
+		t.until = stored.Until.UnixNano()
+	}
+	since, until := t.times()
+	if t.since <= 0 || !since.Equal(stored.Since) || !stored.Undone && !until.Equal(stored.Until) {
+		return t, errors.New("a time is missing or out of range")
+	}
+	return t, nil
+}
+
+func (stored storedChanges) changes() (c changes, err error) {
+	c.settings = settingTable{}
+	for kind, list := range map[kind][]storedSetting{drain: stored.Drains, weight: stored.Weights} {
+		for _, setting := range list {
+			var r record
+			if r.term, err = setting.term(); err != nil {
+				return c, err
+			}
+			if setting.Address == "" || kind == weight && (setting.Weight == nil || *setting.Weight < 0) {
+				return c, fmt.Errorf("a %s lacks its address or its value", kind)
+			}
+			if kind == weight {
+				r.weight = *setting.Weight
+			}
+			c.settings.merge(settingTable{{kind, setting.Target}: r})
+		}
+	}
+	c.bans, err = decodeBans(stored.Bans)
+	return c, err
+}
+
+func decodeBans(lists []storedBans) ([]banRecord, error) {
+	room := 0
+	for _, list := range lists {
+		room += bytes.Count(list.Ranges, []byte(",")) + 1
+	}
+	all := make([]banRecord, 0, room)
+	for _, list := range lists {
+		t, err := list.term()
+		if err != nil {
+			return nil, err
+		}
+		some := all[len(all):] // so that they are decoded in place
+		if err := json.Unmarshal(list.Ranges, &some); err != nil {
+			return nil, err
+		}
+		for _, ban := range some {
+			if ban.size == (prefixSize{}) {
+				return nil, errors.New("a range is null")
+			}
+			ban.term = t
+			all = append(all, ban)
+		}
+	}
+	return sortBans(all), nil
+}
+
+// UnmarshalText reads a range.
+func (b *banRecord) UnmarshalText(text []byte) error {
+	prefix, err := netip.ParsePrefix(string(text))
+	*b = recordOf(prefix)
+	return err
+}

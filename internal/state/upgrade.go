@@ -1,0 +1,85 @@
+package state
+
+import (
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/internal/handover"
+)
+
+// carried is what a new process gets from the old one.
+type carried struct {
+	Contents carriedContents
+	File     string // unless the old one could not read it
+	IsSaved  bool
+	Absent   map[Target]time.Duration
+}
+
+// carriedContents go as a document, so that one which cannot be read fails the upgrade.
+type carriedContents struct{ contents }
+
+func (c carriedContents) GobEncode() ([]byte, error) { return c.encode(), nil }
+
+func (c *carriedContents) GobDecode(encoded []byte) (err error) {
+	c.contents, err = decode(encoded)
+	return err
+}
+
+func (s *State) joinUpgrades() {
+	s.toOld = handover.Handle(s.exchange, "settings", s.obey)
+	handover.Carry(s.exchange, "bans, drains and weights", s.pack, s.unpack)
+	s.exchange.OnRetire(func() { s.cluster.Swap(nil).stop() })
+}
+
+func (s *State) pack() carried {
+	s.file.mu.Lock()
+	defer s.file.mu.Unlock()
+	now, version := s.contents()
+	c := carried{Contents: carriedContents{now}, IsSaved: s.file.saved == version, Absent: map[Target]time.Duration{}}
+	if s.file.known {
+		c.File = s.file.path
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for target, since := range s.absent {
+		c.Absent[target] = time.Since(since)
+	}
+	return c
+}
+
+func (s *State) unpack(c carried) {
+	s.restore(c.Contents.contents)
+	s.file.mu.Lock()
+	defer s.file.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for target, age := range c.Absent {
+		s.absent[target] = time.Now().Add(-age)
+	}
+	if c.File == "" {
+		return
+	}
+	s.file.path, s.file.known, s.file.saved = c.File, true, s.version
+	s.file.status.Store(&fileStatus{path: c.File})
+	if !c.IsSaved {
+		s.version++
+	}
+}
+
+// tellOldProcesses returns how many connections they closed. They need drains too, for clients that are still being routed.
+func (s *State) tellOldProcesses(news changes) (closed int) {
+	if news.count() == 0 || len(s.exchange.Old()) == 0 {
+		return 0
+	}
+	for _, n := range s.toOld.AskOld(carriedContents{contents{changes: news}}) {
+		closed += n
+	}
+	return closed
+}
+
+// obey takes the changes of the process in charge.
+func (s *State) obey(order carriedContents, _ []int) (closed int) {
+	s.mu.Lock()
+	news := s.merge(order.changes)
+	s.mu.Unlock()
+	return s.enforce(news)
+}
