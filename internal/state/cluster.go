@@ -45,12 +45,11 @@ type cluster struct {
 
 	requests         chan chan struct{} // for a round of changes; each is closed after it
 	sharing, calling job
+	lastCall chan struct{} // closed when keepCalling has ended
 }
 
 // A job is work on the storage that is done in rounds, on a goroutine of its own.
 type job struct {
-	done chan struct{} // closed when the goroutine has ended
-
 	mu           sync.Mutex
 	began        time.Time // of the round that is under way, or zero
 	err          error     // of the last round
@@ -66,12 +65,12 @@ func (s *State) join(config *Config) {
 	c := &cluster{name: config.Cluster, state: s, cancel: cancel, requests: make(chan chan struct{}, 64)}
 	c.config.Store(config)
 	c.roster.self = rand.Text() + ".json"
-	c.sharing.done, c.calling.done = make(chan struct{}), make(chan struct{})
+	c.lastCall = make(chan struct{})
 	s.cluster.Store(c)
 
 	joined := make(chan struct{})
 	go c.keepSharing(ctx, joined)
-	go c.keepCalling(ctx, joined)
+	go c.keepCalling(ctx)
 	waitFor(joined, waitToJoin)
 }
 
@@ -83,7 +82,6 @@ func waitFor(done <-chan struct{}, limit time.Duration) {
 }
 
 func (c *cluster) keepSharing(ctx context.Context, joined chan struct{}) {
-	defer close(c.sharing.done)
 	waiting := []chan struct{}{joined}
 	for {
 		for len(c.requests) > 0 {
@@ -190,7 +188,7 @@ func (c *cluster) leave() {
 	left := make(chan struct{})
 	go func() {
 		defer close(left)
-		<-c.calling.done // or a write that is under way would bring the record back
+		<-c.lastCall // or a write that is under way would bring the record back
 		ctx, cancel := context.WithTimeout(context.Background(), roundLimit)
 		defer cancel()
 		_ = c.storage().Delete(ctx, c.key(instancesFolder, c.roster.self)) // if this fails, they forget it in time

@@ -37,7 +37,7 @@ type changeLog struct {
 
 // shareChanges is one round. A writer stores its document before the word, and a reader loads the word before it lists, so none is missed.
 func (c *cluster) shareChanges(ctx context.Context) error {
-	if err := c.learn(ctx); err != nil {
+	if err := cmp.Or(c.learn(ctx), ctx.Err()); err != nil {
 		return err
 	}
 	if err := c.send(ctx); err != nil {
@@ -68,7 +68,7 @@ func (c *cluster) learn(ctx context.Context) error {
 		known = nil
 	}
 	found, read, err := c.readNewChanges(ctx, known)
-	if err != nil {
+	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
 	log.word, log.listedAt, log.read = string(word), now, read

@@ -62,9 +62,8 @@ type other struct {
 
 func (r *roster) isQuiet(o other) bool { return r.readAt.Sub(o.heardAt) >= quietAfter }
 
-func (c *cluster) keepCalling(ctx context.Context, joined <-chan struct{}) {
-	defer close(c.calling.done)
-	waitFor(joined, waitToJoin)
+func (c *cluster) keepCalling(ctx context.Context) {
+	defer close(c.lastCall)
 	for ctx.Err() == nil {
 		c.runRound(ctx, &c.calling, c.callRoll)
 		waitFor(ctx.Done(), pollInterval)

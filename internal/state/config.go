@@ -45,6 +45,9 @@ func FileOf(instance string) string {
 // Use puts the saved and shared settings in force, and keeps them as config says from now on. It is for a config
 // that is about to get its first client: until then nothing is read or written. What fails is logged and reported.
 func (s *State) Use(config *Config) {
+	if running := s.cluster.Load(); running != nil && running.name != config.Cluster {
+		s.cluster.Swap(nil).leave()
+	}
 	s.config.Store(config)
 	s.useFile(config.File)
 	s.useClusterName(config.Cluster)
@@ -74,10 +77,9 @@ func (s *State) startKeeping() {
 	if config == nil || s.exchange.Phase() == handover.Retired {
 		return
 	}
-	if running != nil && running.name == config.Cluster {
+	if running != nil {
 		running.config.Store(config)
 	} else {
-		s.cluster.Swap(nil).leave()
 		s.join(config)
 	}
 	_ = s.save() // which logs its error
