@@ -45,7 +45,7 @@ type cluster struct {
 
 	requests         chan chan struct{} // for a round of changes; each is closed after it
 	sharing, calling job
-	lastCall chan struct{} // closed when keepCalling has ended
+	lastCall         chan struct{} // closed when keepCalling has ended
 }
 
 // A job is work on the storage that is done in rounds, on a goroutine of its own.
