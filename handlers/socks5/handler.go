@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/ownaddr"
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
@@ -56,7 +57,8 @@ func (h *Handler) negotiate(c *layer4.Conn, connect func(n *negotiation, host st
 		})
 		n.authenticate()
 		host, port := n.readRequest()
-		if timeout.Cancel(); !c.Closed() {
+		timeout.Cancel()
+		if !c.Closed() {
 			connect(n, host, port)
 		}
 		return nil, nil
@@ -100,11 +102,14 @@ func (n *negotiation) authenticate() {
 		n.conn.Write([]byte{version, noAcceptableWay})
 		n.conn.CloseWith(layer4.CauseRefused, errors.New("the client offers no way to authenticate that socks5 is set up for"))
 	}
-	if n.conn.Write([]byte{version, method}); method == noAuthentication {
+	n.conn.Write([]byte{version, method})
+	if method == noAuthentication {
 		return
 	}
 	n.expect(passwordVersion, "the SOCKS5 password message")
-	if user := n.readField(); !n.knows(user, n.readField()) && !n.conn.Closed() {
+	user := n.readField()
+	password := n.readField()
+	if !n.knows(user, password) && !n.conn.Closed() {
 		layer4.Log().Warn("socks5 got a wrong user name or password", n.conn.LogField(), zap.String("user", layer4.Printable(string(user))))
 		n.conn.Write([]byte{passwordVersion, generalFailure})
 		n.conn.CloseWith(layer4.CauseRefused, errors.New("wrong SOCKS5 user name or password"))
@@ -158,14 +163,23 @@ func (n *negotiation) dial(host, address string) (*eventloop.Stream, error) {
 	if !n.rules.allows(host) && !n.rules.allowed.HasRanges() { // nothing that it resolves to could change that
 		return nil, fmt.Errorf("%w: %s is not in allow_hosts", errNotAllowed, host)
 	}
-	own, err := ownAddresses(n.co)
+	var dialer dial.Dialer
+	dialer.Timeout, dialer.Resolve = dialTimeout, n.names.Resolver("")
+	dialer.Permit = func(to netip.AddrPort) error { return n.permit(host, to.Addr()) }
+	server, err := dialer.Dial(n.conn, "tcp", address).Await(n.co)
 	if err != nil {
 		return nil, err
 	}
-	var dialer dial.Dialer
-	dialer.Timeout, dialer.Resolve = dialTimeout, n.names.Resolver("")
-	dialer.Permit = func(to netip.AddrPort) error { return n.rules.check(host, to.Addr(), own) }
-	return dialer.Dial(n.conn, "tcp", address).Await(n.co)
+	// The machine may have gained the address while the dial waited. No byte has passed yet.
+	if err := n.permit(host, server.RemoteAddr().Addr()); err != nil {
+		server.Reset(layer4.CauseRefused, err)
+		return nil, err
+	}
+	return server, nil
+}
+
+func (n *negotiation) permit(host string, ip netip.Addr) error {
+	return n.rules.check(host, ip, ownaddr.Is)
 }
 
 func (n *negotiation) refuse(code byte, cause eventloop.Cause, why error) {

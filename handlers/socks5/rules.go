@@ -1,16 +1,11 @@
 package socks5
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
-	"sync/atomic"
-	"time"
 
-	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
@@ -26,7 +21,8 @@ type rules struct {
 }
 
 func parseRules(patterns []string) (r rules, err error) {
-	if r.allowed, err = upstream.ParseHostPatterns(patterns); err != nil {
+	r.allowed, err = upstream.ParseHostPatterns(patterns)
+	if err != nil {
 		return r, err
 	}
 	for _, text := range patterns {
@@ -41,16 +37,22 @@ func parseRules(patterns []string) (r rules, err error) {
 func (r *rules) allows(host string) bool { return len(r.allowed) == 0 || r.allowed.Match(host) }
 
 // check judges an address that host has resolved to.
-func (r *rules) check(host string, ip netip.Addr, own []netip.Addr) error {
+func (r *rules) check(host string, ip netip.Addr, isOwn func(netip.Addr) (bool, error)) error {
 	ip = ip.Unmap().WithZone("")
 	if !r.allows(host) && !r.allows(ip.String()) {
 		return fmt.Errorf("%w: %s is not in allow_hosts", errNotAllowed, host)
 	}
 	writtenFor := func(prefix netip.Prefix) bool { return prefix.Contains(ip) && isLocal(prefix.Addr()) == isLocal(ip) }
-	if ip.IsUnspecified() || (isLocal(ip) || slices.Contains(own, ip)) && !slices.ContainsFunc(r.ranges, writtenFor) {
-		return fmt.Errorf("%w: %s is on this machine or its link, and allow_hosts has no range for that", errNotAllowed, ip)
+	if !ip.IsUnspecified() && slices.ContainsFunc(r.ranges, writtenFor) {
+		return nil
 	}
-	return nil
+	if !ip.IsUnspecified() && !isLocal(ip) {
+		own, err := isOwn(ip)
+		if !own {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: %s is on this machine or its link, and allow_hosts has no range for that", errNotAllowed, ip)
 }
 
 // cloudServices hold the metadata services that are not link-local: AWS's and Google's for IPv6, and Alibaba's.
@@ -60,32 +62,4 @@ var cloudServices = netaddr.NewRanges([]netip.Prefix{
 
 func isLocal(ip netip.Addr) bool {
 	return ip.IsLoopback() || ip.IsLinkLocalUnicast() || cloudServices.Contains(ip)
-}
-
-type addressList struct {
-	ips    []netip.Addr
-	readAt time.Time
-}
-
-var latestOwn atomic.Pointer[addressList]
-
-// ownAddresses returns those of this machine's interfaces, as they were at most a second ago.
-func ownAddresses(co *eventloop.Coroutine) ([]netip.Addr, error) {
-	if latest := latestOwn.Load(); latest != nil && time.Since(latest.readAt) < time.Second {
-		return latest.ips, nil
-	}
-	return eventloop.RunInExecutor(co, nil, func(context.Context) ([]netip.Addr, error) {
-		list := &addressList{readAt: time.Now()}
-		found, err := net.InterfaceAddrs()
-		if err != nil {
-			return nil, err
-		}
-		for _, address := range found {
-			if prefix, err := netip.ParsePrefix(address.String()); err == nil {
-				list.ips = append(list.ips, prefix.Addr())
-			}
-		}
-		latestOwn.Store(list)
-		return list.ips, nil
-	}).Await(co)
 }

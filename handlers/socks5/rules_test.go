@@ -7,7 +7,7 @@ import (
 )
 
 func TestThisMachineAndItsLinkNeedARangeOfTheirOwn(t *testing.T) {
-	own := []netip.Addr{netip.MustParseAddr("192.0.2.5")}
+	own := func(ip netip.Addr) (bool, error) { return ip.String() == "192.0.2.5", nil }
 	for _, test := range []struct {
 		patterns, host, ip string
 		want               bool
