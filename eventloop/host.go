@@ -1,6 +1,10 @@
 package eventloop
 
-import "time"
+import (
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
+)
 
 // A Host is a loop as the program that hosts handlers sees it: one that shares
 // sockets with package net, watches its loops, and drains them at its exit.
@@ -21,6 +25,9 @@ func (h *Host) TurnDuration() time.Duration {
 // Blame has a [SlowCallbackError] name the function f, until the next Blame or
 // the end of the callback. It is for a callback that calls its users' code.
 func (h *Host) Blame(f any) { (*Loop)(h).timeOrigin(f, noMethod) }
+
+// HasSpareDescriptors reports whether there is room for what the program can do without, as for [Dialer.Optional].
+func (*Host) HasSpareDescriptors() bool { return descriptors.Room(budget.Optional) > 0 }
 
 // ClosingStreams returns how many streams have been closed and are still delivering their output.
 func (h *Host) ClosingStreams() (n int) {

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -22,6 +23,7 @@ type Handler struct {
 	BranchRaw []json.RawMessage `json:"branch,omitempty" caddy:"namespace=ioloop.handlers inline_key=handler"`
 
 	branches []*layer4.Router
+	open     *layer4.PerLoop[*openBranches] // of all tees, through reloads
 }
 
 // CaddyModule implements caddy.Module.
@@ -34,6 +36,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if len(h.BranchRaw) == 0 {
 		return errors.New("has no handler; write for example proxy 10.0.0.9:80 in its block")
 	}
+	h.open = root.Get(root.Of(ctx), func(*root.Root) *layer4.PerLoop[*openBranches] { return new(layer4.PerLoop[*openBranches]) })
 	start := 0
 	for i, raw := range h.BranchRaw {
 		if !endsBranch(raw) && i+1 < len(h.BranchRaw) {

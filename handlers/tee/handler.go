@@ -2,6 +2,7 @@ package tee
 
 import (
 	"cmp"
+	"container/list"
 	"errors"
 	"time"
 
@@ -23,23 +24,32 @@ const (
 // maxFinish is how long a branch may last once the client has gone. One that goes on replying is never idle.
 var maxFinish = 5 * time.Minute
 
-var errBehind = errors.New("the branch has fallen 1 MiB behind")
+var (
+	errBehind       = errors.New("the branch has fallen 1 MiB behind")
+	errNoDescriptor = errors.New("there is no spare file descriptor for it; raise the limit, or see that its upstream reads and closes")
+)
 
 var (
 	cuts = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "caddy_ioloop_tee_cuts_total",
-		Help: "Branches of tee that were cut, because they failed or fell behind.",
+		Help: "Branches of tee that were cut, because they failed, fell behind or had no spare descriptor.",
 	}, []string{"reason"})
 
 	cutsForFailure, cutsForLag = cuts.WithLabelValues("failed"), cuts.WithLabelValues("behind")
+	cutsForRoom                = cuts.WithLabelValues("descriptors")
 )
 
 func init() { layer4.RegisterMetrics(cuts) }
 
 // Handle implements layer4.Handler.
 func (h *Handler) Handle(c *layer4.Conn) {
+	open := h.open.Get(c.Loop(), newOpenBranches)
 	for _, routes := range h.branches {
-		startBranch(c, routes)
+		if open.makeRoom() {
+			startBranch(c, routes, open)
+		} else {
+			report(c, cutsForRoom, errNoDescriptor)
+		}
 	}
 	c.Next()
 }
@@ -48,16 +58,22 @@ func (h *Handler) Handle(c *layer4.Conn) {
 type branch struct {
 	main         *layer4.Conn
 	feed         *eventloop.Stream
+	fork         *layer4.Conn
 	removeFilter func()
+
+	open  *openBranches
+	place *list.Element // in one of its lists
 
 	inputEnded, repliesEnded bool
 	cut                      bool // by us, so that its end is no news
 }
 
-func startBranch(c *layer4.Conn, routes *layer4.Router) {
+func startBranch(c *layer4.Conn, routes *layer4.Router, open *openBranches) {
 	// The loop owns it, so that it can finish after the client has gone.
 	client, server := eventloop.Pair(c.Loop())
-	b, fork := &branch{main: c, feed: client}, c.Fork(server)
+	fork := c.Fork(server)
+	b := &branch{main: c, feed: client, fork: fork, open: open}
+	open.add(b)
 	client.SetReceiver(b)
 	b.removeFilter = c.FilterInput(eventloop.Filter{Allow: b.allow, Data: b.forward, End: b.endInput})
 	c.OnClose(b.mainClosed)
@@ -75,10 +91,11 @@ func (b *branch) allow() (int, time.Duration) {
 }
 
 func (b *branch) forward(p []byte) []byte {
-	if b.feed.Write(p); b.feed.Buffered() > maxBehind && !b.cut {
+	b.feed.Write(p)
+	if b.feed.Buffered() > maxBehind && !b.cut {
 		b.cut = true
 		b.feed.Reset(eventloop.CauseOverLimit, errBehind)
-		b.report(cutsForLag, errBehind)
+		report(b.main, cutsForLag, errBehind)
 	}
 	return p
 }
@@ -108,6 +125,7 @@ func (b *branch) closeIfEnded() {
 func (b *branch) mainClosed(cause eventloop.Cause, err error) {
 	b.feed.SetIdleTimeout(finishTimeout)
 	eventloop.CallLater(b.feed, maxFinish, func() { b.feed.Reset(eventloop.CauseIdleTimeout, nil) })
+	b.open.finish(b)
 	if b.inputEnded || cause == eventloop.CauseDone {
 		b.endInput()
 	} else {
@@ -118,13 +136,22 @@ func (b *branch) mainClosed(cause eventloop.Cause, err error) {
 
 func (b *branch) closed(cause eventloop.Cause, err error) {
 	b.removeFilter()
+	b.open.remove(b)
 	if own, _ := b.feed.Cause(); cause != eventloop.CauseDone && own != eventloop.CauseIdleTimeout && !b.cut {
-		b.report(cutsForFailure, cmp.Or(err, errors.New(cause.String())))
+		report(b.main, cutsForFailure, cmp.Or(err, errors.New(cause.String())))
 	}
 	b.feed.Reset(cause, err)
 }
 
-func (b *branch) report(count prometheus.Counter, why error) {
+// evict frees the branch's descriptors now, even if its upstream has not taken all its bytes.
+func (b *branch) evict() {
+	b.cut = true
+	b.open.remove(b)
+	b.fork.Reset(eventloop.CauseOverLimit, errNoDescriptor)
+	report(b.main, cutsForRoom, errNoDescriptor)
+}
+
+func report(c *layer4.Conn, count prometheus.Counter, why error) {
 	count.Inc()
-	layer4.Log().Warn("a branch of tee was cut", b.main.LogField(), zap.Error(why))
+	layer4.Log().Warn("a branch of tee was cut", c.LogField(), zap.Error(why))
 }
