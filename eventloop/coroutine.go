@@ -18,7 +18,7 @@ type Coroutine struct {
 	scope  *scope // the Future's
 	hook   link   // in that scope, to hear of a cancellation
 	waiter waiter
-	endOf  *Stream // whose input it was, when the coroutine was last given an EOF; nil if no stream's
+	endOf  *scope // whose read it was, when the coroutine was last given an error that a peer can cause; nil if no stream's
 
 	resume  func() (struct{}, bool)
 	suspend func(struct{}) bool
@@ -52,8 +52,9 @@ func (unwind) String() string { return "the coroutine was cancelled" }
 // error, and if nothing is waiting for the Future, it ends owner too.
 //
 // If owner is a stream and nothing is waiting for the Future, an error from body
-// ends the stream. The end of the stream's own input, as a read gave it, closes it in order. Any other
-// error resets it, even the [io.EOF] of another stream or a file, and is reported as a [*CoroutineError].
+// ends the stream. The end of the stream's own input, as a read gave it, closes it in order. Such a
+// read's [ErrTooLarge] or [ErrTimeout] resets it, with [CauseTooLarge] or [CauseIdleTimeout]. Any other error
+// resets it, even the [io.EOF] of another stream or a file, and is reported as a [*CoroutineError].
 func Go[T any](owner Owner, body func(co *Coroutine) (T, error)) *Future[T] {
 	return &start(owner, body).Future
 }

@@ -47,6 +47,7 @@ func (f *Flow) Receive(owner Owner) *Future[[]byte] { return f.ReceiveIf(owner, 
 // discarded. Accept may be called before ReceiveIf returns, and sees a datagram again that a cancellation put back.
 func (f *Flow) ReceiveIf(owner Owner, accept func(datagram []byte) bool) *Future[[]byte] {
 	next, rare := NewFuture[[]byte](owner), f.extra()
+	next.endOf = &f.scope
 	switch earlier := rare.receive; {
 	case next.Done():
 	case f.Closed():

@@ -29,7 +29,7 @@ type Future[T any] struct {
 	waiters  waitList
 	unseen   unseen
 	source   *Coroutine // the coroutine whose outcome this is, or waits for
-	endOf    *Stream    // whose end of input err tells of, if it does
+	endOf    *scope     // of the stream or flow whose read this is, or has the outcome of
 }
 
 // NewFuture returns a pending Future, for the caller to complete.

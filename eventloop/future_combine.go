@@ -133,6 +133,7 @@ func WithTimeout[T any](owner Owner, timeout time.Duration, f *Future[T]) *Futur
 	bounded := First(owner, f)
 	CallLater(bounded, timeout, func() {
 		if !f.Done() {
+			bounded.endOf = f.endOf
 			bounded.SetError(ErrTimeout)
 		}
 	})

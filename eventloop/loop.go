@@ -30,6 +30,10 @@ type Options struct {
 	// does, with its stack. It runs on another goroutine. The default logs to [log/slog].
 	Blocked func(stack string)
 
+	// CloseAbandoned resets an accepted stream, with [ErrAbandoned], if for some seconds after
+	// its peer has closed it has no Receiver, owns nothing that is pending and is not written to.
+	CloseAbandoned bool
+
 	// Resolver looks up host names for Dial. The default is [net.DefaultResolver].
 	Resolver *net.Resolver
 }

@@ -105,7 +105,7 @@ func (s *Stream) startRead(owner Owner, w wanted) *Future[[]byte] {
 	}
 
 	r := &read{wanted: w}
-	r.stream = s
+	r.stream, r.endOf = s, &s.scope
 	r.attach(owner)
 	_, reading := s.receiver.(*read)
 	switch {
@@ -174,10 +174,8 @@ func (r *read) OnEOF(s *Stream, rest []byte) {
 		r.deliver(rest, nil)
 		s.in.Release()
 	case len(rest) == 0:
-		r.endOf = s
 		r.SetError(io.EOF)
 	default:
-		r.endOf = s
 		r.SetError(io.ErrUnexpectedEOF)
 	}
 }

@@ -103,6 +103,8 @@ type rareFields struct {
 	urgent     urgentMarks
 	idle       idleWatch
 	linger     lingerWatch
+
+	mayBeAbandoned bool // see watchIfUnread
 }
 
 func (s *Stream) extra() *rareFields {
@@ -143,6 +145,7 @@ func (s *Stream) serve() {
 	if s.state == open {
 		s.receive()
 		s.notePeerClose()
+		s.watchIfUnread()
 	}
 	if s.state != open && s.state != closed {
 		s.linger()

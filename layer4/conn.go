@@ -69,6 +69,8 @@ func (c *Conn) cut(err error) { c.Abort(eventloop.CauseHandlerError, err) }
 // advance runs the next handler, after finding its route.
 func (c *Conn) advance() {
 	c.ExpectDial(true) // until it is routed
+	host := c.Loop().Host()
+	host.Blame(Matcher.Match)
 	for c.position != nil && !c.position.hasHandler() {
 		if c.silent() {
 			c.enterSilentRoute()
@@ -88,7 +90,9 @@ func (c *Conn) advance() {
 	case next == nil:
 		c.origin.Unrouted()
 	case c.origin.Admit(next.handler):
+		host.Blame(next.handle)
 		next.handler.Handle(c.forStep(next))
+		host.Blame(nil)
 		if c.isRouted(next.handler) {
 			c.ExpectDial(false)
 		}

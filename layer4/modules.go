@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -83,7 +84,8 @@ func loadHandlers(ctx caddy.Context, raw []json.RawMessage) (steps []step, termi
 		if err != nil {
 			return nil, false, fmt.Errorf("%s: %w", name, err)
 		}
-		next := step{handler: handler, label: &label{handler: name}}
+		next := step{handler: handler, label: &label{handler: name, config: scopeOf(ctx).lifetime(ctx)}}
+		next.handle, next.handleSession = methodsOf(module)
 		last, ok := module.(Terminal)
 		terminal, previous = ok && last.Terminal(), name
 		if terminal {
@@ -92,6 +94,22 @@ func loadHandlers(ctx caddy.Context, raw []json.RawMessage) (steps []step, termi
 		steps = append(steps, next)
 	}
 	return steps, terminal, nil
+}
+
+// methodsOf returns a handler's methods as plain functions, which unlike an interface's have their type's name.
+func methodsOf(module any) (handle, handleSession any) {
+	t := reflect.TypeOf(module)
+	if t.Kind() == reflect.Pointer && t.Elem().Implements(reflect.TypeFor[Handler]()) {
+		t = t.Elem() // the pointer's methods are the compiler's wrappers
+	}
+	// With a name that is not a constant, the linker would keep every method in the program.
+	if method, ok := t.MethodByName("Handle"); ok {
+		handle = method.Func.Interface()
+	}
+	if method, ok := t.MethodByName("HandleSession"); ok {
+		handleSession = method.Func.Interface()
+	}
+	return handle, handleSession
 }
 
 func splitHandlerName(config json.RawMessage) (name string, rest json.RawMessage, err error) {

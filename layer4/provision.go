@@ -1,6 +1,7 @@
 package layer4
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -68,7 +69,8 @@ type scope struct {
 	routesIn map[string]int // how many each route has inside it
 	uses     map[string]int // of each whole name
 	networks Networks
-	loading  []namespace // the modules being provisioned, outermost first
+	life     context.Context // see lifetime
+	loading  []namespace     // the modules being provisioned, outermost first
 
 	provided []Part // with no Name, for all of a source
 	required []Part
@@ -85,6 +87,16 @@ func scopeOf(ctx caddy.Context) *scope {
 		return s
 	}
 	return newScope(new(ServerInfo))
+}
+
+// lifetime returns a context that ends with the config. Unlike the config's own, it refers to none of its modules.
+func (s *scope) lifetime(config caddy.Context) context.Context {
+	if s.life == nil {
+		life, end := context.WithCancel(context.Background())
+		context.AfterFunc(config, end)
+		s.life = life
+	}
+	return s.life
 }
 
 // nameRoute names the next route inside the current one. One that was given no name gets its number there.

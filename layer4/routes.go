@@ -2,6 +2,7 @@ package layer4
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -70,14 +71,16 @@ type chain struct {
 
 // A step is a handler in a chain.
 type step struct {
-	handler Handler
-	label   *label
-	final   *position // if the handler is Terminal
+	handler               Handler
+	label                 *label
+	handle, handleSession any       // its methods, by which a slow one is reported
+	final                 *position // if the handler is Terminal
 }
 
 // A label is what a client knows of the handler that has it. It does not keep the config alive.
 type label struct {
 	handler string
+	config  context.Context // ends with it
 }
 
 // Provision loads the routes and checks them.

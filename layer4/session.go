@@ -214,7 +214,10 @@ func (s *Session) advance() {
 	case next == nil:
 		s.origin.Unrouted()
 	case s.origin.Admit(next.handler):
+		host := s.Loop().Host()
+		host.Blame(next.handleSession)
 		next.handler.(SessionHandler).HandleSession(s.forStep(next))
+		host.Blame(nil) // the callback goes on to other sessions' datagrams
 	}
 	s.endMatching()
 }

@@ -154,6 +154,7 @@ func forget(c client, cause eventloop.Cause, err error) {
 		r.server.state.open.Release()
 	}
 	uncountClient(c)
+	logIfAbandoned(logger, c.known(), err)
 	if r.server.Log && cause != eventloop.CauseHandedBack {
 		r.worker.logAccess(c, cause, err)
 	} else if entry := logger.Check(zap.DebugLevel, "connection closed"); entry != nil {

@@ -59,7 +59,7 @@ func workerOf(loop *eventloop.Loop) *worker {
 // startWorkers sees that there are at least n.
 func startWorkers(n int) error {
 	for len(allWorkers()) < n {
-		loop, err := eventloop.New(eventloop.Options{Report: logLoopTrouble, Blocked: logBlockedLoop})
+		loop, err := eventloop.New(eventloop.Options{Report: logLoopTrouble, Blocked: logBlockedLoop, CloseAbandoned: true})
 		if err != nil {
 			return err
 		}
@@ -173,7 +173,7 @@ func logLoopTrouble(err error) {
 	} else if full, ok := errors.AsType[*eventloop.SocketBufferError](err); ok {
 		logger.Warn(full.Error())
 	} else if failed, ok := errors.AsType[*eventloop.CoroutineError](err); ok {
-		logger.Error("a handler failed, which cost its connection", zap.String("origin", failed.Origin), zap.Error(failed.Err))
+		logger.Error("a handler failed, which cost its connection", logFieldOf(failed.Owner), zap.String("origin", failed.Origin), zap.Error(failed.Err))
 	} else {
 		logger.Error("trouble on a loop", zap.Error(err))
 	}

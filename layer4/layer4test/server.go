@@ -51,7 +51,7 @@ func newServer(t testing.TB, routes string, networks layer4.Networks) *Server {
 		t.Fatalf("the routes do not load: %v", err)
 	}
 
-	group, err := eventloop.NewGroup(2, eventloop.Options{Report: s.report})
+	group, err := eventloop.NewGroup(2, eventloop.Options{Report: s.report, CloseAbandoned: true})
 	if err != nil {
 		t.Fatal(err)
 	}
