@@ -140,7 +140,7 @@ func (d *dial) resolve() {
 	}
 	d.port = uint16(port)
 
-	if ip, err := netip.ParseAddr(cmp.Or(host, "127.0.0.1")); err == nil && ip.Zone() == "" {
+	if ip, err := netip.ParseAddr(cmp.Or(host, "127.0.0.1")); err == nil {
 		d.connect(ip)
 		return
 	}

@@ -2,7 +2,6 @@ package sys
 
 import (
 	"net/netip"
-	"strconv"
 )
 
 // The kernel's limits on one send of several datagrams.
@@ -18,12 +17,11 @@ type Path struct {
 	remotePort, localPort uint16
 }
 
-// NewPath takes a zone only as an interface's number.
+// NewPath returns the path between two addresses.
 func NewPath(remote, local netip.AddrPort) Path {
 	p := Path{remote: remote.Addr().As16(), local: local.Addr().As16(), remotePort: remote.Port(), localPort: local.Port()}
 	if zone := remote.Addr().Zone(); zone != "" {
-		index, _ := strconv.ParseUint(zone, 10, 32)
-		p.zone = uint32(index)
+		p.zone = zoneIndex(zone)
 	}
 	return p
 }

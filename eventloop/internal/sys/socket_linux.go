@@ -6,7 +6,6 @@ import (
 	"math"
 	"net/netip"
 	"os"
-	"strconv"
 	"syscall"
 	"time"
 	"unsafe"
@@ -192,7 +191,6 @@ func (a *address) decode() netip.AddrPort {
 	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(a.port()))
 }
 
-// encode takes a zone only as an interface's number.
 func encode(from netip.AddrPort) (a address, size uintptr) {
 	binary.BigEndian.PutUint16(a.port(), from.Port())
 	ip := from.Addr().Unmap()
@@ -202,8 +200,7 @@ func encode(from netip.AddrPort) (a address, size uintptr) {
 	}
 	a.Family, a.Addr = unix.AF_INET6, ip.As16()
 	if ip.Zone() != "" {
-		index, _ := strconv.ParseUint(ip.Zone(), 10, 32)
-		a.Scope_id = uint32(index)
+		a.Scope_id = zoneIndex(ip.Zone())
 	}
 	return a, unix.SizeofSockaddrInet6
 }

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package sys
+
+func zoneIndex(string) uint32 { return 0 }
