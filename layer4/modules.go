@@ -27,6 +27,9 @@ func (n namespace) find(name string, alternatives ...string) (caddy.ModuleInfo, 
 	if err == nil {
 		return info, nil
 	}
+	if n == matcherModules && name == "ip" { // as older versions of caddy-l4 called it
+		return info, errors.New("unknown matcher; did you mean remote_ip?")
+	}
 	for _, module := range caddy.GetModules(n.id) {
 		alternatives = append(alternatives, module.ID.Name())
 	}

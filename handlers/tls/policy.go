@@ -104,7 +104,7 @@ func (h *Handler) checkPolicies() error {
 	})
 	for i, p := range h.policies {
 		if chosen, _ := conditionKinds(p.match.ConditionsRaw); open >= 0 && p.demandsCertificate() && (chosen || open < i) {
-			return fmt.Errorf("any client could skip the client_auth of connection_policy %d, by asking for a name or protocol that connection_policy %d admits; "+
+			return fmt.Errorf("any client could skip the client_auth of connection_policy %d, by asking for a name, protocol or version that connection_policy %d admits; "+
 				"give that one client_auth too, or put each in a route of its own", i+1, open+1)
 		}
 	}
@@ -120,7 +120,7 @@ func (p *policy) demandsCertificate() bool {
 func conditionKinds(conditions caddy.ModuleMap) (chosen, unchosen bool) {
 	for name, config := range conditions {
 		switch name {
-		case "sni", "sni_regexp", "alpn":
+		case "sni", "sni_regexp", "alpn", "version":
 			chosen = true
 		case "not":
 			var sets []caddy.ModuleMap
@@ -167,7 +167,8 @@ func (h *Handler) policyFor(hello *tls.ClientHelloInfo) *policy {
 	for _, p := range h.policies {
 		if p.DefaultSNI != "" {
 			named := *hello
-			if named.ServerName = p.DefaultSNI; p.match.MatchHandshake(&named) {
+			named.ServerName = p.DefaultSNI
+			if p.match.MatchHandshake(&named) {
 				return h.policyFor(&named)
 			}
 		}

@@ -74,7 +74,10 @@ func (h *hello) whole() *tls.ClientHelloInfo {
 	if h.records != nil {
 		h.info = readWithCryptoTLS(h.records, remote, local)
 	} else { // of a QUIC connection that has moved, only this much is kept
-		h.info = &tls.ClientHelloInfo{ServerName: h.ServerName, SupportedProtos: h.Protocols, Conn: &recordedConn{remote: remote, local: local}}
+		h.info = &tls.ClientHelloInfo{
+			ServerName: h.ServerName, SupportedProtos: h.Protocols, SupportedVersions: []uint16{tls.VersionTLS13},
+			Conn: &recordedConn{remote: remote, local: local},
+		}
 	}
 	return h.info
 }

@@ -42,9 +42,10 @@ func readMinecraft(in *cursor) minecraftHandshake {
 	if !in.ok() {
 		return minecraftHandshake{}
 	}
-	// Mod loaders and proxies add their own fields after these marks.
+	// Mod loaders, proxies and DDoS filters add their own fields after these marks.
 	host, _, _ := strings.Cut(string(field), "\x00")
 	host, _, _ = strings.Cut(host, "///")
+	host, _, _ = strings.Cut(host, `\\`)
 	in.require(len(host) <= servername.MaxLength)
 	return minecraftHandshake{strings.Clone(servername.Clean(host))}
 }

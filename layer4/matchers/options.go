@@ -17,15 +17,35 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
-// expandEach reads the global placeholders in a list.
-func expandEach(texts []string) (expanded []string, err error) {
-	expanded = make([]string, len(texts))
-	for i, text := range texts {
-		if expanded[i], err = layer4.ExpandGlobals(text); err != nil {
+// expandEach reads the global placeholders in a list. Each line of one, such as a file's, is a value.
+func expandEach(texts []string) (values []string, err error) {
+	for _, text := range texts {
+		expanded, err := layer4.ExpandGlobals(text)
+		if err != nil {
 			return nil, err
 		}
+		if expanded == text {
+			values = append(values, text)
+			continue
+		}
+		lines := splitLines(expanded)
+		if len(lines) == 0 { // an empty list would allow anything
+			return nil, fmt.Errorf("%s is empty; set it or remove it", text)
+		}
+		values = append(values, lines...)
 	}
-	return expanded, nil
+	return values, nil
+}
+
+// splitLines takes a text as any editor saves it. It leaves out blank lines, and the space around the others.
+func splitLines(text string) (lines []string) {
+	for line := range strings.Lines(newlines.Replace(text)) {
+		line = strings.TrimSpace(line)
+		if line != "" {
+			lines = append(lines, line)
+		}
+	}
+	return lines
 }
 
 // expandList is expandEach for words. One text may hold several, with spaces or commas between them.

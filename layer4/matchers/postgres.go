@@ -48,23 +48,39 @@ type Postgres struct {
 func (*Postgres) CaddyModule() caddy.ModuleInfo { return moduleInfo[Postgres]("postgres") }
 
 // Provision implements caddy.Provisioner.
-func (m *Postgres) Provision(caddy.Context) (err error) {
-	switch m.TLS = cmp.Or(strings.ToLower(m.TLS), "*"); {
+func (m *Postgres) Provision(ctx caddy.Context) (err error) {
+	postgresMessage.source.Provide(ctx)
+	m.TLS = cmp.Or(strings.ToLower(m.TLS), "*")
+	switch {
 	case m.TLS != "enabled" && m.TLS != "disabled" && m.TLS != "*":
 		return fmt.Errorf("tls: %q is unknown; write enabled, disabled or *", m.TLS)
 	case m.Cancel && m.needsStartup():
 		return errors.New("a cancel request has no user or client; give cancel a matcher of its own")
 	}
-	m.users = map[string][]string{}
-	for user, databases := range m.User {
-		names, err := expandEach(append([]string{user}, databases...))
-		if err != nil {
-			return fmt.Errorf("user: %w", err)
-		}
-		m.users[names[0]] = names[1:]
+	if err := m.loadUsers(); err != nil {
+		return fmt.Errorf("user: %w", err)
 	}
 	if m.clients, err = expandEach(m.Client); err != nil {
 		return fmt.Errorf("client: %w", err)
+	}
+	return nil
+}
+
+// loadUsers gives a user whom several lines list the databases of them all.
+func (m *Postgres) loadUsers() error {
+	m.users = map[string][]string{}
+	for user, databases := range m.User {
+		users, userErr := expandEach([]string{user})
+		databases, err := expandEach(databases)
+		if err := cmp.Or(userErr, err); err != nil {
+			return err
+		}
+		if len(databases) == 0 {
+			databases = []string{"*"}
+		}
+		for _, user := range users {
+			m.users[user] = append(m.users[user], databases...)
+		}
 	}
 	return nil
 }
@@ -87,27 +103,40 @@ func (m *Postgres) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 		in.number(4, pgwire.CancelCode, pgwire.CancelCode)
 		return in.verdict
 	}
-	in.number(4, postgresMajor<<16, postgresMajor<<16|0xffff)
-	if m.needsStartup() {
-		fields := in.bytes(length - postgresHeader)
-		in.require(in.ok() && m.allows(c, fields))
+	if !in.ok() {
+		return in.verdict
 	}
-	return in.verdict
+	startup, verdict := postgresMessage.peek(c, peeked)
+	if verdict != layer4.Yes || !m.needsStartup() {
+		return verdict
+	}
+	return verdictOf(m.allows(startup))
 }
 
-// A postgresStartup holds the fields of a startup message, which is read once for all routes.
+// A postgresStartup holds the fields of a startup message. They are empty if the server would not read them.
 type postgresStartup struct {
-	read, valid            bool
+	valid                  bool
 	user, database, client string
 }
 
-// parse reads names and values, each of which ends in a zero, up to an empty name. As in the server, the last of a name counts.
-func (s *postgresStartup) parse(fields []byte) {
-	s.read = true
+var postgresMessage = newFirstMessage("a postgres matcher", readPostgresStartup)
+
+func init() {
+	postgresMessage.placeholder("l4.postgres.user", func(s *postgresStartup) string { return s.user })
+	postgresMessage.placeholder("l4.postgres.database", func(s *postgresStartup) string { return s.database })
+}
+
+// readPostgresStartup reads names and values, each of which ends in a zero, up to an empty name. As in the server,
+// the last of a name counts, and the database is by default the user's name.
+func readPostgresStartup(in *cursor) (s postgresStartup) {
+	in.literal("\x00\x00")
+	length := in.number(2, postgresHeader+1, postgresMaxLength)
+	in.number(4, postgresMajor<<16, postgresMajor<<16|0xffff)
+	fields := in.bytes(length - postgresHeader)
 	for len(fields) > 1 {
 		parts := bytes.SplitN(fields, []byte{0}, 3)
 		if len(parts) < 3 || len(parts[0]) == 0 {
-			return
+			break
 		}
 		switch string(parts[0]) {
 		case "user":
@@ -119,19 +148,19 @@ func (s *postgresStartup) parse(fields []byte) {
 		}
 		fields = parts[2]
 	}
-	s.valid = string(fields) == "\x00"
+	if string(fields) != "\x00" {
+		return postgresStartup{}
+	}
+	s.valid, s.database = true, cmp.Or(s.database, s.user)
+	return s
 }
 
-func (m *Postgres) allows(c *layer4.Client, fields []byte) bool {
-	s := layer4.Memo[postgresStartup](c)
-	if !s.read {
-		s.parse(fields)
-	}
+func (m *Postgres) allows(s *postgresStartup) bool {
 	databases, listed := m.users[s.user]
 	if !listed {
 		databases, listed = m.users["*"]
 	}
-	return s.valid && (listed || len(m.users) == 0) && anyOrHas(databases, cmp.Or(s.database, s.user)) && anyOrHas(m.clients, s.client)
+	return s.valid && (listed || len(m.users) == 0) && anyOrHas(databases, s.database) && anyOrHas(m.clients, s.client)
 }
 
 func anyOrHas(names []string, name string) bool {

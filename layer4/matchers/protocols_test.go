@@ -29,7 +29,7 @@ var firstMessages = map[string][]string{
 		firstbytes.WithLength(firstbytes.OpenVPNPlain), firstbytes.WithLength(firstbytes.OpenVPNAuth),
 		firstbytes.WithLength(firstbytes.OpenVPNCrypt), firstbytes.WithLength(firstbytes.OpenVPNCrypt2),
 	},
-	"postgres": {pgwire.SSLRequest, annsShop[:8], firstbytes.PostgresCancel[:8]},
+	"postgres": {pgwire.SSLRequest, annsShop, firstbytes.PostgresCancel[:8]},
 	"rdp": {
 		rdpUser, rdpTokenRequest, rdpInfo, firstbytes.RDP(""), "\x03\x00\x00\x0b\x06\xe0\x00\x00\x00\x00\x00",
 		"\x03\x00\x00\x0e\x09\xe0\x00\x00\x00\x00\x00a\r\n",

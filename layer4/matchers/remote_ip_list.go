@@ -1,20 +1,15 @@
 package matchers
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"go.uber.org/zap"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/caddy-ioloop/ioloop/internal/filewatch"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -23,7 +18,7 @@ import (
 
 // RemoteIPList matches the client's address with a list in a file, and follows the file's changes. It waits for no input.
 type RemoteIPList struct {
-	// File has an address or a CIDR range on each line. A # starts a comment.
+	// File has an address, a CIDR range or first-last on each line, and perhaps a count after it. A # or a ; starts a comment.
 	File string `json:"remote_ip_file"`
 
 	list *addressList
@@ -94,34 +89,6 @@ func (list *addressList) load(content []byte) error {
 	}
 	return nil
 }
-
-// parseAddressList returns an error that starts with the line's number.
-func parseAddressList(content []byte) ([]netip.Prefix, error) {
-	// A byte order mark says that it is UTF-16, as Windows PowerShell writes it.
-	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if err != nil {
-		return nil, fmt.Errorf("1: %w", err)
-	}
-	prefixes := make([]netip.Prefix, 0, bytes.Count(content, []byte("\n"))+1)
-	number := 0
-	for line := range strings.Lines(newlines.Replace(string(content))) {
-		number++
-		line, _, _ = strings.Cut(line, "#")
-		if line = strings.TrimSpace(line); line == "" {
-			continue
-		}
-		const maxShown = 80
-		prefix, err := netaddr.ParseRange(line[:min(len(line), maxShown)])
-		if err != nil {
-			return nil, fmt.Errorf("%d: %w, one to a line", number, err)
-		}
-		prefixes = append(prefixes, prefix)
-	}
-	return prefixes, nil
-}
-
-// newlines also drops the byte order marks of files that were joined.
-var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n", byteOrderMark, "")
 
 // Cleanup implements caddy.CleanerUpper. Clients that outlive the config go on with the list as it was.
 func (m *RemoteIPList) Cleanup() (err error) {

@@ -39,7 +39,7 @@ func awaitHello(c *layer4.Client, peeked []byte) layer4.Verdict {
 }
 
 // TLS matches a ClientHello that meets all its conditions. Its JSON is an object
-// of them: "alpn", and Caddy's tls.handshake_match modules, such as "sni".
+// of them: "alpn", "version", and Caddy's tls.handshake_match modules, such as "sni".
 type TLS struct {
 	ConditionsRaw caddy.ModuleMap `json:"-" caddy:"namespace=tls.handshake_match"`
 
@@ -135,6 +135,7 @@ func (*TLS) PeekServerName(c *layer4.Client, peeked []byte) (string, layer4.Verd
 //		sni <name>...
 //		sni_regexp [<name>] <pattern>
 //		alpn <protocol>...
+//		version 1.0|1.1|1.2|1.3...
 //		not <condition>
 //		<any other tls.handshake_match module>
 //	}
@@ -175,6 +176,10 @@ func parseCondition(line directive.Line, earlier any) (any, error) {
 		protocols, _ := earlier.([]string)
 		err := protocolsOption(&protocols)(line)
 		return protocols, err
+	case "version":
+		versions, _ := earlier.([]string)
+		err := versionsOption(&versions)(line)
+		return versions, err
 	case "sni_regexp":
 		if last := len(line.Args) - 1; last >= 0 {
 			if err := checkNamePattern(line.Args[last]); err != nil {

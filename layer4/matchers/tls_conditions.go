@@ -29,7 +29,7 @@ type condition interface{ holds(*hello) bool }
 func findCondition(name string) (caddy.ModuleInfo, error) {
 	info, err := caddy.GetModule(conditionNamespace + "." + name)
 	if err != nil {
-		known := []string{"alpn"}
+		known := []string{"alpn", "version"}
 		for _, module := range caddy.GetModules(conditionNamespace) {
 			known = append(known, module.ID.Name())
 		}
@@ -47,6 +47,8 @@ func loadCondition(ctx caddy.Context, name string, config json.RawMessage) (cond
 		return loadNamePattern(config)
 	case "alpn":
 		return loadProtocols(config)
+	case "version":
+		return loadVersions(config)
 	case "not":
 		return loadNoneOf(ctx, config)
 	case "remote_ip":

@@ -19,13 +19,14 @@ import (
 type Vars struct {
 	Values map[string][]string `json:"-"`
 
-	comparisons []comparison
+	comparisons []*comparison
 	all         layer4.Template // the parts of every comparison
 }
 
 type comparison struct {
 	subject    layer4.Template
-	values     []layer4.Template
+	fixed      map[string]bool // as fold leaves them
+	varying    []layer4.Template
 	ignoreCase bool
 }
 
@@ -53,21 +54,45 @@ func (m *Vars) Provision(ctx caddy.Context) error {
 		case m.Values[key] == nil:
 			return fmt.Errorf("%s has no value to compare with; write for example %s", key, varsExample)
 		}
-		compared := comparison{subject: subject, ignoreCase: isName(subject)}
+		compared := &comparison{subject: subject, fixed: map[string]bool{}, ignoreCase: isName(subject)}
 		for _, text := range m.Values[key] {
-			value, err := layer4.CompileTemplate(text)
-			if err != nil {
+			if err := compared.add(text); err != nil {
 				return err
 			}
-			if len(value) == 0 && text != "" { // it would match every client that lacks a value
-				return fmt.Errorf("%s is empty; set it or remove it", text)
-			}
-			compared.values = append(compared.values, value)
 		}
-		m.comparisons, m.all = append(m.comparisons, compared), slices.Concat(m.all, subject, slices.Concat(compared.values...))
+		m.comparisons, m.all = append(m.comparisons, compared), slices.Concat(m.all, subject, slices.Concat(compared.varying...))
 	}
 	m.all.Require(ctx)
 	return nil
+}
+
+// add takes one value, or a global placeholder each of whose lines is one.
+func (compared *comparison) add(text string) error {
+	value, err := layer4.CompileTemplate(text)
+	fixed, isFixed := value.Fixed()
+	switch {
+	case err != nil:
+		return err
+	case !isFixed:
+		compared.varying = append(compared.varying, value)
+		return nil
+	case fixed == "" && text != "": // it would match every client that lacks a value
+		return fmt.Errorf("%s is empty; set it or remove it", text)
+	}
+	compared.fixed[compared.fold(fixed)] = true // the subject may have several lines too
+	if fixed != text {
+		for _, line := range splitLines(fixed) {
+			compared.fixed[compared.fold(line)] = true
+		}
+	}
+	return nil
+}
+
+func (compared *comparison) fold(text string) string {
+	if compared.ignoreCase {
+		return strings.ToLower(text)
+	}
+	return text
 }
 
 // compileSubject takes a text with placeholders, or the name of a variable.
@@ -98,14 +123,15 @@ func (m *Vars) Match(c *layer4.Client, peeked []byte) layer4.Verdict {
 	if m.all.Awaits(c, peeked) {
 		return layer4.NeedMore
 	}
-	return verdictOf(slices.ContainsFunc(m.comparisons, func(compared comparison) bool { return compared.holds(c) }))
+	return verdictOf(slices.ContainsFunc(m.comparisons, func(compared *comparison) bool { return compared.holds(c) }))
 }
 
-func (compared comparison) holds(c *layer4.Client) bool {
+func (compared *comparison) holds(c *layer4.Client) bool {
 	subject, _ := compared.subject.Expand(c)
-	return slices.ContainsFunc(compared.values, func(template layer4.Template) bool {
+	subject = compared.fold(subject)
+	return compared.fixed[subject] || slices.ContainsFunc(compared.varying, func(template layer4.Template) bool {
 		value, err := template.Expand(c)
-		return err == nil && (value == subject || compared.ignoreCase && strings.EqualFold(value, subject))
+		return err == nil && compared.fold(value) == subject
 	})
 }
 

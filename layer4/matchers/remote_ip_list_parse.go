@@ -1,0 +1,68 @@
+package matchers
+
+import (
+	"bytes"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"go4.org/netipx"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
+)
+
+// parseAddressList returns an error that starts with the line's number.
+func parseAddressList(content []byte) ([]netip.Prefix, error) {
+	// A byte order mark says that it is UTF-16, as Windows PowerShell writes it.
+	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	if err != nil {
+		return nil, fmt.Errorf("1: %w", err)
+	}
+	prefixes := make([]netip.Prefix, 0, bytes.Count(content, []byte("\n"))+1)
+	number := 0
+	for line := range strings.Lines(newlines.Replace(string(content))) {
+		number++
+		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
+			line = line[:comment]
+		}
+		line = strings.TrimSpace(line)
+		if line == "" {
+			continue
+		}
+		if prefixes, err = appendListed(prefixes, withoutCount(line)); err != nil {
+			return nil, fmt.Errorf("%d: %w, one to a line", number, err)
+		}
+	}
+	return prefixes, nil
+}
+
+// withoutCount drops the number that some lists put after an address, of how often it has been reported.
+func withoutCount(line string) string {
+	rest := strings.TrimRight(line, "0123456789")
+	if address := strings.TrimRight(rest, " \t,"); address != rest && address != "" {
+		return address
+	}
+	return line
+}
+
+func appendListed(prefixes []netip.Prefix, text string) ([]netip.Prefix, error) {
+	const maxShown = 100
+	text = text[:min(len(text), maxShown)]
+	from, to, isSpan := strings.Cut(text, "-")
+	if !isSpan || strings.Contains(text, "%") { // a zone may have a hyphen
+		prefix, err := netaddr.ParseRange(text)
+		return append(prefixes, prefix), err
+	}
+	first, _ := netip.ParseAddr(strings.TrimSpace(from))
+	last, _ := netip.ParseAddr(strings.TrimSpace(to))
+	first, last = first.Unmap(), last.Unmap()
+	if !first.IsValid() || first.BitLen() != last.BitLen() || last.Less(first) {
+		return nil, fmt.Errorf("%q is not a first and a last address; write for example 192.0.2.1-192.0.2.9", text)
+	}
+	return netipx.IPRangeFrom(first, last).AppendPrefixes(prefixes), nil
+}
+
+// newlines also drops the byte order marks of files that were joined.
+var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n", byteOrderMark, "")
