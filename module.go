@@ -13,6 +13,7 @@ import (
 	_ "github.com/caddy-ioloop/ioloop/handlers/proxyprotocol"
 	_ "github.com/caddy-ioloop/ioloop/handlers/reverseecho"
 	_ "github.com/caddy-ioloop/ioloop/handlers/socks5"
+	_ "github.com/caddy-ioloop/ioloop/handlers/starttls"
 	_ "github.com/caddy-ioloop/ioloop/handlers/subroute"
 	_ "github.com/caddy-ioloop/ioloop/handlers/tee"
 	_ "github.com/caddy-ioloop/ioloop/handlers/throttle"

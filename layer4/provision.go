@@ -74,6 +74,7 @@ type scope struct {
 
 	provided []Part // with no Name, for all of a source
 	required []Part
+	marks    []any // of Precede
 }
 
 type scopeKey struct{}

@@ -158,8 +158,10 @@ func (route *Route) provision(ctx caddy.Context) (err error) {
 		return err
 	}
 	defer s.narrow(route.matchers)()
+	marks := s.marks
 	route.steps, route.terminal, err = loadHandlers(ctx, route.HandlersRaw)
 	if route.terminal {
+		s.marks = marks
 		s.server.OnwardRules = onward
 	}
 	restricts := len(s.server.TLSRules) > len(rules) || len(s.server.OnwardRules) > len(onward)

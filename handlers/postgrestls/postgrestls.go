@@ -8,13 +8,17 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/internal/pgwire"
+	"github.com/caddy-ioloop/ioloop/internal/starttls"
 	"github.com/caddy-ioloop/ioloop/internal/tlswire"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/preamble"
 )
 
 var errNoTLS = errors.New("the client did not ask for TLS; have it connect with sslmode=require")
+
+var needsTLS = pgwire.Fatal(pgwire.InvalidAuthorization, "this server needs TLS; connect with sslmode=require")
 
 func init() { caddy.RegisterModule(Handler{}) }
 
@@ -33,7 +37,7 @@ func (Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return directi
 
 // Handle implements layer4.Handler.
 func (Handler) Handle(c *layer4.Conn) {
-	n := &negotiation{answer: c.WriteString}
+	n := &negotiation{conn: c}
 	preamble.Read(c, "PostgreSQL SSLRequest", preamble.DefaultTimeout, n.scan)
 }
 
@@ -41,24 +45,27 @@ func (Handler) Handle(c *layer4.Conn) {
 func (Handler) Terminal() bool { return false }
 
 type negotiation struct {
-	answer   func(string)
+	conn     *layer4.Conn
 	answered int // bytes of input
 }
 
 func (n *negotiation) scan(in []byte) (size int, whole bool, err error) {
-	switch request := string(in[n.answered:min(len(in), n.answered+len(pgwire.SSLRequest))]); {
+	request := string(in[n.answered:min(len(in), n.answered+len(pgwire.SSLRequest))])
+	switch {
 	case in[0] == tlswire.HandshakeRecord: // sslnegotiation=direct
 		return 0, true, nil
 	case request == pgwire.SSLRequest:
-		n.answer("S")
+		n.conn.WriteString("S")
+		dial.NoteTLSRequest(&n.conn.Client, starttls.Postgres.Name)
 		return n.answered + len(request), true, nil
 	case request == pgwire.GSSEncRequest && n.answered == 0: // a client with a Kerberos ticket asks for this first
-		n.answer("N")
+		n.conn.WriteString("N")
 		n.answered = len(request)
 		return n.scan(in)
 	case request == pgwire.SSLRequest[:len(request)]:
 		return 0, false, nil
 	}
+	n.conn.WriteString(needsTLS)
 	return 0, false, errNoTLS
 }
 

@@ -17,11 +17,11 @@ func FuzzNegotiationIsTheSameHoweverInputIsCut(f *testing.F) {
 	}{
 		pgwire.SSLRequest + "\x16":                  {"S", "\x16", true},
 		pgwire.GSSEncRequest + pgwire.SSLRequest:    {"NS", "", true},
-		pgwire.GSSEncRequest + pgwire.GSSEncRequest: {answers: "N"},
+		pgwire.GSSEncRequest + pgwire.GSSEncRequest: {answers: "N" + needsTLS},
 
 		"\x16\x03\x01":     {"", "\x16\x03\x01", true},
 		"\x00\x00\x00":     {},
-		"\x00\x00\x00\x09": {},
+		"\x00\x00\x00\x09": {answers: needsTLS},
 	} {
 		got := server.Run(in)
 		if got.Output != want.answers+want.rest || got.Rest != want.rest || got.Passed != want.passed || !got.Passed && got.Cause != layer4.CauseBadInput {

@@ -51,6 +51,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if h.HandshakeTimeout < 0 {
 		return errors.New("handshake_timeout is negative; write for example 10s")
 	}
+	layer4.Precede(ctx, markOfRoute(ctx))
 	source.Provide(ctx)
 	matchers.ServerNameSource.Provide(ctx)
 	if err := h.provisionCertificates(ctx); err != nil {
@@ -58,6 +59,16 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	return h.provisionPolicies(ctx)
 }
+
+type routeMark struct{ route string }
+
+func markOfRoute(ctx caddy.Context) routeMark {
+	_, route := layer4.PlaceOf(ctx)
+	return routeMark{route}
+}
+
+// EarlierInRoute reports, in another handler's Provision, whether tls comes before that one in its own route.
+func EarlierInRoute(ctx caddy.Context) bool { return layer4.Preceded(ctx, markOfRoute(ctx)) }
 
 // UnmarshalCaddyfile reads:
 //

@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/dial"
 	"github.com/caddy-ioloop/ioloop/layer4/matchers"
 )
 
@@ -48,7 +49,9 @@ func (h *Handler) Handle(c *layer4.Conn) {
 			return
 		}
 		c.SetServerName("") // the stream knows it now
-		switch state := c.TLS(); {
+		dial.NoteTLSEnded(&c.Client)
+		state := c.TLS()
+		switch {
 		case state.NegotiatedProtocol == acmeProtocol:
 			challenged.Inc()
 			c.Close() // no policy has admitted this client

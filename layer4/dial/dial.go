@@ -6,37 +6,43 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
-	"os"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/internal/pgwire"
 )
 
-// A Dialer connects to a server, sends what must come first, and shakes hands. Loops may share one.
+// A Dialer connects to a server, and takes the steps that come before the application's bytes. Loops may share one.
 type Dialer struct {
 	// Dialer connects. Its Permit judges each address that a name resolves to. Leave its TLS nil.
 	eventloop.Dialer
 
-	// Header, if set, returns what to send before anything else.
-	Header func(*eventloop.Stream) []byte
+	// Via, if set, is connected to in the server's place, and asked to connect to it. Resolve is then not used.
+	Via *Proxy
 
-	// Postgres has PostgreSQL's SSLRequest sent, and agreed to, before the handshake.
-	Postgres bool
+	// Header, if set, returns what the server is sent before anything else.
+	Header func(*eventloop.Stream) []byte
 
 	// TLS, if set, is used for a handshake after the header. It needs a ServerName.
 	TLS *tls.Config
 
-	// TLSTimeout bounds the handshake, which starts once connected. Default: Timeout.
+	// TLSTimeout bounds the handshake. Default: Timeout.
 	TLSTimeout time.Duration
+
+	opening opening
+
+	// Whether the server has been told something of a client's by then.
+	clientInHeader, clientInHello bool
 }
 
 // Dial returns a stream that is ready for the application's bytes, and belongs to owner.
 func (d Dialer) Dial(owner eventloop.Owner, network, address string) *eventloop.Future[*eventloop.Stream] {
-	connected := d.Dialer.Dial(owner, network, address)
-	if d.Header == nil && d.TLS == nil {
+	first := address
+	if d.Via != nil {
+		network, first, d.Resolve = "tcp", d.Via.address, d.Via.resolve
+	}
+	connected := d.Dialer.Dial(owner, network, first)
+	if d.Via == nil && d.Header == nil && d.TLS == nil && d.opening.protocol == nil {
 		return connected
 	}
 	p := &preparation{Future: eventloop.NewFuture[*eventloop.Stream](owner), dialer: d, address: address}
@@ -51,85 +57,123 @@ func (d Dialer) DialFunc(owner eventloop.Owner, network, address string, done fu
 
 // A StepError is the failure of a step that comes after connecting.
 type StepError struct {
-	// Remote is the address that did connect.
+	// Remote is the server's address that did connect. It is zero behind a proxy.
 	Remote netip.Addr
 
-	step string
-	err  error
+	err      error
+	byClient bool
 }
 
-func (e *StepError) Error() string { return e.step + ": " + e.err.Error() }
+func (e *StepError) Error() string { return e.err.Error() }
 func (e *StepError) Unwrap() error { return e.err }
 
-// A preparation is what follows connecting.
+// ClientMayHaveCaused reports whether a dial failed in a step that was about its client: a handshake with
+// that client's server name or ALPN protocol, or a greeting after a header with its address.
+func ClientMayHaveCaused(err error) bool {
+	failed, ok := errors.AsType[*StepError](err)
+	return ok && failed.byClient
+}
+
+// A step is one of those that may follow connecting. They are in order.
+type step uint8
+
+const (
+	askProxy step = iota
+	sendHeader
+	readClearGreeting
+	askForOwnTLS
+	shakeHands
+	readGreeting
+	askForClientsTLS
+	finish
+)
+
+// A preparation takes the steps.
 type preparation struct {
 	*eventloop.Future[*eventloop.Stream]
 	dialer   Dialer
 	address  string
 	stream   *eventloop.Stream
-	deadline time.Time        // of the handshake
-	timeout  *eventloop.Timer // while PostgreSQL's answer is awaited
+	step     step
+	greeting []byte // for a client that has had none
 }
 
 func (p *preparation) connected(s *eventloop.Stream, err error) {
-	d := &p.dialer
-	switch p.stream = s; {
-	case err != nil:
+	if err != nil {
 		p.SetError(err)
 		return
-	case p.Done():
-		s.Abort(eventloop.CauseUpstreamCut, eventloop.ErrCanceled)
+	}
+	p.stream = s
+	p.advance()
+}
+
+// advance takes steps until one has to wait.
+func (p *preparation) advance() {
+	if p.Done() {
+		p.stream.Abort(eventloop.CauseUpstreamCut, eventloop.ErrCanceled)
 		return
-	case d.Header != nil:
-		s.Write(d.Header(s))
 	}
-	limit := cmp.Or(d.TLSTimeout, d.Timeout, defaultTimeout)
-	switch p.deadline = time.Now().Add(limit); {
-	case d.TLS == nil:
-		p.SetResult(s)
-	case d.Postgres:
-		s.WriteString(pgwire.SSLRequest)
-		s.SetReceiver(p)
-		s.OnClose(func(_ eventloop.Cause, err error) { p.fail(cmp.Or(err, io.ErrUnexpectedEOF)) })
-		p.timeout = eventloop.CallLater(p, limit, func() {
-			p.fail(fmt.Errorf("no answer to the SSLRequest within %v: %w", limit, os.ErrDeadlineExceeded))
-		})
-	default:
-		p.shakeHands(limit)
+	for !p.begin() {
+		p.step++
 	}
 }
 
-// OnData reads PostgreSQL's answer. Bytes behind it are not encrypted, so anyone on the path may have sent them.
-func (p *preparation) OnData(_ *eventloop.Stream, in []byte) int {
-	switch p.timeout.Cancel(); string(in) {
-	case "S":
-		p.stream.SetReceiver(nil)
-		eventloop.CallSoon(p, func() { p.shakeHands(max(time.Until(p.deadline), 1)) })
-	case "N":
-		p.fail(errors.New("this PostgreSQL does not offer TLS; set ssl = on there, or remove postgres_tls and the tls options"))
-	default:
-		p.fail(fmt.Errorf("the answer to PostgreSQL's SSLRequest is %.100q", in))
-	}
-	return len(in)
-}
-
-// OnEOF implements eventloop.Receiver.
-func (p *preparation) OnEOF(*eventloop.Stream, []byte) {
-	p.fail(errors.New("the server closed without an answer to PostgreSQL's SSLRequest"))
-}
-
-func (p *preparation) shakeHands(limit time.Duration) {
-	p.stream.ConnectTLS(context.Background(), p.dialer.TLS, limit).AddDoneCallback(func(_ *eventloop.Stream, err error) {
+// begin starts the current step if the dial has it, and reports whether there is no more to do now.
+func (p *preparation) begin() bool {
+	d, o := &p.dialer, &p.dialer.opening
+	timeout := cmp.Or(d.Timeout, defaultTimeout)
+	tlsTimeout := cmp.Or(d.TLSTimeout, timeout)
+	switch {
+	case p.step == askProxy && d.Via != nil:
+		steps, err := d.Via.connect(p.address)
 		if err != nil {
 			p.fail(err)
+			return true
 		}
+		return p.converse(steps, timeout)
+	case p.step == sendHeader && d.Header != nil:
+		p.stream.Write(d.Header(p.stream))
+	case p.step == readClearGreeting && o.request == forOurselves:
+		return p.converse(o.clearGreeting(&p.greeting), o.greetingTimeout)
+	case p.step == readGreeting && o.request != forOurselves && o.clientGreeted:
+		return p.converse(o.protocol.Greeting, o.greetingTimeout)
+	case p.step == askForOwnTLS && o.request == forOurselves, p.step == askForClientsTLS && o.request == forClient:
+		return p.converse(o.protocol.Request, tlsTimeout)
+	case p.step == shakeHands && d.TLS != nil:
+		p.stream.ConnectTLS(context.Background(), d.TLS, tlsTimeout).AddDoneCallback(p.stepEnded)
+		return true
+	case p.step == finish:
+		p.stream.Prepend(p.greeting)
 		p.SetResult(p.stream)
-	})
+		return true
+	}
+	return false
+}
+
+func (p *preparation) stepEnded(_ *eventloop.Stream, err error) {
+	if err != nil {
+		p.fail(err)
+		return
+	}
+	p.step++
+	p.advance()
 }
 
 func (p *preparation) fail(err error) {
-	if !p.Done() {
-		p.SetError(&StepError{p.stream.RemoteAddr().Addr(), "TLS with " + p.address, err})
-		p.stream.Abort(eventloop.CauseTLSError, err)
+	d, cause := &p.dialer, eventloop.CauseTLSError
+	failed := &StepError{err: fmt.Errorf("TLS with %s: %w", p.address, err)}
+	if d.Via == nil {
+		failed.Remote = p.stream.RemoteAddr().Addr()
 	}
+	switch p.step {
+	case askProxy:
+		failed.err, cause = fmt.Errorf("%s via %s: %w", p.address, d.Via, err), eventloop.CauseUpstreamCut
+	case readClearGreeting, readGreeting:
+		failed.err, cause = fmt.Errorf("%s with %s: %w", d.opening.protocol.Name, p.address, err), eventloop.CauseUpstreamCut
+		failed.byClient = d.clientInHeader
+	case shakeHands:
+		failed.byClient = d.clientInHello
+	}
+	p.SetError(failed)
+	p.stream.Abort(cause, err)
 }

@@ -17,29 +17,36 @@ import (
 // A header makes a pool's PROXY headers.
 type header struct {
 	version byte // 0 for none
+	off     bool // and the config says so
+	noTLVs  bool
 	tlvs    []tlvTemplate
 }
 
-func parseProxyVersion(text string) (byte, error) {
+func (h *header) parseVersion(text string) error {
 	text, err := layer4.ExpandGlobals(text)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	version, known := map[string]byte{"": 0, "v1": 1, "v2": 2}[strings.ToLower(text)]
+	version, known := map[string]byte{"": 0, "off": 0, "v1": 1, "v2": 2}[strings.ToLower(text)]
 	if !known {
-		return 0, fmt.Errorf("%q is not a version; write v1 or v2", text)
+		return fmt.Errorf("%q is not a version; write v1 or v2", text)
 	}
-	return version, nil
+	h.version, h.off = version, isOff(text)
+	return nil
 }
 
-func (h *header) compile(ctx caddy.Context, version string, tlvs []TLV) (err error) {
-	if h.version, err = parseProxyVersion(version); err != nil {
+func (h *header) compile(ctx caddy.Context, c *Common) (err error) {
+	if err := h.parseVersion(c.ProxyProtocol); err != nil {
 		return fmt.Errorf("proxy_protocol: %w", err)
 	}
-	if len(tlvs) > 0 && h.version != 2 {
+	h.noTLVs = c.ProxyProtocolNoTLVs
+	switch hasTLVs := len(c.ProxyProtocolTLVs) > 0; {
+	case (hasTLVs || h.noTLVs) && h.version != 2:
 		return errors.New("proxy_protocol_tlv needs a header of version 2; add proxy_protocol v2")
+	case hasTLVs && h.noTLVs:
+		return errors.New("proxy_protocol_tlv none leaves out the other proxy_protocol_tlv lines too; remove it or them")
 	}
-	if h.tlvs, err = compileTLVs(ctx, tlvs); err != nil {
+	if h.tlvs, err = compileTLVs(ctx, c.ProxyProtocolTLVs); err != nil {
 		return fmt.Errorf("proxy_protocol_tlv: %w", err)
 	}
 	return nil
@@ -48,7 +55,7 @@ func (h *header) compile(ctx caddy.Context, version string, tlvs []TLV) (err err
 // announce returns the header for a client.
 func (h *header) announce(c *layer4.Client) ([]byte, error) {
 	var tlvs []proxyproto.TLV
-	if h.version == 2 {
+	if h.version == 2 && !h.noTLVs {
 		tlvs = clientTLVs(c, h.tlvs)
 	}
 	formatted, err := formatHeader(h.version, c.RemoteAddr(), c.LocalAddr(), c.IsDatagram(), tlvs)
@@ -74,7 +81,8 @@ func formatHeader(version byte, client, server netip.AddrPort, udp bool, extras 
 	header := proxyproto.HeaderProxyFromAddrs(version, nil, nil)
 	if client.IsValid() {
 		// A header has one family, and the client's address is the one that must stay as it is.
-		switch from, to := client.Addr().Unmap(), server.Addr().Unmap(); {
+		from, to := client.Addr().Unmap(), server.Addr().Unmap()
+		switch {
 		case from.Is4() && !to.Is4():
 			server = netip.AddrPortFrom(netip.IPv4Unspecified(), server.Port())
 		case from.Is6() && !to.Is6():

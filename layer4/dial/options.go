@@ -26,6 +26,7 @@ type Common struct {
 	DialTimeout caddy.Duration `json:"dial_timeout,omitempty"`
 
 	// ProxyProtocol, "v1" or "v2", tells the upstream the client's address in a PROXY header.
+	// "off" is the default, but must be written after the handler starttls smtp.
 	ProxyProtocol string `json:"proxy_protocol,omitempty"`
 
 	// ProxyProtocolFirst puts the header in front of a UDP session's first datagram alone, and not of each.
@@ -33,6 +34,9 @@ type Common struct {
 
 	// ProxyProtocolTLVs are added to a header of version 2.
 	ProxyProtocolTLVs []TLV `json:"proxy_protocol_tlvs,omitempty"`
+
+	// ProxyProtocolNoTLVs leaves every TLV out of a header of version 2, for a server that cannot read them.
+	ProxyProtocolNoTLVs bool `json:"proxy_protocol_no_tlvs,omitempty"`
 
 	header header
 }
@@ -42,7 +46,7 @@ func (c *Common) Provision(ctx caddy.Context) error {
 	if c.DialTimeout < 0 {
 		return errors.New("dial_timeout is negative; write a value above 0, or leave it out")
 	}
-	return c.header.compile(ctx, c.ProxyProtocol, c.ProxyProtocolTLVs)
+	return c.header.compile(ctx, c)
 }
 
 // Timeout returns DialTimeout, or its default.
@@ -61,6 +65,13 @@ type Options struct {
 
 	// PostgresTLS sends PostgreSQL's SSLRequest before the handshake, and turns TLS on.
 	PostgresTLS bool `json:"postgres_tls,omitempty"`
+
+	// StartTLS, "smtp", "imap", "pop3" or "ldap", asks for TLS in that protocol before the handshake, and turns TLS on.
+	// With "off", a client's own TLS is passed through with no request, though that client made one.
+	StartTLS string `json:"starttls,omitempty"`
+
+	// Via is a proxy to dial through, which resolves the name: socks5://[<user>:<password>@]<host>:<port>, or the same with http://.
+	Via string `json:"via,omitempty"`
 }
 
 // Provision checks the options and reads their files. Provision common first.
@@ -73,7 +84,18 @@ func (o *Options) Provision(ctx caddy.Context, common *Common) (Plan, error) {
 		return Plan{}, fmt.Errorf("local_addr: %w", err)
 	}
 	p := Plan{options: o, common: common, local: local}
-	if o.PostgresTLS && o.TLS == nil {
+	if o.Via != "" {
+		if common.Transparent {
+			return Plan{}, errors.New("via hides the address that transparent dials from; keep one")
+		}
+		if p.via, err = LoadProxy(ctx, o.Via); err != nil {
+			return Plan{}, err
+		}
+	}
+	if p.protocol, err = o.parseStartTLS(); err != nil {
+		return Plan{}, err
+	}
+	if p.protocol != nil && o.TLS == nil {
 		o.TLS = new(TLS)
 	}
 	if o.TLS != nil {

@@ -14,13 +14,24 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/pires/go-proxyproto"
 	"github.com/pires/go-proxyproto/tlvparse"
+	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/internal/escapes"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-// maxAuthority keeps a server name that is none out of the header.
-const maxAuthority = 255
+const (
+	// maxAuthority keeps a server name that is none out of the header.
+	maxAuthority = 255
+	// maxUniqueID is the specification's limit. HAProxy resets a connection whose header is over it.
+	maxUniqueID = 128
+)
+
+var errLongUniqueID = fmt.Errorf("a unique_id may have at most %d bytes; shorten it", maxUniqueID)
+
+func isLongUniqueID(tlv proxyproto.TLV) bool {
+	return tlv.Type == proxyproto.PP2_TYPE_UNIQUE_ID && len(tlv.Value) > maxUniqueID
+}
 
 // A TLV is an extension of a PROXY header of version 2.
 type TLV struct {
@@ -74,6 +85,9 @@ func compileTLVs(ctx caddy.Context, tlvs []TLV) (compiled []tlvTemplate, err err
 			return nil, err
 		}
 		value.Require(ctx)
+		if text, fixed := value.Fixed(); fixed && isLongUniqueID(proxyproto.TLV{Type: kind, Value: []byte(text)}) {
+			ctx.Logger().Warn("proxy_protocol_tlv is left out of the header", zap.Error(errLongUniqueID))
+		}
 		compiled = append(compiled, tlvTemplate{kind, value})
 	}
 	longest := netip.AddrPortFrom(netip.IPv6Loopback(), 1)
@@ -90,7 +104,7 @@ func fixedTLVs(templates []tlvTemplate) (tlvs []proxyproto.TLV) {
 			tlvs = append(tlvs, proxyproto.TLV{Type: t.kind, Value: []byte(text)})
 		}
 	}
-	return tlvs
+	return slices.DeleteFunc(tlvs, isLongUniqueID)
 }
 
 type receivedKey struct{}
@@ -141,7 +155,10 @@ func clientTLVs(c *layer4.Client, templates []tlvTemplate) []proxyproto.TLV {
 			tlvs = append(tlvs, proxyproto.TLV{Type: t.kind, Value: []byte(text)})
 		}
 	}
-	return tlvs
+	if slices.ContainsFunc(tlvs, isLongUniqueID) {
+		layer4.Log().Warn("a TLV is left out of a client's PROXY header", c.LogField(), zap.Error(errLongUniqueID))
+	}
+	return slices.DeleteFunc(tlvs, isLongUniqueID)
 }
 
 // describeTLS returns the SSL TLV's value. It names the client only by a certificate that has been verified.
@@ -152,7 +169,8 @@ func describeTLS(state *tls.ConnectionState) []byte {
 		{Type: proxyproto.PP2_SUBTYPE_SSL_CIPHER, Value: []byte(tls.CipherSuiteName(state.CipherSuite))},
 	}}
 	if len(state.PeerCertificates) > 0 {
-		if ssl.Client |= tlvparse.PP2_BITFIELD_CLIENT_CERT_SESS; !state.DidResume {
+		ssl.Client |= tlvparse.PP2_BITFIELD_CLIENT_CERT_SESS
+		if !state.DidResume {
 			ssl.Client |= tlvparse.PP2_BITFIELD_CLIENT_CERT_CONN
 		}
 	}

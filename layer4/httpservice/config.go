@@ -38,6 +38,9 @@ type Config struct {
 
 	// TLS is for an https URL. Default: the system's authorities, and the URL's host as the server name.
 	TLS *dial.TLS `json:"tls,omitempty"`
+
+	// Via is a proxy to dial through, which resolves the name: socks5://[<user>:<password>@]<host>:<port>, or the same with http://.
+	Via string `json:"via,omitempty"`
 }
 
 // ReadCaddyfile reads a handler's directive, whose block may also have the options in own:
@@ -45,6 +48,7 @@ type Config struct {
 //	<handler> <url> {
 //		header <name> <value>
 //		timeout <duration>
+//		via <url>
 //		tls_...
 //	}
 func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error {
@@ -52,7 +56,7 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 		return line.Errorf("takes one URL; write for example %s http://localhost:8080/path", line.Name)
 	}
 	c.URL = line.Args[0]
-	options := directive.Options{"header": c.readHeader, "timeout": directive.Duration(&c.Timeout)}
+	options := directive.Options{"header": c.readHeader, "timeout": directive.Duration(&c.Timeout), "via": dial.ViaOption(&c.Via)}
 	maps.Copy(options, own)
 	if err := line.Options(dial.TLSOptions(&c.TLS, options)); err != nil {
 		return err
@@ -127,7 +131,7 @@ func (c *Config) Provision(ctx caddy.Context, use Use) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.provisionDial(ctx, c.TLS, address); err != nil {
+	if err := s.provisionDial(ctx, c, address); err != nil {
 		return nil, err
 	}
 	s.name, s.reporter = address.Host, newReporter(use.Handler, address.Host)

@@ -18,19 +18,24 @@ import (
 )
 
 // provisionDial sets how the service's clients connect. No redirect leaves the URL's origin, so one config does.
-func (s *Service) provisionDial(ctx caddy.Context, options *dial.TLS, address *url.URL) error {
+func (s *Service) provisionDial(ctx caddy.Context, c *Config, address *url.URL) (err error) {
 	var dialer dial.Dialer
 	dialer.Timeout, dialer.Resolve = s.request.Timeout, names.Of(root.Of(ctx)).Resolver("")
 	s.options.Dial = func(owner eventloop.Owner, origin httpclient.Origin) *eventloop.Future[*eventloop.Stream] {
 		return dialer.Dial(owner, "tcp", origin.Address)
 	}
+	if c.Via != "" {
+		if dialer.Via, err = dial.LoadProxy(ctx, c.Via); err != nil {
+			return err
+		}
+	}
 	if address.Scheme != "https" {
-		if options != nil {
+		if c.TLS != nil {
 			return errors.New("the tls options need a URL that starts with https://; write that, or remove them")
 		}
 		return nil
 	}
-	options = cmp.Or(options, new(dial.TLS))
+	options := cmp.Or(c.TLS, new(dial.TLS))
 	if err := options.Provision(ctx); err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ type entry struct {
 
 func (e *entry) setTarget(to target, tlsHost string) {
 	e.target, e.tlsHost, e.seed = to, tlsHost, xxhash.Sum64String(to.name)
-	if !to.literal.IsValid() {
+	if !to.literal.IsValid() && !e.plan.Proxied() {
 		e.hostName = to.host
 	}
 	if !e.hasOpenHost() {

@@ -1,6 +1,7 @@
 package handlers_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -185,7 +186,9 @@ func TestPostgresTLSClosesAClientThatWantsNone(t *testing.T) {
 	client.Send("\x00\x00\x00")
 	client.ExpectSilence(20 * time.Millisecond)
 	client.Send("\x09\x00\x03\x00\x00\x00")
-	client.ExpectClosed()
+	if answer := client.ReceiveAll(); !strings.HasPrefix(answer, "E") || !strings.Contains(answer, "sslmode=require") {
+		t.Errorf("the client was told %q", answer)
+	}
 	server.WaitLog(`"cause":"bad_input"`, "sslmode=require")
 }
 

@@ -44,7 +44,7 @@ func TestPostgresTLSAsksBeforeTheHandshakeAndTakesOnlyAPlainYes(t *testing.T) {
 	t.Parallel()
 	ca := harness.NewCA(t)
 	lines, reasons := []string{"lb_policy first"}, map[string]string{}
-	for _, test := range [][2]string{{"N", "does not offer TLS"}, {"Sinjected", "Sinjected"}, {"", "no answer to the SSLRequest"}} {
+	for _, test := range [][2]string{{"N", "does not offer TLS"}, {"Sinjected", "bytes in the clear"}, {"", "SSLRequest did not come"}} {
 		address := postgresAnswering(t, ca.Server(), test[0])
 		lines, reasons[address] = append(lines, upstreamWith(address, "postgres_tls", "tls_timeout 1s")), test[1]
 	}
