@@ -44,7 +44,7 @@ linters:
       require-explanation: true
       require-specific: true
 
-    # Imports point one way: admin, layer4/app, internal/process, handlers, layer4/upstream, layer4, eventloop.
+    # Imports point one way: admin, layer4/app, internal/server, handlers, layer4/upstream, layer4, eventloop.
     depguard:
       rules:
         eventloop:
@@ -52,7 +52,7 @@ linters:
           deny:
             - { pkg: github.com/caddyserver, desc: eventloop is a library that knows nothing of Caddy }
             - { pkg: go.uber.org/zap, desc: eventloop is a library that knows nothing of Caddy }
-            - { pkg: github.com/caddy-ioloop/ioloop/internal/process, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/internal/server, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/handlers, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
@@ -65,7 +65,7 @@ linters:
         layer4:
           files: ["**/layer4/**", "!**/layer4/app/*", "!$test"]
           deny:
-            - { pkg: github.com/caddy-ioloop/ioloop/internal/process, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/internal/server, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/app, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/handlers, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
@@ -73,12 +73,12 @@ linters:
           files: ["**/handlers/**", "!$test"]
           deny:
             - { pkg: golang.org/x/sys, desc: system calls belong in eventloop/internal/sys }
-            - { pkg: github.com/caddy-ioloop/ioloop/internal/process, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/internal/server, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/internal/limits, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/app, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
         process:
-          files: ["**/internal/process/*", "!$test"]
+          files: ["**/internal/server/*", "!$test"]
           deny:
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/app, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/handlers, desc: imports point downwards }

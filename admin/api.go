@@ -16,7 +16,10 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/handlers/lookup"
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/observe"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
+	"github.com/caddy-ioloop/ioloop/internal/upgrade"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
@@ -45,13 +48,13 @@ func (api) CaddyModule() caddy.ModuleInfo {
 // Provision keeps the metrics there after a failed reload, when the endpoint serves the failed config's registry.
 // It is also the first of a config's modules to load, and so where an upgrade refuses reloads.
 func (api) Provision(ctx caddy.Context) error {
-	return errors.Join(process.CheckReload(), layer4.ExposeMetrics(ctx))
+	return errors.Join(upgrade.Of(root.Process()).CheckReload(), layer4.ExposeMetrics(ctx))
 }
 
 // Routes implements caddy.AdminRouter.
 func (api) Routes() []caddy.AdminRoute {
 	return byPattern([]apiRoute{
-		route(http.MethodPost, upgradePath, upgrade),
+		route(http.MethodPost, upgradePath, postUpgrade),
 		route(http.MethodGet, topPath, getTop),
 		route(http.MethodGet, bansPath, listBans),
 		route(http.MethodPost, bansPath, addBans),
@@ -99,8 +102,8 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Allow", allowed)
 		return refusal(http.StatusMethodNotAllowed, fmt.Errorf("this path takes %s, not %s", allowed, r.Method))
 	}
-	if r.Method != http.MethodGet && process.Upgrading() {
-		return refusal(http.StatusConflict, process.ErrUpgrading)
+	if r.Method != http.MethodGet && upgrade.Of(root.Process()).UnderWay() {
+		return refusal(http.StatusConflict, upgrade.ErrUnderWay)
 	}
 	answer, err := serve(r)
 	if err != nil {
@@ -148,7 +151,7 @@ func closeConnection(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, refusal(http.StatusBadRequest, notAnID(r.PathValue("id")))
 	}
-	if process.Kill(func(c process.ConnInfo) bool { return c.ID == id }) == 0 {
+	if server.Of(root.Process()).Kill(func(c observe.ConnInfo) bool { return c.ID == id }) == 0 {
 		return nil, refusal(http.StatusNotFound, fmt.Errorf("connection %d is not open; caddy ioloop connections lists those that are", id))
 	}
 	return closed{id}, nil
@@ -172,7 +175,7 @@ func setDraining(draining bool) endpoint {
 		if err != nil {
 			return nil, refusal(http.StatusNotFound, err)
 		}
-		status.Connections += connectionsTo(status.Address, process.OldProcesses())
+		status.Connections += connectionsTo(status.Address, upgrade.Of(root.Process()).OldProcesses())
 		return status, nil
 	}
 }

@@ -14,7 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddy-ioloop/ioloop/internal/limits"
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
+	"github.com/caddy-ioloop/ioloop/internal/sharedport"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
@@ -70,7 +72,9 @@ func readRanges(r *http.Request) (request banRequest, ranges []netip.Prefix, err
 	return request, ranges, nil
 }
 
-func listBans(*http.Request) (any, error) { return newBanList(process.Bans.List()), nil }
+func listBans(*http.Request) (any, error) {
+	return newBanList(server.Of(root.Process()).Bans.List()), nil
+}
 
 func addBans(r *http.Request) (any, error) {
 	request, ranges, err := readRanges(r)
@@ -82,11 +86,10 @@ func addBans(r *http.Request) (any, error) {
 		if added[i] = (limits.Ban{Range: prefix, Since: now}); request.For > 0 {
 			added[i].Until = now.Add(time.Duration(request.For))
 		}
-		process.Bans.Add(added[i])
+		server.Of(root.Process()).Bans.Add(added[i])
 	}
 	list := newBanList(added)
-	process.BanInOldProcesses(added)
-	list.Closed = process.CloseBanned()
+	list.Closed = server.Of(root.Process()).CloseBanned(added)
 	return list, nil
 }
 
@@ -103,8 +106,8 @@ func removeBans(r *http.Request) (any, error) {
 	}
 	var answer unbanned
 	for _, prefix := range ranges {
-		removed := process.Bans.Remove(prefix)
-		wider, covered := process.Bans.Covering(prefix)
+		removed := server.Of(root.Process()).Bans.Remove(prefix)
+		wider, covered := server.Of(root.Process()).Bans.Covering(prefix)
 		switch {
 		case !removed && covered:
 			err = errors.Join(err, fmt.Errorf("%s has no ban of its own; it is within %s, so unban that", rangeText(prefix), wider))
@@ -134,21 +137,21 @@ func uncoveredAddresses() []string {
 		return found
 	}
 	sites := app.(*caddyhttp.App)
-	for _, server := range sites.Servers {
-		for i, text := range server.Listen {
-			addresses, _ := process.ParseAddresses(text)
-			protocols := server.Protocols
-			if i < len(server.ListenProtocols) && server.ListenProtocols[i] != nil {
-				protocols = server.ListenProtocols[i]
+	for _, site := range sites.Servers {
+		for i, text := range site.Listen {
+			addresses, _ := server.ParseAddresses(text)
+			protocols := site.Protocols
+			if i < len(site.ListenProtocols) && site.ListenProtocols[i] != nil {
+				protocols = site.ListenProtocols[i]
 			}
 			hasHTTP3 := slices.Contains(protocols, "h3")
 			if len(addresses) == 0 || addresses[0].IsUnixNetwork() {
 				continue
 			}
-			if (!hasHTTP3 || len(protocols) > 1) && !process.Wrapped(server.Listen) {
+			if (!hasHTTP3 || len(protocols) > 1) && !sharedport.Of(root.Process()).Wrapped(site.Listen) {
 				found = append(found, text)
 			}
-			if slices.ContainsFunc(process.HTTP3Sockets(sites, server, i), func(socket string) bool { return !process.SharesUDP(socket) }) {
+			if slices.ContainsFunc(sharedport.HTTP3Sockets(sites, site, i), func(socket string) bool { return !sharedport.Of(root.Process()).SharesUDP(socket) }) {
 				found = append(found, text+" (HTTP/3)")
 			}
 		}

@@ -13,7 +13,9 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/observe"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
@@ -39,7 +41,7 @@ type connection struct {
 	Closing    bool    `json:"closing"`
 }
 
-type condition = func(process.ConnInfo) bool
+type condition = func(observe.ConnInfo) bool
 
 // filters are the query's parameters and, with dashes, the command's flags.
 var filters = map[string]struct {
@@ -48,29 +50,29 @@ var filters = map[string]struct {
 }{
 	"client": {"Only clients with this IP address, or in this CIDR range", func(value string) (condition, error) {
 		ranges, err := netaddr.ParseRanges([]string{strings.ReplaceAll(value, "{", `\{`)}) // a query has no placeholders
-		return func(c process.ConnInfo) bool { return ranges.Contains(c.Client.Addr()) }, err
+		return func(c observe.ConnInfo) bool { return ranges.Contains(c.Client.Addr()) }, err
 	}},
 	"network": {"Only those that came by tcp, udp or unix", func(value string) (condition, error) {
 		if value = strings.ToLower(value); value != "tcp" && value != "udp" && value != "unix" {
 			return nil, fmt.Errorf("%q is not a network; write tcp, udp or unix", value)
 		}
-		return func(c process.ConnInfo) bool { return c.Network == value }, nil
+		return func(c observe.ConnInfo) bool { return c.Network == value }, nil
 	}},
 	"server": {"Only those of the server with this name or address", func(value string) (condition, error) {
-		return func(c process.ConnInfo) bool { return c.Server == value || slices.Contains(c.Listen, value) }, nil
+		return func(c observe.ConnInfo) bool { return c.Server == value || slices.Contains(c.Listen, value) }, nil
 	}},
 	"server_name": {"Only those that asked for this name by TLS", func(value string) (condition, error) {
-		return func(c process.ConnInfo) bool { return strings.EqualFold(c.ServerName, value) }, nil
+		return func(c observe.ConnInfo) bool { return strings.EqualFold(c.ServerName, value) }, nil
 	}},
 	"upstream": {"Only those sent to this upstream", func(value string) (condition, error) {
-		return func(c process.ConnInfo) bool { return strings.EqualFold(c.Upstream, value) }, nil
+		return func(c observe.ConnInfo) bool { return strings.EqualFold(c.Upstream, value) }, nil
 	}},
 	"min_age": {"Only those open for at least this long, such as 10m", func(value string) (condition, error) {
 		age, err := caddy.ParseDuration(value)
 		if err != nil {
 			return nil, fmt.Errorf("%q is not a duration; write for example 10m", value)
 		}
-		return func(c process.ConnInfo) bool { return c.Age >= age }, nil
+		return func(c observe.ConnInfo) bool { return c.Age >= age }, nil
 	}},
 }
 
@@ -82,11 +84,11 @@ func listConnections(r *http.Request) (any, error) {
 	if err := cmp.Or(err, limitErr, orderErr, filterErr); err != nil {
 		return nil, refusal(http.StatusBadRequest, err)
 	}
-	found := process.Connections(keep)
+	found := server.Of(root.Process()).Connections(keep)
 	switch strings.ToLower(order) {
 	case "", "age":
 	case "bytes":
-		slices.SortStableFunc(found, func(a, b process.ConnInfo) int { return cmp.Compare(b.BytesIn+b.BytesOut, a.BytesIn+a.BytesOut) })
+		slices.SortStableFunc(found, func(a, b observe.ConnInfo) int { return cmp.Compare(b.BytesIn+b.BytesOut, a.BytesIn+a.BytesOut) })
 	default:
 		return nil, refusal(http.StatusBadRequest, fmt.Errorf("sort: %q is not an order; write age or bytes", order))
 	}
@@ -125,7 +127,7 @@ func closeConnections(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, refusal(http.StatusBadRequest, err)
 	}
-	return closedMany{process.Kill(choose)}, nil
+	return closedMany{server.Of(root.Process()).Kill(choose)}, nil
 }
 
 // take removes a parameter from a query, and returns its value or "".
@@ -163,7 +165,7 @@ func parseFilters(query url.Values, others ...string) (condition, error) {
 		}
 		conditions = append(conditions, holds)
 	}
-	return func(c process.ConnInfo) bool {
+	return func(c observe.ConnInfo) bool {
 		return !slices.ContainsFunc(conditions, func(holds condition) bool { return !holds(c) })
 	}, nil
 }

@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/observe"
 )
 
 func FuzzQuery(f *testing.F) {
@@ -22,7 +22,7 @@ func FuzzQuery(f *testing.F) {
 			t.Fatalf("got the limit %d and the error %v", limit, err)
 		}
 		if err == nil {
-			holds(process.ConnInfo{Client: netip.MustParseAddrPort("10.0.0.1:1")})
+			holds(observe.ConnInfo{Client: netip.MustParseAddrPort("10.0.0.1:1")})
 		}
 	})
 }

@@ -8,7 +8,9 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/observe"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 )
 
 const (
@@ -55,14 +57,14 @@ func (h *history) Destruct() error {
 }
 
 func (h *history) record(ctx context.Context) {
-	before := process.ReadStats()
+	before := server.Of(root.Process()).ReadStats()
 	for tick := time.Tick(sampleInterval); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
 		}
-		now := process.ReadStats()
+		now := server.Of(root.Process()).ReadStats()
 		h.mu.Lock()
 		h.samples = append(h.samples[max(len(h.samples)-keptSamples+1, 0):], sampleBetween(before, now))
 		h.mu.Unlock()
@@ -71,8 +73,8 @@ func (h *history) record(ctx context.Context) {
 }
 
 // sampleBetween goes server by server, because one that a reload removes takes its totals with it.
-func sampleBetween(before, now process.Stats) (s sample) {
-	earlier, elapsed := map[string]process.ServerStats{}, (now.Uptime - before.Uptime).Seconds()
+func sampleBetween(before, now observe.Stats) (s sample) {
+	earlier, elapsed := map[string]observe.ServerStats{}, (now.Uptime - before.Uptime).Seconds()
 	for _, server := range before.Servers {
 		earlier[server.Name] = server
 	}

@@ -10,7 +10,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
@@ -98,9 +99,9 @@ func newPageView(now status, samples []sample, all bool) *pageView {
 
 func banSection(all bool) section {
 	if all {
-		return newSection("Bans", banTable(newBanList(process.Bans.List()).Bans), true)
+		return newSection("Bans", banTable(newBanList(server.Of(root.Process()).Bans.List()).Bans), true)
 	}
-	newest, total := process.Bans.Newest(pageQuietRows)
+	newest, total := server.Of(root.Process()).Bans.Newest(pageQuietRows)
 	s := newSection("Bans, newest first", banTable(newBanList(newest).Bans), true)
 	s.Hidden = total - len(newest)
 	return s

@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/handlers/lookup"
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
+	"github.com/caddy-ioloop/ioloop/internal/upgrade"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
@@ -22,7 +24,7 @@ type status struct {
 	Lookups     []lookup.Stats        `json:"lookups"`
 	DroppedLogs uint64                `json:"dropped_log_entries"`
 
-	OldProcesses []process.OldProcess `json:"old_processes"`
+	OldProcesses []upgrade.OldProcess `json:"old_processes"`
 }
 
 type seconds = float64
@@ -51,14 +53,14 @@ type serverStatus struct {
 func getStatus(*http.Request) (any, error) { return readStatus(), nil }
 
 func readStatus() status {
-	before := process.ReadStats()
+	before := server.Of(root.Process()).ReadStats()
 	time.Sleep(busySample)
-	now := process.ReadStats()
+	now := server.Of(root.Process()).ReadStats()
 
 	s := status{
 		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,
 		Loops: []loopStatus{}, Servers: []serverStatus{},
-		Upstreams: allUpstreams(), Pools: upstream.Pools(), OldProcesses: process.OldProcesses(),
+		Upstreams: allUpstreams(), Pools: upstream.Pools(), OldProcesses: upgrade.Of(root.Process()).OldProcesses(),
 		Lookups: append([]lookup.Stats{}, lookup.Status()...),
 	}
 	for i, loop := range now.Loops {
@@ -75,23 +77,19 @@ func readStatus() status {
 	for _, server := range now.Servers {
 		s.Servers = append(s.Servers, serverStatus{
 			Server: server.Name, Removed: server.Removed, Open: server.Open, MaxConnections: server.MaxConnections,
-			Total: server.Total, BytesIn: server.BytesIn, BytesOut: server.BytesOut, Closes: byName(server.Closes),
-			UDP: server.Drops != nil, Sessions: server.OpenSessions, Drops: byName(server.Drops),
+			Total: server.Total, BytesIn: server.BytesIn, BytesOut: server.BytesOut, Closes: withoutZeros(server.Closes),
+			UDP: server.Drops != nil, Sessions: server.OpenSessions, Drops: withoutZeros(server.Drops),
 		})
 	}
 	return s
 }
 
-// byName leaves out the counts that are zero.
-func byName[K interface {
-	comparable
-	String() string
-}](counts map[K]int64) map[string]int64 {
-	named := map[string]int64{}
-	for key, n := range counts {
+func withoutZeros(counts map[string]int64) map[string]int64 {
+	some := map[string]int64{}
+	for name, n := range counts {
 		if n > 0 {
-			named[key.String()] = n
+			some[name] = n
 		}
 	}
-	return named
+	return some
 }

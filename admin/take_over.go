@@ -1,66 +1,42 @@
 package admin
 
 import (
-	"cmp"
+	"errors"
+	"net"
 	"os"
-	"path/filepath"
-	"strings"
 
-	"github.com/caddyserver/caddy/v2"
-	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/upgrade"
 )
 
-// runFlags are those of `caddy run` that matter after its start.
+// runFlags are those of `caddy run` that matter to an upgrade.
 type runFlags struct {
-	config, adapter, pidFile string
-	resume, watch            bool
+	pidFile string
+	watch   bool
 }
 
-func parseRunFlags(args []string) (f runFlags, err error) {
+func parseRunFlags(args []string) (f runFlags) {
 	flags := new(cobra.Command).Flags()
 	flags.ParseErrorsAllowlist.UnknownFlags = true
-	flags.StringVarP(&f.config, "config", "c", "", "")
-	flags.StringVarP(&f.adapter, "adapter", "a", "", "")
 	flags.StringVar(&f.pidFile, "pidfile", "", "")
-	flags.BoolVarP(&f.resume, "resume", "r", false, "")
 	flags.BoolVarP(&f.watch, "watch", "w", false, "")
-	err = flags.Parse(args)
-	return f, err
+	_ = flags.Parse(args) // Caddy has accepted them
+	return f
 }
 
 // takeOverCommand is `caddy run` for the new process of an upgrade. Its arguments are the first process's.
 func takeOverCommand() *cobra.Command {
-	return &cobra.Command{Use: "take-over", Hidden: true, RunE: func(_ *cobra.Command, args []string) error {
-		flags, err := parseRunFlags(args)
-		if err != nil {
-			return err
+	return &cobra.Command{Use: "take-over", Hidden: true, RunE: func(*cobra.Command, []string) error {
+		stdin, _ := net.FileConn(os.Stdin)
+		conn, ok := stdin.(*net.UnixConn)
+		if !ok {
+			return errors.New("only a running Caddy starts this command; write caddy ioloop upgrade")
 		}
-		flags.reloadOnSignal()
-		if err := process.TakeOver(ownVersions().Ioloop, flags.pidFile); err != nil {
+		if err := upgrade.Of(root.Process()).TakeOver(conn, ownVersions().Ioloop); err != nil {
 			return err
 		}
 		select {}
 	}}
-}
-
-// reloadOnSignal names the file that SIGUSR1 loads, and its adapter, as `caddy run` finds them.
-func (f runFlags) reloadOnSignal() {
-	file := cmp.Or(f.config, "Caddyfile")
-	if _, err := os.Stat(file); err != nil || f.resume {
-		return
-	}
-	name := strings.ToLower(filepath.Base(file))
-	if f.adapter == "" && filepath.Ext(name) != ".json" && (strings.HasPrefix(name, "caddyfile") || strings.HasSuffix(name, ".caddyfile")) {
-		f.adapter = "caddyfile"
-	}
-	caddy.SetLastConfig(file, f.adapter, func(file, adapter string) error {
-		config, _, _, err := caddycmd.LoadConfig(file, adapter)
-		if err != nil {
-			return err
-		}
-		return caddy.Load(config, true)
-	})
 }

@@ -11,7 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/observe"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 )
 
 const (
@@ -32,18 +34,18 @@ type topList struct {
 	Clients []topClient `json:"clients"`
 }
 
-var topMeasures = []func(process.ClientUse) int64{
-	func(c process.ClientUse) int64 { return c.Connections },
-	func(c process.ClientUse) int64 { return c.Open },
-	func(c process.ClientUse) int64 { return c.Bytes },
+var topMeasures = []func(observe.ClientUse) int64{
+	func(c observe.ClientUse) int64 { return c.Connections },
+	func(c observe.ClientUse) int64 { return c.Open },
+	func(c observe.ClientUse) int64 { return c.Bytes },
 }
 
 // topClients returns the first n by each measure: the leaders of all three, then the seconds, and so on.
 func topClients(n int) []topClient {
-	all := process.Clients()
-	rank := map[process.ClientUse]int{}
+	all := server.Of(root.Process()).Clients()
+	rank := map[observe.ClientUse]int{}
 	for m, measure := range topMeasures {
-		slices.SortFunc(all, func(a, b process.ClientUse) int {
+		slices.SortFunc(all, func(a, b observe.ClientUse) int {
 			return cmp.Or(cmp.Compare(measure(b), measure(a)), cmp.Compare(a.Client, b.Client))
 		})
 		for i, c := range all[:min(cmp.Or(n, len(all)), len(all))] {
@@ -54,7 +56,7 @@ func topClients(n int) []topClient {
 		}
 	}
 	top := []topClient{}
-	for _, c := range slices.SortedFunc(maps.Keys(rank), func(a, b process.ClientUse) int { return rank[a] - rank[b] }) {
+	for _, c := range slices.SortedFunc(maps.Keys(rank), func(a, b observe.ClientUse) int { return rank[a] - rank[b] }) {
 		top = append(top, topClient{c.Client.String(), c.Open, c.Connections, c.Refused, c.Bytes})
 	}
 	return top

@@ -13,7 +13,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/spf13/cobra"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/upgrade"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -28,22 +29,24 @@ type upgradeRequest struct {
 	Timeout caddy.Duration  `json:"timeout,omitempty"`
 }
 
-func upgrade(r *http.Request) (any, error) {
+func postUpgrade(r *http.Request) (any, error) {
 	var request upgradeRequest
 	if r.ContentLength != 0 && !readBody(r, &request) || request.Timeout < 0 || request.Drain != nil && *request.Drain < 0 {
 		return nil, refusal(http.StatusBadRequest, errors.New(`the body may be empty, or have durations; send for example {"drain": "1h", "timeout": "1m"}`))
 	}
-	options := process.UpgradeOptions{
+	options := upgrade.Options{
 		Config: func() (json.RawMessage, error) { return runningConfig(r) },
 		Drain:  (*time.Duration)(request.Drain), Timeout: defaultUpgradeTimeout, Version: ownVersions().Ioloop,
 	}
 	if request.Timeout > 0 {
 		options.Timeout = time.Duration(request.Timeout)
 	}
-	if flags, _ := parseRunFlags(process.RunArgs()); flags.watch {
+	flags := parseRunFlags(upgrade.RunArgs())
+	options.PIDFile = flags.pidFile
+	if flags.watch {
 		return nil, refusal(http.StatusConflict, errors.New("this Caddy runs with --watch, which the new process would not go on with; restart it instead"))
 	}
-	upgraded, err := process.Upgrade(options)
+	upgraded, err := upgrade.Of(root.Process()).Upgrade(options)
 	if err != nil {
 		return nil, refusal(http.StatusConflict, err)
 	}
@@ -56,7 +59,8 @@ func runningConfig(r *http.Request) (json.RawMessage, error) {
 	get.Method, get.URL, get.Body, get.ContentLength = http.MethodGet, &url.URL{Path: "/config/"}, http.NoBody, 0
 	get.RequestURI = get.URL.Path
 	answer := &recorder{header: http.Header{}, status: http.StatusOK}
-	if r.Context().Value(http.ServerContextKey).(*http.Server).Handler.ServeHTTP(answer, get); answer.status != http.StatusOK {
+	r.Context().Value(http.ServerContextKey).(*http.Server).Handler.ServeHTTP(answer, get)
+	if answer.status != http.StatusOK {
 		return nil, fmt.Errorf("cannot read the running config: %s", bytes.TrimSpace(answer.Bytes()))
 	}
 	return answer.Bytes(), nil
@@ -88,10 +92,10 @@ func upgradeCommand() *cobra.Command {
 		if request.Timeout, ok = directive.ParseDuration(*timeout); !ok {
 			return fmt.Errorf("--timeout: %q is not a duration above 0; write for example 1m", *timeout)
 		}
-		return show(c, http.MethodPost, upgradePath, request, func(u process.Upgraded) string {
+		return show(c, http.MethodPost, upgradePath, request, func(u upgrade.Upgraded) string {
 			return layer4.Printable(fmt.Sprintf("Process %d now serves, with ioloop %s from %s.", u.PID, u.Version, u.Binary)) +
-				fmt.Sprintf("\nThe old process %d has %s, and exits after the last%s.\n",
-					u.Old.PID, plural(u.Old.Connections, "connection"), textIf(request.Drain != nil, ", or in "+*drain))
+				fmt.Sprintf("\nThe old process %d has %s, and serves them to their end%s.\n",
+					u.Old.PID, plural(u.Old.Connections, "connection"), textIf(request.Drain != nil, ", or for "+*drain))
 		})
 	})
 }

@@ -11,7 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/upgrade"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
@@ -26,16 +27,16 @@ func listUpstreams(*http.Request) (any, error) { return allUpstreams(), nil }
 
 // allUpstreams counts the connections of old processes too: an upstream is not drained while it has those.
 func allUpstreams() []upstream.Status {
-	all, old := upstream.Upstreams(), process.OldProcesses()
+	all, old := upstream.Upstreams(), upgrade.Of(root.Process()).OldProcesses()
 	for i := range all {
 		all[i].Connections += connectionsTo(all[i].Address, old)
 	}
 	return all
 }
 
-func connectionsTo(address string, old []process.OldProcess) (n int) {
+func connectionsTo(address string, old []upgrade.OldProcess) (n int) {
 	for _, p := range old {
-		n += p.Upstreams[address]
+		n += int(p.Upstreams[address])
 	}
 	return n
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -14,7 +13,9 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddytls"
 	"github.com/caddyserver/certmagic"
+	"go.uber.org/zap"
 
+	"github.com/caddy-ioloop/ioloop/internal/caddycompat"
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
@@ -57,22 +58,16 @@ func automationOf(ctx caddy.Context) (*automation, error) {
 		}
 		a.soleSite = soleName(slices.Collect(maps.Keys(a.sites.names)))
 	}
-	for _, name := range automateNames(a.app) {
+	automated, err := caddycompat.AutomatedNames(a.app)
+	if err != nil {
+		ctx.Logger().Warn("a name that only the tls app automates may be taken for one with no certificate", zap.Error(err))
+	}
+	for _, name := range automated {
 		a.sites.add(servername.Clean(name))
 	}
 	automations.Store(app, a)
 	context.AfterFunc(ctx, func() { automations.Delete(app) })
 	return a, nil
-}
-
-// automateNames returns the names whose certificates Caddy obtains with no site. It has no method for that.
-func automateNames(app *caddytls.TLS) (names []string) {
-	if field := reflect.ValueOf(app).Elem().FieldByName("automateNames"); field.Kind() == reflect.Map {
-		for name := range field.Seq() {
-			names = append(names, name.String())
-		}
-	}
-	return names
 }
 
 func (a *automation) addSites(server *caddyhttp.Server) {

@@ -32,16 +32,18 @@ const (
 // An Exchange is one process's side. Its zero value is ready.
 type Exchange struct {
 	phase    atomic.Int32
-	next     atomic.Pointer[Link] // to the process in charge, in one that has retired
-	handlers sync.Map             // of handler, by name
+	handlers sync.Map // of handler, by name
 
 	mu         sync.Mutex
-	savers     map[string]func() ([]byte, error)
+	carried    map[string]carried
 	inherited  map[string][]byte
 	unreadable error // why some of that could not be restored
 	old        map[int]*Link
 	onRetire   []func()
 	onTakeOver []func()
+
+	nextMu sync.RWMutex // read-locked for the length of a request
+	next   *Link        // to the process in charge, in one that has retired
 
 	counts counts
 }
@@ -55,28 +57,48 @@ func Of(r *root.Root) *Exchange {
 func (x *Exchange) Phase() Phase { return Phase(x.phase.Load()) }
 
 // Carry has a part's state go to the next process. Save runs on a goroutine before that one loads its config,
-// and must change nothing, since the upgrade may fail. If this process has been left such a state, Carry calls restore.
+// and must change nothing, since the upgrade may fail. In the new process, restore runs before the config has loaded.
 func Carry[T any](x *Exchange, name string, save func() T, restore func(T)) {
 	x.mu.Lock()
-	if x.savers == nil {
-		x.savers = map[string]func() ([]byte, error){}
+	if x.carried == nil {
+		x.carried = map[string]carried{}
 	}
-	x.savers[name] = func() ([]byte, error) { return encode(save()) }
-	encoded, found := x.inherited[name]
-	delete(x.inherited, name)
+	x.carried[name] = carried{
+		save: func() ([]byte, error) { return encode(save()) },
+		restore: func(encoded []byte) error {
+			state, err := decode[T](encoded)
+			if err == nil {
+				restore(state)
+			}
+			return err
+		},
+	}
 	x.mu.Unlock()
-	if !found {
-		return
-	}
+	x.restore(name)
+}
 
-	state, err := decode[T](encoded)
-	if err == nil {
-		restore(state)
+type carried struct {
+	save    func() ([]byte, error)
+	restore func([]byte) error
+}
+
+// restore gives a part its state, once both are there.
+func (x *Exchange) restore(name string) {
+	x.mu.Lock()
+	part, registered := x.carried[name]
+	state, inherited := x.inherited[name]
+	if registered {
+		delete(x.inherited, name)
+	}
+	x.mu.Unlock()
+	if !registered || !inherited {
 		return
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.unreadable = fmt.Errorf("cannot read the old process's %s: %w", name, err)
+	if err := part.restore(state); err != nil {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.unreadable = fmt.Errorf("cannot read the old process's %s: %w", name, err)
+	}
 }
 
 // OnRetire has f run on a goroutine once the next process is sure to take over. This one accepts no
@@ -116,13 +138,13 @@ func (x *Exchange) Abandon() { x.phase.CompareAndSwap(int32(HandingOver), int32(
 // Pack collects the parts' states and counts. This process's ID is pid.
 func (x *Exchange) Pack(pid int) (Parcel, error) {
 	x.mu.Lock()
-	savers := maps.Clone(x.savers)
+	parts := maps.Clone(x.carried)
 	x.mu.Unlock()
 
 	parcel := Parcel{States: map[string][]byte{}, Counts: x.counts.ofOld()}
 	parcel.Counts[pid] = x.OwnCounts()
-	for name, save := range savers {
-		state, err := save()
+	for name, part := range parts {
+		state, err := part.save()
 		if err != nil {
 			return Parcel{}, fmt.Errorf("cannot pass on the %s: %w", name, err)
 		}
@@ -131,12 +153,15 @@ func (x *Exchange) Pack(pid int) (Parcel, error) {
 	return parcel, nil
 }
 
-// Unpack starts to take over. It comes before any part is made.
+// Unpack starts to take over.
 func (x *Exchange) Unpack(parcel Parcel) {
 	x.phase.Store(int32(TakingOver))
 	x.mu.Lock()
-	x.inherited = parcel.States
+	x.inherited = maps.Clone(parcel.States)
 	x.mu.Unlock()
+	for name := range parcel.States {
+		x.restore(name)
+	}
 	for pid, counts := range parcel.Counts {
 		x.SetCounts(pid, counts)
 	}
@@ -162,8 +187,11 @@ func (x *Exchange) TakeCharge() {
 }
 
 // Follow makes this an old process, whose messages go to the one at the other end of next.
+// It waits for those that are under way to the one before.
 func (x *Exchange) Follow(next *Link) {
-	x.next.Store(next)
+	x.nextMu.Lock()
+	defer x.nextMu.Unlock()
+	x.next = next
 	x.phase.Store(int32(Retired))
 }
 

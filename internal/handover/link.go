@@ -47,7 +47,10 @@ func (x *Exchange) Connect(conn *net.UnixConn) *Link {
 func (l *Link) Done() <-chan struct{} { return l.done }
 
 // Close ends the link at once.
-func (l *Link) Close() { _ = l.conn.Close() }
+func (l *Link) Close() {
+	_ = l.conn.CloseWrite() // the socket may have another descriptor, such as standard input
+	_ = l.conn.Close()
+}
 
 func (l *Link) read() {
 	var answering sync.WaitGroup
@@ -123,7 +126,7 @@ func (l *Link) expect() (uint64, <-chan frame) {
 	return l.lastID, reply
 }
 
-func (l *Link) call(name string, body []byte, descriptors []int) ([]byte, error) {
+func (l *Link) call(name string, body []byte, descriptors []int, patient bool) ([]byte, error) {
 	l.mu.Lock()
 	if len(l.unanswered) >= maxUnanswered {
 		l.mu.Unlock()
@@ -152,7 +155,7 @@ func (l *Link) call(name string, body []byte, descriptors []int) ([]byte, error)
 			return reply.body, nil
 		case <-check.C:
 			// The descriptors must not be closed while they wait to be sent.
-			if l.isSilent() && (len(descriptors) == 0 || isClosed(sent)) {
+			if !patient && l.isSilent() && (len(descriptors) == 0 || isClosed(sent)) {
 				return nil, ErrSilent
 			}
 		}

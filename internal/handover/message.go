@@ -30,25 +30,36 @@ func Handle[Request, Reply any](x *Exchange, name string, answer func(request Re
 
 // Ask makes the request of the process at the other end of a link. That one gets copies of the
 // descriptors, any number of them. They stay the caller's, who keeps them open until Ask returns.
-func (m Message[Request, Reply]) Ask(link *Link, request Request, descriptors ...int) (reply Reply, err error) {
+func (m Message[Request, Reply]) Ask(link *Link, request Request, descriptors ...int) (Reply, error) {
+	return m.ask(link, request, descriptors, false)
+}
+
+// Await is Ask that waits even for a process that has stopped answering, until it has gone.
+func (m Message[Request, Reply]) Await(link *Link, request Request, descriptors ...int) (Reply, error) {
+	return m.ask(link, request, descriptors, true)
+}
+
+func (m Message[Request, Reply]) ask(link *Link, request Request, descriptors []int, patient bool) (reply Reply, err error) {
 	encoded, err := encode(request)
 	if err != nil {
 		return reply, err
 	}
-	encoded, err = link.call(m.name, encoded, descriptors)
+	encoded, err = link.call(m.name, encoded, descriptors, patient)
 	if err != nil {
 		return reply, err
 	}
 	return decode[Reply](encoded)
 }
 
-// AskNext is Ask for an old process, to the one in charge.
+// AskNext is Await for an old process, to the one in charge.
 func (m Message[Request, Reply]) AskNext(request Request, descriptors ...int) (reply Reply, err error) {
-	next := m.exchange.next.Load()
+	m.exchange.nextMu.RLock()
+	defer m.exchange.nextMu.RUnlock()
+	next := m.exchange.next
 	if next == nil {
 		return reply, errors.New("no other process is in charge")
 	}
-	return m.Ask(next, request, descriptors...)
+	return m.Await(next, request, descriptors...)
 }
 
 // AskOld makes the request of all old processes at once, and returns the replies by their IDs.

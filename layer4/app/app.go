@@ -13,7 +13,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -39,7 +40,8 @@ type App struct {
 	// GracePeriod is how long open connections may go on when Caddy exits. Default: 4s.
 	GracePeriod *caddy.Duration `json:"grace_period,omitempty"`
 
-	config   process.Config
+	process  *server.Process
+	config   server.Config
 	names    map[string]string // the addresses of the server that has each
 	onStart  []func() error
 	wrappers []*ListenerWrapper
@@ -68,13 +70,11 @@ func (a *App) Provision(ctx caddy.Context) error {
 	case a.gracePeriod() < 0:
 		return errors.New("grace_period is negative; write for example 4s")
 	}
+	a.process = server.Of(root.Of(ctx))
 	a.config.Context, a.config.Logger = ctx, ctx.Logger()
 	a.config.Loops, a.config.GracePeriod = cmp.Or(a.Loops, runtime.GOMAXPROCS(0)), a.gracePeriod()
 
-	taken, err := claimsOfCaddy(ctx)
-	if err != nil {
-		return err
-	}
+	taken := claimsOfCaddy(ctx)
 	for _, key := range slices.Sorted(maps.Keys(a.Servers)) {
 		server := a.Servers[key]
 		if server == nil {
@@ -88,14 +88,14 @@ func (a *App) Provision(ctx caddy.Context) error {
 	return layer4.ExposeMetrics(ctx)
 }
 
-func (a *App) addServer(ctx caddy.Context, server *Server, taken claims) error {
-	if len(server.Listen) == 0 {
+func (a *App) addServer(ctx caddy.Context, s *Server, taken claims) error {
+	if len(s.Listen) == 0 {
 		return errors.New(`there is no address; write for example "listen": [":9000"]`)
 	}
-	name := strings.Join(server.Listen, " ")
-	var addresses []process.Address
-	for _, text := range server.Listen {
-		some, err := process.ParseAddresses(text)
+	name := strings.Join(s.Listen, " ")
+	var addresses []server.Address
+	for _, text := range s.Listen {
+		some, err := server.ParseAddresses(text)
 		if err != nil {
 			return err
 		}
@@ -108,7 +108,7 @@ func (a *App) addServer(ctx caddy.Context, server *Server, taken claims) error {
 		}
 		taken.add("server "+name+"; give each address to one server, once", address)
 	}
-	running, err := server.provision(ctx, a, server.Listen, addresses)
+	running, err := s.provision(ctx, a, s.Listen, addresses)
 	a.config.Servers = append(a.config.Servers, running)
 	return err
 }
@@ -122,7 +122,7 @@ func (a *App) gracePeriod() time.Duration {
 
 // Start implements caddy.App. It binds new addresses, but the config serves nobody until all of it has loaded.
 func (a *App) Start() error {
-	if err := a.config.Start(); err != nil {
+	if err := a.process.Start(&a.config); err != nil {
 		return err
 	}
 	for _, f := range a.onStart {
@@ -135,16 +135,18 @@ func (a *App) Start() error {
 
 // Stop implements caddy.App. Open connections go on, unless Caddy is exiting.
 func (a *App) Stop() error {
-	a.config.Release()
+	a.process.Release(&a.config)
 	if caddy.Exiting() && a.stopWrappers() && a.stopPacketWrappers() {
-		process.Drain()
+		a.process.Drain()
 	}
 	return nil
 }
 
 // Cleanup implements caddy.CleanerUpper. It may come without Start or Stop.
 func (a *App) Cleanup() error {
-	a.config.Release()
+	if a.process != nil {
+		a.process.Release(&a.config)
+	}
 	return nil
 }
 

@@ -11,7 +11,8 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/observe"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -86,21 +87,21 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 func (a *App) parseServer(line directive.Line) error {
-	server, addresses := new(Server), line.AsArgs()
+	s, addresses := new(Server), line.AsArgs()
 	if err := addresses.CheckArgs(); err != nil {
 		return err
 	}
 	for _, address := range addresses.List() {
-		if _, err := process.ParseListenAddress(address); err != nil && !strings.Contains(address, "{") {
+		if _, err := server.ParseListenAddress(address); err != nil && !strings.Contains(address, "{") {
 			return line.Errorf("%w", err)
 		}
-		server.Listen = append(server.Listen, address)
+		s.Listen = append(s.Listen, address)
 	}
 	if a.Servers == nil {
 		a.Servers = map[string]*Server{}
 	}
-	a.Servers["srv"+strconv.Itoa(len(a.Servers))] = server
-	return server.parseBlock(line)
+	a.Servers["srv"+strconv.Itoa(len(a.Servers))] = s
+	return s.parseBlock(line)
 }
 
 func (s *Server) parseWrapper(d *caddyfile.Dispenser) error {
@@ -122,7 +123,7 @@ func (s *Server) parseBlock(line directive.Line) error {
 		"max_connection_rate_per_ip": rateOption(&s.MaxConnectionRatePerIP),
 		"log": func(line directive.Line) error {
 			if s.Log = true; line.Bare() != nil {
-				return line.Errorf("takes no arguments or block here; choose the output with a global log option that has include %s", process.AccessLogger)
+				return line.Errorf("takes no arguments or block here; choose the output with a global log option that has include %s", observe.AccessLogger)
 			}
 			return nil
 		},

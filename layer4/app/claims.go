@@ -1,15 +1,15 @@
 package app
 
 import (
-	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/caddycompat"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 )
 
 // claims finds addresses that are used twice. Caddy sets SO_REUSEPORT, so the
@@ -17,15 +17,15 @@ import (
 type claims map[uint][]claim // by port
 
 type claim struct {
-	address process.Address
+	address server.Address
 	user    string
 }
 
-func (c claims) add(user string, address process.Address) {
+func (c claims) add(user string, address server.Address) {
 	c[address.StartPort] = append(c[address.StartPort], claim{address, user})
 }
 
-func (c claims) check(address process.Address) error {
+func (c claims) check(address server.Address) error {
 	for _, other := range c[address.StartPort] {
 		if other.address.Overlaps(address) {
 			hint := ""
@@ -40,7 +40,7 @@ func (c claims) check(address process.Address) error {
 
 // withoutCovered drops those of a server's addresses whose clients another of them gets anyway,
 // as in 0.0.0.0:9000 [::]:9000. An address that is written twice stays, to be refused.
-func withoutCovered(addresses []process.Address) []process.Address {
+func withoutCovered(addresses []server.Address) []server.Address {
 	byPort := map[uint][]int{}
 	dropped := make([]bool, len(addresses))
 	for i, address := range addresses {
@@ -55,7 +55,7 @@ func withoutCovered(addresses []process.Address) []process.Address {
 		}
 		byPort[address.StartPort] = append(byPort[address.StartPort], i)
 	}
-	var kept []process.Address
+	var kept []server.Address
 	for i, address := range addresses {
 		if !dropped[i] {
 			kept = append(kept, address)
@@ -65,14 +65,14 @@ func withoutCovered(addresses []process.Address) []process.Address {
 }
 
 // claimsOfCaddy returns the addresses of Caddy's HTTP app and admin endpoint.
-func claimsOfCaddy(ctx caddy.Context) (claims, error) {
-	admin, err := adminAddress(ctx)
+func claimsOfCaddy(ctx caddy.Context) claims {
+	admin, err := caddycompat.AdminAddress(ctx)
 	if err != nil {
-		return nil, err
+		ctx.Logger().Warn("the check that no server has the admin endpoint's address is off", zap.Error(err))
 	}
 	taken := claims{}
 	take := func(user, text string) {
-		addresses, _ := process.ParseAddresses(text) // what we cannot listen on cannot be ours as well
+		addresses, _ := server.ParseAddresses(text) // what we cannot listen on cannot be ours as well
 		for _, address := range addresses {
 			taken.add(user, address)
 		}
@@ -80,45 +80,28 @@ func claimsOfCaddy(ctx caddy.Context) (claims, error) {
 	take("Caddy's admin endpoint; choose another port", admin)
 	if app, err := ctx.AppIfConfigured("http"); err == nil { // Caddy reports that app's errors itself
 		sites := app.(*caddyhttp.App)
-		for _, server := range sites.Servers {
-			for _, text := range streamAddresses(server) {
+		for _, host := range sites.Servers {
+			for _, text := range streamAddresses(host) {
 				take("Caddy's HTTP app; choose another port, or share this one with the ioloop listener wrapper", text)
 			}
-			if !awaitsGuard(server) {
-				taken.addHTTP3(sites, server)
+			if !awaitsGuard(host) {
+				taken.addHTTP3(sites, host)
 			}
 		}
 	}
-	return taken, nil
+	return taken
 }
 
 // streamAddresses returns those of a server's addresses for which Caddy opens a TCP or Unix socket. HTTP/3 alone needs none.
-func streamAddresses(server *caddyhttp.Server) (addresses []string) {
-	for i, address := range server.Listen {
-		protocols := server.Protocols
-		if i < len(server.ListenProtocols) && server.ListenProtocols[i] != nil {
-			protocols = server.ListenProtocols[i]
+func streamAddresses(host *caddyhttp.Server) (addresses []string) {
+	for i, address := range host.Listen {
+		protocols := host.Protocols
+		if i < len(host.ListenProtocols) && host.ListenProtocols[i] != nil {
+			protocols = host.ListenProtocols[i]
 		}
 		if len(protocols) == 0 || slices.ContainsFunc(protocols, func(protocol string) bool { return protocol != "h3" && protocol != noProtocol }) {
 			addresses = append(addresses, address)
 		}
 	}
 	return addresses
-}
-
-// adminAddress uses reflection because Caddy gives modules no way to ask.
-func adminAddress(ctx caddy.Context) (address string, err error) {
-	defer func() {
-		if failure := recover(); failure != nil {
-			err = fmt.Errorf("this version of Caddy hides its admin address (%v); build with the version in ioloop's go.mod", failure)
-		}
-	}()
-	admin := reflect.ValueOf(ctx).FieldByName("cfg").Elem().FieldByName("Admin").Elem()
-	switch {
-	case !admin.IsValid():
-		return caddy.DefaultAdminListen, nil
-	case admin.FieldByName("Disabled").Bool():
-		return "", nil
-	}
-	return cmp.Or(admin.FieldByName("Listen").String(), caddy.DefaultAdminListen), nil
 }

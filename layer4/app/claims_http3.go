@@ -9,7 +9,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/server"
+	"github.com/caddy-ioloop/ioloop/internal/sharedport"
 )
 
 const (
@@ -21,18 +22,18 @@ const (
 )
 
 // http3Sockets returns the UDP addresses that Caddy opens beside those of an HTTPS server.
-func http3Sockets(app *caddyhttp.App, server *caddyhttp.Server) (sockets []string) {
-	for i := range server.Listen {
-		sockets = append(sockets, process.HTTP3Sockets(app, server, i)...)
+func http3Sockets(app *caddyhttp.App, host *caddyhttp.Server) (sockets []string) {
+	for i := range host.Listen {
+		sockets = append(sockets, sharedport.HTTP3Sockets(app, host, i)...)
 	}
 	return sockets
 }
 
 // eachHTTP3 calls f with each of those of some servers.
-func eachHTTP3(app *caddyhttp.App, servers []*caddyhttp.Server, f func(socket string, address process.Address)) {
-	for _, server := range servers {
-		for _, socket := range http3Sockets(app, server) {
-			if addresses, _ := process.ParseAddresses(socket); len(addresses) > 0 {
+func eachHTTP3(app *caddyhttp.App, servers []*caddyhttp.Server, f func(socket string, address server.Address)) {
+	for _, host := range servers {
+		for _, socket := range http3Sockets(app, host) {
+			if addresses, _ := server.ParseAddresses(socket); len(addresses) > 0 {
 				f(socket, addresses[0])
 			}
 		}
@@ -40,7 +41,7 @@ func eachHTTP3(app *caddyhttp.App, servers []*caddyhttp.Server, f func(socket st
 }
 
 func (c claims) addHTTP3(app *caddyhttp.App, servers ...*caddyhttp.Server) {
-	eachHTTP3(app, servers, func(_ string, address process.Address) { c.add(http3User, address) })
+	eachHTTP3(app, servers, func(_ string, address server.Address) { c.add(http3User, address) })
 }
 
 // warnOfLastingHTTP3 is for a reload that gives a port of HTTP/3 to one of our servers. Caddy keeps its socket until its connections end.
@@ -50,13 +51,13 @@ func (a *App) warnOfLastingHTTP3(ctx caddy.Context) {
 		return
 	}
 	sites := running.(*caddyhttp.App)
-	eachHTTP3(sites, slices.Collect(maps.Values(sites.Servers)), func(socket string, address process.Address) {
-		if !slices.ContainsFunc(a.config.Servers, func(s *process.Server) bool { return slices.ContainsFunc(s.Addresses, address.Overlaps) }) {
+	eachHTTP3(sites, slices.Collect(maps.Values(sites.Servers)), func(socket string, address server.Address) {
+		if !slices.ContainsFunc(a.config.Servers, func(s *server.Server) bool { return slices.ContainsFunc(s.Addresses, address.Overlaps) }) {
 			return
 		}
 		a.OnActive(func() {
 			time.AfterFunc(http3CloseTime, func() {
-				if ctx.Err() == nil && process.HTTP3IsOpen(socket) {
+				if ctx.Err() == nil && sharedport.HTTP3IsOpen(socket) {
 					ctx.Logger().Warn("the last config's HTTP/3 gets some of this port's datagrams until its connections end; restart Caddy to end that now",
 						zap.String("address", socket))
 				}

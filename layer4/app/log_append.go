@@ -6,7 +6,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/observe"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -27,7 +28,7 @@ func (s *Server) parseLogAppend(line directive.Line) error {
 }
 
 // compileLogFields comes before the server's routes are provisioned, which checks that they provide the placeholders.
-func (s *Server) compileLogFields(settings *process.Settings) error {
+func (s *Server) compileLogFields(settings *server.Settings) error {
 	if len(s.LogAppend) > 0 && !s.Log {
 		return errors.New("log_append adds to the access log, which is off; add the line log")
 	}
@@ -38,10 +39,10 @@ func (s *Server) compileLogFields(settings *process.Settings) error {
 			return fmt.Errorf("log_append %s: %w", key, err)
 		case key == "" || s.LogAppend[key] == "":
 			return errors.New("log_append has an empty key or value; write for example log_append alpn {l4.tls.proto}")
-		case slices.Contains(process.AccessFields, key):
+		case slices.Contains(observe.AccessFields, key):
 			return fmt.Errorf("log_append: the access log has a field %s of its own; choose another key", key)
 		}
-		settings.LogFields = append(settings.LogFields, process.LogField{Key: key, Value: value})
+		settings.LogFields = append(settings.LogFields, observe.LogField{Key: key, Value: value})
 		settings.Logged = append(settings.Logged, value...)
 	}
 	return nil

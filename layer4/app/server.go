@@ -8,7 +8,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -49,7 +49,7 @@ type Server struct {
 }
 
 // provision returns the server as the process runs it. By default its name is its addresses, which unlike its key stay the same when others are added.
-func (s *Server) provision(ctx caddy.Context, app *App, listen []string, addresses []process.Address) (*process.Server, error) {
+func (s *Server) provision(ctx caddy.Context, app *App, listen []string, addresses []server.Address) (*server.Server, error) {
 	switch {
 	case s.IdleTimeout < 0:
 		return nil, errors.New("idle_timeout is negative; write for example 10m")
@@ -64,7 +64,8 @@ func (s *Server) provision(ctx caddy.Context, app *App, listen []string, address
 	if err := cmp.Or(rateErr, ratePerIPErr, nameErr); err != nil {
 		return nil, err
 	}
-	running := &process.Server{Router: &s.Router, Settings: &process.Settings{
+	running := &server.Server{Router: &s.Router, Settings: &server.Settings{
+		Process:    app.process,
 		ServerInfo: layer4.ServerInfo{Name: name, Networks: s.networks}, Listen: listen, Addresses: addresses, IdleTimeout: time.Duration(s.IdleTimeout),
 		MaxConnections: s.MaxConnections, MaxConnectionsPerIP: s.MaxConnectionsPerIP, Rate: rate, RatePerIP: ratePerIP, Log: s.Log,
 	}}

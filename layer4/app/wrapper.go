@@ -13,7 +13,9 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
+	"github.com/caddy-ioloop/ioloop/internal/sharedport"
 )
 
 func init() { caddy.RegisterModule(new(ListenerWrapper)) }
@@ -26,9 +28,10 @@ type ListenerWrapper struct {
 	// Server has no Listen here: the addresses are the HTTP server's.
 	Server
 
-	running   *process.Server
+	running   *server.Server
+	shared    *sharedport.Ports
 	keepAlive net.KeepAliveConfig
-	ports     []*process.SharedPort
+	ports     []*sharedport.Port
 }
 
 // CaddyModule implements caddy.Module.
@@ -65,9 +68,9 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 	if err := checkWrapperOrder(host); err != nil {
 		return err
 	}
-	var addresses []process.Address
+	var addresses []server.Address
 	for _, text := range streamAddresses(host) {
-		some, _ := process.ParseAddresses(text) // only for Client.CameInOn, which can do without
+		some, _ := server.ParseAddresses(text) // only for Client.CameInOn, which can do without
 		addresses = append(addresses, some...)
 	}
 	// A wrapper has no Start or Stop, so it borrows the app's, even if the config does not mention the app.
@@ -80,6 +83,8 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 	if w.running, err = w.provision(ctx, app, host.Listen, addresses); err != nil {
 		return err
 	}
+	w.shared = sharedport.Of(root.Of(ctx))
+	w.running.Sites = w.shared
 	app.OnActive(func() {
 		for _, port := range w.ports {
 			port.Activate()
@@ -93,7 +98,7 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 	if err := app.checkHTTP3(ctx, host); err != nil {
 		return err
 	}
-	process.KeepSharedSockets()
+	w.shared.KeepSockets()
 	return awaitFirstRequests(ctx, w, host)
 }
 
@@ -123,7 +128,7 @@ func wrapperNames(wrappers []json.RawMessage) (names []string) {
 
 // WrapListener implements caddy.ListenerWrapper.
 func (w *ListenerWrapper) WrapListener(listener net.Listener) net.Listener {
-	port := process.SharePort(listener, w.running, w.keepAlive)
+	port := w.shared.Share(listener, w.running, w.keepAlive)
 	w.ports = append(w.ports, port)
 	return port
 }

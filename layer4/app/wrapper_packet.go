@@ -10,7 +10,9 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-ioloop/ioloop/internal/process"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
+	"github.com/caddy-ioloop/ioloop/internal/sharedport"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -24,7 +26,8 @@ type PacketWrapper struct {
 	// Server has no Listen here: the addresses are those of the HTTP server's HTTP/3.
 	Server
 
-	running *process.Server
+	running *server.Server
+	shared  *sharedport.Ports
 }
 
 // CaddyModule implements caddy.Module.
@@ -65,11 +68,12 @@ func (w *PacketWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) e
 	if err := w.check(host, sockets); err != nil {
 		return err
 	}
-	var addresses []process.Address
+	w.shared = sharedport.Of(root.Of(ctx))
+	var addresses []server.Address
 	for _, socket := range sockets {
-		some, _ := process.ParseAddresses(socket) // only for Client.CameInOn, which can do without
+		some, _ := server.ParseAddresses(socket) // only for Client.CameInOn, which can do without
 		addresses = append(addresses, some...)
-		if process.HTTP3IsOpen(socket) && !process.CanShareUDP(socket) {
+		if sharedport.HTTP3IsOpen(socket) && !w.shared.CanShareUDP(socket) {
 			return fmt.Errorf("HTTP/3 is running on %s without the packet wrapper, and Caddy wraps a socket only when it opens it; "+
 				"restart Caddy, or first reload with protocols h1 h2 in the servers block and let the HTTP/3 connections end", socket)
 		}
@@ -87,7 +91,7 @@ func (w *PacketWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) e
 		return fmt.Errorf("%s, which the packet wrapper cannot do for a client that goes on to the sites; "+
 			"end that route with a handler that keeps the session, such as proxy", rules[0])
 	}
-	app.OnActive(func() { w.running.ActivateUDP(sockets) })
+	app.OnActive(func() { w.shared.ActivateUDP(w.running, sockets) })
 	return nil
 }
 
@@ -112,13 +116,13 @@ func (w *PacketWrapper) check(host *caddyhttp.Server, sockets []string) error {
 
 // WrapPacketConn implements caddy.PacketConnWrapper. Caddy calls it only for a socket that no earlier config has open.
 func (w *PacketWrapper) WrapPacketConn(socket net.PacketConn) net.PacketConn {
-	return process.ShareUDP(socket, w.running)
+	return w.shared.ShareUDP(socket, w.running)
 }
 
 // Cleanup implements caddy.CleanerUpper.
 func (w *PacketWrapper) Cleanup() error {
 	if w.running != nil {
-		w.running.ReleaseUDP()
+		w.shared.ReleaseUDP(w.running)
 	}
 	return nil
 }
@@ -129,7 +133,7 @@ func (a *App) stopPacketWrappers() bool {
 		if http, _ := a.config.Context.AppIfConfigured("http"); http.(*caddyhttp.App).ShutdownDelay > 0 {
 			return false
 		}
-		w.running.EndSessions()
+		w.shared.EndSessions(w.running)
 	}
 	return true
 }

@@ -10,8 +10,6 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
-	"github.com/caddy-ioloop/ioloop/internal/process"
 )
 
 const (
@@ -55,7 +53,7 @@ func (f *firstRequests) noteState(conn net.Conn, state http.ConnState) {
 
 // Handle implements caddyevents.Handler. New clients go to the next config meanwhile.
 func (f *firstRequests) Handle(context.Context, caddy.Event) error {
-	lastAccept, replaced := process.HandOver(f.wrapper.ports)
+	lastAccept, replaced := f.wrapper.shared.HandOver(f.wrapper.ports)
 	for limit := time.Now().Add(firstRequestTime); replaced && time.Now().Before(limit); time.Sleep(settleTime / 10) {
 		if time.Since(lastAccept) > settleTime && !f.anyPending() {
 			break

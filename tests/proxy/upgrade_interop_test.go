@@ -108,7 +108,7 @@ func TestSSHAndPsqlSessionsOutliveAnUpgradeUnderAStormAndTheOldProcessEndsWithTh
 	endShell()
 	harness.ExpectLines(t, askSQL("select 'alone';"), "^alone$")
 	endSQL()
-	harness.AwaitExit(t, old)
+	caddy.AwaitRetired(old)
 	for _, storm := range storms {
 		storm.Await(20)
 		t.Log(storm.Stop(), "visits")

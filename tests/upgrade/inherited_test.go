@@ -70,7 +70,7 @@ func TestSharedPortOnInheritedSocketsLosesNoClientInReloadsAndUpgrades(t *testin
 		old := caddy.Upgrade(storms)
 		expectEchoes(session)
 		session.Close()
-		harness.AwaitExit(t, old)
+		caddy.AwaitRetired(old)
 	}
 	for _, storm := range storms {
 		storm.Await(20)

@@ -26,7 +26,7 @@ func TestUpgradeAfterAFailedReloadKeepsASitesUnixSocket(t *testing.T) {
 			break
 		}
 	}
-	harness.AwaitExit(t, caddy.Upgrade(nil))
+	caddy.AwaitRetired(caddy.Upgrade(nil))
 	harness.Must(t, visitSite(site, nil))
 }
 
@@ -36,7 +36,7 @@ func TestUpgradeOfACaddyThatHasNoConfigYet(t *testing.T) {
 	if status, answer := caddy.Admin(http.MethodDelete, "/config/", ""); status != http.StatusOK {
 		t.Fatalf("got %d %s", status, answer)
 	}
-	harness.AwaitExit(t, caddy.Upgrade(nil))
+	caddy.AwaitRetired(caddy.Upgrade(nil))
 	address := harness.FreeAddr(t)
 	caddy.Reload(harness.Appf("%s {\necho\n}", address))
 	expectEchoes(harness.Dial(t, address))

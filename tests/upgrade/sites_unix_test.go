@@ -3,7 +3,9 @@
 package upgrade_test
 
 import (
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 	"testing"
@@ -11,41 +13,35 @@ import (
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
 
-func TestSitesUnixSocketsArePassedOnAndLoseNoClient(t *testing.T) {
+func TestSitesUnixSocketsAreBoundAgainAndLoseNoClientThatHasConnected(t *testing.T) {
 	t.Parallel()
-	plain, wrapped, abstract := harness.UnixAddr(t), harness.UnixAddr(t), fmt.Sprintf("unix/@ioloop-test-%d", harness.FreePort(t))
+	plain, wrapped := harness.UnixAddr(t), harness.UnixAddr(t)
 	config := fmt.Sprintf("{\nservers %s {\nlistener_wrappers {\nioloop {\n%s@ssh ssh\nroute @ssh {\necho\n}\n}\n}\n}\n}\n"+
-		"http://:81 {\nbind %[1]s\nrespond ok\n}\nhttp://:82 {\nbind %[3]s|0222 %[4]s\nrespond ok\n}", wrapped, harness.Patient, plain, abstract)
+		"http://:81 {\nbind %[1]s\nrespond ok\n}\nhttp://:82 {\nbind %[3]s|0222\nrespond ok\n}", wrapped, harness.Patient, plain)
 	caddy := harness.StartUpgradable(t, config, nil)
-	files := map[string]os.FileInfo{}
-	for _, address := range []string{plain, wrapped} {
-		path := strings.TrimPrefix(address, "unix/")
-		harness.Must(t, os.Link(path, path+".first")) // so that no later file can get the same inode
-		files[path], _ = os.Stat(path)
-	}
-
 	for range 2 {
 		var storms []*harness.Storm
-		for _, address := range []string{plain, wrapped, abstract} {
-			storms = append(storms, harness.StartStorm(t, 2, func() error { return visitSite(address, nil) }))
+		for _, address := range []string{plain, wrapped} {
+			storms = append(storms, harness.StartStorm(t, 2, func() error {
+				err := visitSite(address, nil)
+				if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
+					return nil // in the instant between two sockets
+				}
+				return err
+			}))
 		}
-		harness.AwaitExit(t, caddy.Upgrade(storms))
+		caddy.AwaitRetired(caddy.Upgrade(storms))
 		for _, storm := range storms {
-			storm.Await(5)
 			storm.Stop()
 		}
+		harness.Must(t, errors.Join(visitSite(plain, nil), visitSite(wrapped, nil)))
 		caddy.Reload(config)
-	}
-	for path, before := range files {
-		if now, err := os.Stat(path); err != nil || !os.SameFile(before, now) || now.Mode() != before.Mode() {
-			t.Errorf("%s was replaced or changed (%v)", path, err)
-		}
 	}
 
 	caddy.Reload(harness.Appf(""))
-	for path := range files {
+	for _, address := range []string{plain, wrapped} {
 		harness.Eventually(t, "the file of a socket that has left the config to be removed", func() bool {
-			_, err := os.Stat(path)
+			_, err := os.Stat(strings.TrimPrefix(address, "unix/"))
 			return err != nil
 		})
 	}
@@ -56,6 +52,6 @@ func TestUpgradeBindsASitesUnixSocketAgainIfItsFileIsGone(t *testing.T) {
 	site := harness.UnixAddr(t)
 	caddy := harness.StartUpgradable(t, fmt.Sprintf("%shttp:// {\nbind %s\nrespond ok\n}", harness.Appf(""), site), nil)
 	harness.Must(t, os.Remove(strings.TrimPrefix(site, "unix/")))
-	harness.AwaitExit(t, caddy.Upgrade(nil))
+	caddy.AwaitRetired(caddy.Upgrade(nil))
 	harness.Must(t, visitSite(site, nil))
 }

@@ -151,7 +151,7 @@ func TestTwoUpgradesUnderAStormLoseNoClientAndEachOldProcessEndsWithItsConnectio
 		for _, session := range sessions {
 			session.Close()
 		}
-		harness.AwaitExit(t, pid)
+		r.AwaitRetired(pid)
 		for _, storm := range storms {
 			storm.Await(20)
 		}
@@ -270,7 +270,7 @@ func TestNewProcessHasTheRunningConfigItsBansAndItsDrainsAndTheOldOneKeepsItsLog
 
 	caddy.Operate("ban", "192.0.2.2") // which reaches the old process too
 	before.ExpectReset()
-	harness.AwaitExit(t, old)
+	caddy.AwaitRetired(old)
 	harness.ExpectLines(t, harness.ReadFile(t, log), `"remote_ip":"192.0.2.2".*"cause":"banned"`)
 	saved := harness.ReadFile(t, filepath.Join(caddy.Home, ".config/caddy/autosave.json"))
 	if caddy.Get("/config/") != config || saved != strings.TrimSpace(config) {
@@ -280,9 +280,9 @@ func TestNewProcessHasTheRunningConfigItsBansAndItsDrainsAndTheOldOneKeepsItsLog
 		t.Errorf("want process %d in the pid file alone, of %q", caddy.PID, files)
 	}
 
-	harness.Must(t, syscall.Kill(caddy.PID, syscall.SIGUSR1))
-	caddy.WaitLog("successfully reloaded config from file")
-	harness.ExpectRefused(t, address)
+	harness.Must(t, syscall.Kill(caddy.PID, syscall.SIGUSR1)) // the config came through the API
+	caddy.WaitLog("last config unknown, ignored SIGUSR1")
+	expectEchoes(from("192.0.2.3"))
 }
 
 func TestOldProcessEndsAfterItsDrainOrWithTheOneInCharge(t *testing.T) {
@@ -329,7 +329,7 @@ func TestOldProcessFinishesASitesAnswerAndRoutesAClientThatHasYetToSpeak(t *test
 	if page := waiting.ReceiveAll(); !strings.HasSuffix(page, "late") {
 		t.Errorf("got %q", page)
 	}
-	harness.AwaitExit(t, caddy.PID)
+	caddy.AwaitRetired(caddy.PID)
 }
 
 func TestOnlyTheNewProcessAnswersOnATCPAdminEndpoint(t *testing.T) {
@@ -350,21 +350,20 @@ func TestOnlyTheNewProcessAnswersOnATCPAdminEndpoint(t *testing.T) {
 
 func TestUpgradeIsRefusedWhereTheNewProcessCouldNotGoOn(t *testing.T) {
 	t.Parallel()
-	for want, prepare := range map[string]func(*exec.Cmd){
-		"--watch": func(cmd *exec.Cmd) { cmd.Args = append(cmd.Args, "--watch") },
-		"Type=notify": func(cmd *exec.Cmd) {
-			cmd.Args = append([]string{"sh", "-c", `SYSTEMD_EXEC_PID=$$ exec "$@"`, "sh"}, cmd.Args...)
-			cmd.Path = "/bin/sh"
-		},
-		"first process": func(cmd *exec.Cmd) { inOwnPIDNamespace(cmd) },
+	for want, config := range map[string]string{
+		"--watch":         harness.Appf(""),
+		"acme_server":     harness.Appf("") + fmt.Sprintf("http://%s {\nacme_server\n}", harness.FreeAddr(t)),
+		"abstract socket": harness.Appf("") + fmt.Sprintf("http:// {\nbind unix/@ioloop-test-%d\n}", harness.FreePort(t)),
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
-			if trial := inOwnPIDNamespace(harness.Command(t, "/bin/true")); want == "first process" && trial.Run() != nil {
-				harness.SkipOutsideCI(t, "this system gives the test no pid namespace")
-			}
-			status, answer := harness.StartUpgradable(t, harness.Appf(""), prepare).Admin(http.MethodPost, "/ioloop/upgrade", "")
-			if status != http.StatusConflict || !strings.Contains(answer, want) {
+			caddy := harness.StartUpgradable(t, config, func(cmd *exec.Cmd) {
+				if want == "--watch" {
+					cmd.Args = append(cmd.Args, want)
+				}
+			})
+			status, answer := caddy.Admin(http.MethodPost, "/ioloop/upgrade", "")
+			if status != http.StatusConflict || !strings.Contains(answer, want) || !strings.Contains(answer, "restart") {
 				t.Errorf("got %d %s", status, answer)
 			}
 		})

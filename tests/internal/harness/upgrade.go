@@ -84,6 +84,22 @@ func (u *Upgradable) TryUpgrade(storms []*Storm, flags ...string) error {
 	return nil
 }
 
+// AwaitRetired waits for an old process to have nothing left. The first one then stays for its supervisor, and any other exits.
+func (u *Upgradable) AwaitRetired(pid int) {
+	u.t.Helper()
+	if pid != u.cmd.Process.Pid {
+		AwaitExit(u.t, pid)
+		return
+	}
+	Eventually(u.t, "the first process to have nothing left", func() bool {
+		var status struct {
+			Old []struct{ PID int } `json:"old_processes"`
+		}
+		u.GetJSON("/ioloop/status", &status)
+		return len(status.Old) == 0 || status.Old[0].PID != pid
+	})
+}
+
 // PassSockets gives Caddy a TCP socket as descriptor 3 and a UDP one as 4, both blocking, as systemd does.
 func PassSockets(t testing.TB, address string) func(*exec.Cmd) {
 	t.Helper()

@@ -1,0 +1,133 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+const serveRetry = time.Second
+
+// A datagramGroup is the UDP sockets of one address, each on a loop of its own. The kernel gives a
+// client to one by a hash over all, so they never change while the address is bound: that would move clients.
+type datagramGroup []*datagramSocket
+
+type datagramSocket struct {
+	worker *Worker
+	server *atomic.Pointer[Server]
+	fresh  bool // bound for us, so nobody has read it before
+
+	// Once it is open, only the loop touches these.
+	opened  net.PacketConn // by Caddy, until the loop reads it
+	source  syscall.Conn
+	serving *eventloop.DatagramSocket
+}
+
+// openDatagramGroup binds an address for a config with so many loops. Datagrams wait in the kernel until serve.
+func (p *Process) openDatagramGroup(ctx caddy.Context, address Address, loops int, server *atomic.Pointer[Server]) (group datagramGroup, err error) {
+	workers := p.allWorkers()[:loops]
+	if address.oneSocket {
+		workers = []*Worker{p.nextWorker(loops)}
+	}
+	for _, w := range workers {
+		opened, err := address.Listen(ctx, 0, net.ListenConfig{})
+		if err != nil {
+			group.close()
+			return nil, err
+		}
+		s := &datagramSocket{worker: w, server: server, fresh: true, opened: opened.(net.PacketConn)}
+		group = append(group, s)
+		if wrapper, ok := opened.(interface{ Unwrap() net.PacketConn }); ok {
+			opened = wrapper.Unwrap()
+		}
+		s.source, _ = opened.(syscall.Conn)
+		if s.source == nil {
+			group.close()
+			return nil, fmt.Errorf("this version of Caddy hides the socket of %s; build with the version in ioloop's go.mod", address.String())
+		}
+	}
+	return group, nil
+}
+
+// serve follows each change of the server.
+func (group datagramGroup) serve() {
+	for _, s := range group {
+		s.worker.loop.Post(s.serve)
+	}
+}
+
+func (s *datagramSocket) serve() {
+	if s.opened != nil {
+		serving, err := eventloop.ServeDatagrams(s.worker.loop, s.source, func(flow *eventloop.Flow) { s.server.Load().serveSession(flow) })
+		if err != nil {
+			s.server.Load().RetryServing(s.worker.loop, err, s.serve)
+			return
+		}
+		s.serving = serving
+		if s.fresh {
+			serving.CountEarlierDrops()
+		}
+		s.serving.SetLimits(0, 0) // the session tables have their own
+		s.serving.SetScreen(func(peer netip.Addr) bool { return s.server.Load().Screen(s.worker.loop, peer, false) })
+		s.closeOpened() // or each datagram would wake Go's own poller too
+	}
+	if s.serving != nil {
+		s.serving.SetDrops(s.server.Load().Drops())
+	}
+}
+
+// RetryServing logs that a UDP socket cannot be read, and calls serve again later.
+func (s *Settings) RetryServing(loop *eventloop.Loop, trouble error, serve func()) {
+	s.Process.log.Error("cannot read a UDP socket, and will keep trying", zap.String("server", s.Name), zap.Error(trouble))
+	eventloop.CallLater(loop, serveRetry, serve)
+}
+
+func (s *datagramSocket) closeOpened() {
+	if s.opened != nil {
+		_ = s.opened.Close()
+		s.opened, s.source = nil, nil
+	}
+}
+
+// close ends the sockets' sessions too. It does not wait for the loops.
+func (group datagramGroup) close() {
+	for _, s := range group {
+		s.worker.loop.Post(func() {
+			s.closeOpened()
+			if s.serving != nil {
+				s.serving.Close()
+			}
+		})
+	}
+}
+
+// stopReading is for the socket's loop.
+func (s *datagramSocket) stopReading() {
+	s.closeOpened()
+	if s.serving != nil {
+		s.serving.StopReading()
+	}
+}
+
+// descriptor is valid until the socket is closed.
+func (s *datagramSocket) descriptor() (int, error) {
+	found := make(chan int, 1)
+	s.worker.Do(func() {
+		if s.serving != nil {
+			found <- s.serving.Descriptor()
+		}
+	})
+	if len(found) == 0 {
+		return 0, errors.New("a UDP socket is not being read, because its loop is stuck or descriptors are short")
+	}
+	return <-found, nil
+}

@@ -1,0 +1,84 @@
+// Package server runs what outlives a config: the loops, the listening sockets, and the
+// connections and sessions with their limits and counts. It is the host of package layer4.
+package server
+
+import (
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/handover"
+	"github.com/caddy-ioloop/ioloop/internal/limits"
+	"github.com/caddy-ioloop/ioloop/internal/observe"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+func init() {
+	layer4.SetHost(host{})
+	layer4.RegisterMetrics(observe.Collector(func() observe.Stats { return Of(root.Process()).ReadStats() }))
+}
+
+type host struct{}
+
+func (host) Loops() []*eventloop.Loop { return Of(root.Process()).Loops() }
+func (host) Log() *zap.Logger         { return Of(root.Process()).log }
+
+// A Process serves the clients of one config after another.
+type Process struct {
+	// Bans are for all servers and wrappers. After adding some, call [Process.CloseBanned].
+	Bans     limits.Bans
+	banInOld handover.Message[[]limits.Ban, int]
+	holders  func() []holder
+
+	logs     *observe.Logs
+	log      *zap.Logger
+	exchange *handover.Exchange
+	old      oldProcesses
+	states   stateRegistry
+
+	// Loops read these. Each slice is replaced, and never changed.
+	workers    atomic.Pointer[[]*Worker]
+	loopsInUse atomic.Pointer[[]*eventloop.Loop]
+	hostAddrs  atomic.Pointer[[]netip.Addr] // of the machine's interfaces
+	tables     sessionTables
+
+	lastConnID    atomic.Uint64
+	openSessions  atomic.Int64
+	filteredConns atomic.Int64 // the sites' connections that stay on a loop
+	singleSockets atomic.Int64 // deals out the UDP sockets that are alone on their address
+
+	// No loop ever takes this lock.
+	mu          sync.Mutex
+	sockets     map[endpoint]*socket
+	handed      map[endpoint][]*os.File // by an upgrade, for the first config
+	started     []*Config               // and not released
+	active      *Config
+	gracePeriod time.Duration // of the last active config
+	exitAt      time.Time
+	exitHook    sync.Once
+	drainOthers func()
+}
+
+// Of returns a root's Process.
+func Of(r *root.Root) *Process { return root.Get(r, newProcess) }
+
+func newProcess(r *root.Root) *Process {
+	p := &Process{logs: observe.LogsOf(r), exchange: handover.Of(r), sockets: map[endpoint]*socket{}, drainOthers: func() {}}
+	p.log = p.logs.Logger()
+	p.states.byName = map[string]*serverState{}
+	p.workers.Store(new([]*Worker))
+	p.loopsInUse.Store(new([]*eventloop.Loop))
+	p.tables.all.Store(new([]*sessionTable))
+	p.joinOldProcesses()
+	p.shareBans(r)
+	return p
+}
+
+// Loops returns the loops that new clients go to.
+func (p *Process) Loops() []*eventloop.Loop { return *p.loopsInUse.Load() }

@@ -1,0 +1,144 @@
+package server
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/limits"
+	"github.com/caddy-ioloop/ioloop/internal/observe"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// A Server routes the clients of some addresses.
+type Server struct {
+	*Settings
+	Router *layer4.Router
+}
+
+// Settings are the part of a Server that its connections keep. The routes are apart, so that they end with their config.
+type Settings struct {
+	layer4.ServerInfo
+	Process                             *Process
+	Sites                               Sites    // only with a listener wrapper
+	Listen                              []string // as the config spells them
+	Addresses                           []Address
+	IdleTimeout                         time.Duration
+	MaxConnections, MaxConnectionsPerIP int
+	Rate, RatePerIP                     limits.Rate // zero for none
+	Log                                 bool
+	LogFields                           []observe.LogField
+
+	state *serverState
+}
+
+// Activate takes over the counts of the server's name, and applies the new limits to them, until config ends.
+func (s *Settings) Activate(config context.Context) {
+	s.state = s.Process.states.use(config, s.Name)
+	if s.Networks&layer4.Datagrams != 0 {
+		s.state.datagrams.Store(true)
+	}
+	s.state.setRates(s.Rate, s.RatePerIP)
+	s.state.maxConnections.Store(int64(s.MaxConnections))
+	before := s.state.maxPerClient.Swap(int64(s.MaxConnectionsPerIP))
+	if before == 0 && s.MaxConnectionsPerIP > 0 {
+		s.Process.countOpenClients(s.state)
+	}
+}
+
+// Drops counts the datagrams that the server drops.
+func (s *Settings) Drops() *eventloop.Drops { return &s.state.drops }
+
+// A serverState is what a server has counted. It belongs to the process, and
+// passes from config to config for as long as the server's name stays the same.
+type serverState struct {
+	name    string
+	configs atomic.Int32 // that have been active and have not ended
+
+	// The limits are the newest config's. Zero is none.
+	maxConnections, maxPerClient atomic.Int64
+	open                         limits.Count
+	clients                      limits.PerClient
+	rate                         atomic.Pointer[limits.Limiter]
+	clientRate                   atomic.Pointer[limits.ClientLimiter]
+
+	datagrams atomic.Bool // it has a UDP address
+	drops     eventloop.Drops
+	closed    sync.Map // of *counters, for each worker that has closed one of its connections
+}
+
+// counters sum up connections. Those that are open have the cause "none".
+type counters struct {
+	byCause           [eventloop.NumCauses]int64
+	bytesIn, bytesOut int64
+	openSessions      int64
+}
+
+func (t *counters) count(c client, cause eventloop.Cause) {
+	t.byCause[cause]++
+	if cause == eventloop.CauseNone && c.known().IsDatagram() {
+		t.openSessions++
+	}
+	t.bytesIn += c.BytesIn()
+	t.bytesOut += c.BytesOut()
+}
+
+func (s *serverState) closedOn(w *Worker) *counters {
+	closed, ok := s.closed.Load(w)
+	if !ok {
+		closed = new(counters)
+		s.closed.Store(w, closed)
+	}
+	return closed.(*counters)
+}
+
+// countOpenClients is for a reload that turns max_connections_per_ip on: without it, clients are not counted.
+func (p *Process) countOpenClients(s *serverState) {
+	for _, w := range p.allWorkers() {
+		w.eachConn(func(c client) {
+			if c.kept().server.state == s && c.kept().admission == countedForClient {
+				countClient(c, limits.None)
+			}
+		})
+	}
+}
+
+type stateRegistry struct {
+	sync.Mutex
+	byName map[string]*serverState
+}
+
+// use returns the state of the given name, and keeps it until config ends.
+func (r *stateRegistry) use(config context.Context, name string) *serverState {
+	r.Lock()
+	defer r.Unlock()
+	state := r.byName[name]
+	if state == nil {
+		state = &serverState{name: name}
+		r.byName[name] = state
+	}
+	state.configs.Add(1)
+	context.AfterFunc(config, func() {
+		state.configs.Add(-1)
+		r.forgetUnused()
+	})
+	return state
+}
+
+func (r *stateRegistry) forgetUnused() {
+	r.Lock()
+	defer r.Unlock()
+	maps.DeleteFunc(r.byName, func(_ string, s *serverState) bool { return s.configs.Load() == 0 && s.open.Load() == 0 })
+}
+
+// all returns the active config's servers, and those removed that still have connections.
+func (r *stateRegistry) all() []*serverState {
+	r.forgetUnused()
+	r.Lock()
+	defer r.Unlock()
+	return slices.Collect(maps.Values(r.byName))
+}
