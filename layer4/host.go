@@ -73,6 +73,10 @@ type App interface {
 	// OnActive has f run once all of Caddy's config has loaded, just before it gets its first
 	// client. On a reload that is before the old config's Cleanup. For a config that fails, f never runs.
 	OnActive(f func())
+
+	// OnRouted has f run, off the loops, once the config has ended or failed and its last client has reached
+	// a [Terminal] handler or closed. Until then a handler can get a new client, even after its Cleanup.
+	OnRouted(f func())
 }
 
 // AppOf returns the app of the config that is being provisioned.

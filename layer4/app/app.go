@@ -3,6 +3,7 @@ package app
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -44,6 +45,8 @@ type App struct {
 	config   server.Config
 	names    map[string]string // the addresses of the server that has each
 	onStart  []func() error
+	onRouted []func()
+	settings []*server.Settings // of all servers and wrappers
 	wrappers []*ListenerWrapper
 
 	packetWrappers []*PacketWrapper
@@ -60,6 +63,18 @@ func (a *App) OnStart(f func() error) { a.onStart = append(a.onStart, f) }
 // OnActive implements layer4.App.
 func (a *App) OnActive(f func()) { a.config.OnActive = append(a.config.OnActive, f) }
 
+// OnRouted implements layer4.App.
+func (a *App) OnRouted(f func()) { a.onRouted = append(a.onRouted, f) }
+
+func (a *App) awaitRouted() {
+	if len(a.onRouted) > 0 {
+		a.process.AwaitRouted(a.settings)
+	}
+	for _, f := range a.onRouted {
+		f()
+	}
+}
+
 // Provision implements caddy.Provisioner. It binds nothing and starts nothing.
 func (a *App) Provision(ctx caddy.Context) error {
 	switch {
@@ -71,6 +86,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 		return errors.New("grace_period is negative; write for example 4s")
 	}
 	a.process = server.Of(root.Of(ctx))
+	context.AfterFunc(ctx, a.awaitRouted)
 	a.config.Context, a.config.Logger = ctx, ctx.Logger()
 	a.config.Loops, a.config.GracePeriod = cmp.Or(a.Loops, runtime.GOMAXPROCS(0)), a.gracePeriod()
 

@@ -75,6 +75,7 @@ func (s *Server) provision(ctx caddy.Context, app *App, listen []string, address
 	for _, address := range addresses {
 		running.Networks |= address.Networks()
 	}
+	app.settings = append(app.settings, running.Settings)
 	app.OnActive(func() { running.Activate(ctx) })
 	return running, s.ProvisionServer(ctx, &running.ServerInfo)
 }

@@ -39,7 +39,7 @@ func NewServer(t testing.TB, routes string) *Server {
 func newServer(t testing.TB, routes string, networks layer4.Networks) *Server {
 	t.Helper()
 	s := &Server{t: t}
-	ctx, app := newContext(t), new(app)
+	ctx, app := newContext(t), &app{t: t}
 	err := s.router.ParseBlock(directive.Read(caddyfile.NewTestDispenser("server {\n"+routes+"\n}")), nil)
 	if err == nil {
 		err = s.router.ProvisionServer(ctx, &layer4.ServerInfo{Name: "test", Networks: networks, App: app})
@@ -139,12 +139,15 @@ func (*echo) OnEOF(s *eventloop.Stream, _ []byte) { s.Close() }
 
 // An app starts as soon as it is loaded.
 type app struct {
+	t        testing.TB
 	onStart  []func() error
 	onActive []func()
 }
 
 func (a *app) OnStart(f func() error) { a.onStart = append(a.onStart, f) }
 func (a *app) OnActive(f func())      { a.onActive = append(a.onActive, f) }
+
+func (a *app) OnRouted(f func()) { a.t.Cleanup(f) }
 
 func (a *app) start() error {
 	for _, f := range a.onStart {

@@ -5,6 +5,7 @@ package handlers_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
@@ -25,4 +26,28 @@ func TestAPerLoopsOwnerEndsWithItsConfigsLastClientAndNotBefore(t *testing.T) {
 	lasting.Close()
 	server.WaitMetric(1, "test_tickers")
 	server.WaitMetric(3*101+3+100, "test_flushed_bytes")
+}
+
+func TestOnRoutedWaitsForTheClientsThatAreBeingRoutedAndForNoOthers(t *testing.T) {
+	t.Parallel()
+	const routes = harness.Patient + "@a test_prefix hello\nroute @a {\ntest_batch\necho\n}\n"
+	server := harness.Serve(t, routes)
+	reload := func(hours int) { server.Reload(server.Config(fmt.Sprintf("%sidle_timeout %dh", routes, hours))) }
+	slow := server.Dial()
+	slow.Send("hel")
+	server.WaitMetric(1, "connections_open")
+	reload(1)
+
+	routed := server.Dial()
+	routed.Send("hello")
+	routed.Expect("hello")
+	reload(2)
+	server.WaitMetric(2, "test_configs")
+	slow.ExpectSilence(300 * time.Millisecond)
+	if configs := server.Metric("test_configs"); configs != 2 {
+		t.Fatalf("%v configs are left, want the running one and the slow client's", configs)
+	}
+	slow.Send("lo")
+	slow.Expect("hello")
+	server.WaitMetric(1, "test_configs")
 }

@@ -17,6 +17,9 @@ func TestAMirrorThatNeverReadsCostsNoClientItsDescriptor(t *testing.T) {
 	server.LimitDescriptors(descriptors)
 	for range 2 * descriptors {
 		harness.Must(t, server.Visit("hi", "hi"))
+		if open := server.Descriptors(); open > descriptors*3/4 {
+			t.Fatalf("%d of %d descriptors are open, for one client", open, descriptors)
+		}
 	}
 	server.WaitLog("a branch of tee was cut", "no spare file descriptor")
 	harness.Eventually(t, "the newest clients are still mirrored", func() bool { return mirror.Accepted() > descriptors })

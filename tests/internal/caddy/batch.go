@@ -14,12 +14,13 @@ import (
 
 var (
 	tickers      = prometheus.NewGauge(prometheus.GaugeOpts{Name: "caddy_ioloop_test_tickers"})
+	configs      = prometheus.NewGauge(prometheus.GaugeOpts{Name: "caddy_ioloop_test_configs"})
 	flushedBytes = prometheus.NewGauge(prometheus.GaugeOpts{Name: "caddy_ioloop_test_flushed_bytes"})
 )
 
 func init() {
 	caddy.RegisterModule(new(Batcher))
-	layer4.RegisterMetrics(tickers, flushedBytes)
+	layer4.RegisterMetrics(tickers, configs, flushedBytes)
 }
 
 // Batcher is a third party's handler, which counts input in a batch for each loop, and flushes that on a ticker.
@@ -39,6 +40,16 @@ func (*Batcher) CaddyModule() caddy.ModuleInfo {
 
 // UnmarshalCaddyfile implements caddyfile.Unmarshaler.
 func (*Batcher) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return directive.Read(d).Bare() }
+
+// Provision counts the configs that can still send the handler a client.
+func (*Batcher) Provision(ctx caddy.Context) error {
+	app, err := layer4.AppOf(ctx)
+	if err == nil {
+		configs.Inc()
+		app.OnRouted(configs.Dec)
+	}
+	return err
+}
 
 // Handle implements layer4.Handler.
 func (h *Batcher) Handle(c *layer4.Conn) {
