@@ -53,7 +53,7 @@ func (api) Provision(ctx caddy.Context) error {
 
 // Routes implements caddy.AdminRouter.
 func (api) Routes() []caddy.AdminRoute {
-	return byPattern([]apiRoute{
+	routes := byPattern([]apiRoute{
 		route(http.MethodPost, upgradePath, postUpgrade),
 		route(http.MethodGet, topPath, getTop),
 		route(http.MethodGet, bansPath, listBans),
@@ -68,6 +68,7 @@ func (api) Routes() []caddy.AdminRoute {
 		route(http.MethodPost, readyPath, setDraining(false)),
 		route(http.MethodDelete, lookupsPath, purgeLookups),
 	})
+	return append(routes, caddy.AdminRoute{Pattern: tracePath, Handler: caddy.AdminHandlerFunc(serveTrace)})
 }
 
 // An endpoint returns what to answer with, as JSON.

@@ -20,6 +20,7 @@ func init() {
 			cmd.Args = cobra.NoArgs // so that a mistyped command is an error
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 			cmd.AddCommand(topCommand(), banCommand(), unbanCommand(), bansCommand(), versionCommand(), upgradeCommand(), takeOverCommand())
+			cmd.AddCommand(traceCommand(), explainCommand(), proxyCommand())
 			cmd.AddCommand(
 				statusCommand(), connectionsCommand(), closeCommand(), purgeCommand(), dialCommand(),
 				drainCommand(), readyCommand(),

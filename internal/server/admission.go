@@ -38,6 +38,7 @@ func (s *Settings) Screen(loop *eventloop.Loop, peer netip.Addr, isBalancer bool
 		}
 		cause = eventloop.CauseOverLimit
 	}
+	s.traceRefusal(peer, cause)
 	w := s.Process.workerOf(loop)
 	s.state.closedOn(w).byCause[cause]++
 	w.noteUse(peer, clock.Now(), limits.Use{Connections: 1, Refused: 1})

@@ -11,7 +11,6 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/trace"
 )
 
 var (
@@ -57,9 +56,7 @@ func enrol(c client, server *Settings, loop *eventloop.Loop) {
 	r.server, r.worker, r.began = server, server.Process.workerOf(loop), clock.Now()
 	r.worker.add(c)
 	r.worker.watchUse()
-	if server.Log {
-		c.known().SetValue(trace.Key{}, &trace.Trace{Local: c.Socket().LocalAddr()})
-	}
+	server.startTrace(c)
 }
 
 // An admission says which limits a client has passed.
@@ -155,6 +152,7 @@ func forget(c client, cause eventloop.Cause, err error) {
 		r.server.state.open.Release()
 	}
 	uncountClient(c)
+	endTrace(c, cause, err)
 	logIfAbandoned(r.server.Process.log, c.known(), err)
 	if r.server.Log && cause != eventloop.CauseHandedBack {
 		r.worker.accessLog.Add(c.known(), infoOf(c, clock.Now()), observe.Ending{Cause: cause, Err: err, By: closedBy(c, cause)}, r.server.LogFields)

@@ -16,6 +16,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/tracing"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -39,6 +40,7 @@ type Process struct {
 	logs     *observe.Logs
 	log      *zap.Logger
 	exchange *handover.Exchange
+	watchers *tracing.Hub
 	old      oldProcesses
 	states   stateRegistry
 
@@ -71,6 +73,7 @@ func Of(r *root.Root) *Process { return root.Get(r, newProcess) }
 func newProcess(r *root.Root) *Process {
 	p := &Process{logs: observe.LogsOf(r), exchange: handover.Of(r), sockets: map[endpoint]*socket{}, drainOthers: func() {}}
 	p.log = p.logs.Logger()
+	p.watchers = tracing.Of(r)
 	p.states.byName = map[string]*serverState{}
 	p.workers.Store(new([]*Worker))
 	p.loopsInUse.Store(new([]*eventloop.Loop))

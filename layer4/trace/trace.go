@@ -55,6 +55,7 @@ type Kind uint8
 // These are all the kinds.
 const (
 	Noted   Kind = iota // Text is the whole line.
+	Opened              // Text is the whole line, and holds nothing that a client chose.
 	Missed              // The matcher named in Text said no.
 	Waiting             // The matcher named in Text needs more input.
 	Taken               // The client enters the route.

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package explain
+
+import "errors"
+
+func forbidDescriptors() error { return errors.ErrUnsupported }
