@@ -15,6 +15,23 @@ import (
 // on a wildcard address without being exposed.
 func InOwnNetwork(t *testing.T, body func()) {
 	t.Helper()
+	inNamespaces(t, body, func(attributes *syscall.SysProcAttr) {
+		attributes.Cloneflags = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET
+		attributes.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
+		attributes.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
+	})
+}
+
+// InOwnNetworkAsRoot is [InOwnNetwork] for servers that change to users of their own. It needs root, and has its own mounts too.
+func InOwnNetworkAsRoot(t *testing.T, body func()) {
+	t.Helper()
+	inNamespaces(t, body, func(attributes *syscall.SysProcAttr) {
+		attributes.Unshareflags = syscall.CLONE_NEWNET | syscall.CLONE_NEWNS
+	})
+}
+
+func inNamespaces(t *testing.T, body func(), choose func(*syscall.SysProcAttr)) {
+	t.Helper()
 	const inside = "IOLOOP_OWN_NETWORK"
 	if os.Getenv(inside) != "" {
 		raiseLoopback(t)
@@ -26,9 +43,7 @@ func InOwnNetwork(t *testing.T, body func()) {
 	Must(t, err)
 	cmd := Command(t, self, "-test.v", "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), inside+"=1", "IOLOOP_CADDY="+Binary(t))
-	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET
-	cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
-	cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
+	choose(cmd.SysProcAttr)
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
 	if err := cmd.Start(); err != nil {

@@ -9,10 +9,14 @@ import (
 	"testing"
 )
 
-// Recipe returns the first block in that language under a heading of docs/recipes.md, with pairs of texts replaced.
+// Recipe returns the first block in that language under a heading of docs/recipes*.md, with pairs of texts replaced.
 func Recipe(t testing.TB, heading, language string, replacements ...string) string {
 	t.Helper()
-	page := ReadFile(t, filepath.Join(Root(), "docs", "recipes.md"))
+	paths, _ := filepath.Glob(filepath.Join(Root(), "docs", "recipes*.md"))
+	var page string
+	for _, path := range paths {
+		page += ReadFile(t, path)
+	}
 	block := regexp.MustCompile("(?s)## " + heading + "\n.*?```" + language + "\n(.*?)```").FindStringSubmatch(page)
 	if block == nil {
 		t.Fatalf("%q has no %s block", heading, language)
