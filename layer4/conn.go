@@ -17,11 +17,6 @@ type Conn struct {
 	Client
 }
 
-// MakeConn is for the host, which then gives the Conn to [Router.Handle].
-func MakeConn(stream *eventloop.Stream, id uint64, origin Origin) Conn {
-	return Conn{stream, Client{origin: origin, id: id}}
-}
-
 // Loop returns the loop that the connection is on.
 func (c *Conn) Loop() *eventloop.Loop { return c.Stream.Loop() }
 

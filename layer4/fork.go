@@ -10,7 +10,7 @@ import (
 func (c *Conn) Fork(stream *eventloop.Stream) *Conn {
 	from, t := c.shared(), c.Trace()
 	f := &fork{Origin: from.origin, imagined: t != nil && t.Imagined}
-	f.conn = MakeConn(stream, c.id, f)
+	f.conn = Host{}.MakeConn(stream, c.id, f)
 	f.conn.serverName = from.serverName
 	for v := from.values; v != nil; v = v.next {
 		f.conn.SetValue(v.key, v.value)

@@ -34,8 +34,8 @@ func (info *ServerInfo) MayForward(peer netip.Addr) bool {
 	return slices.ContainsFunc(info.forwarders, func(trusts func(netip.Addr) bool) bool { return trusts(peer) })
 }
 
-// ProvisionServer is [Router.Provision] for the host, with the routes of a whole server.
-func (r *Router) ProvisionServer(ctx caddy.Context, info *ServerInfo) error {
+// ProvisionServer is [Router.Provision] for the routes of a whole server.
+func (Host) ProvisionServer(ctx caddy.Context, r *Router, info *ServerInfo) error {
 	s := newScope(info)
 	if err := r.Provision(ctx.WithValue(scopeKey{}, s)); err != nil {
 		return err

@@ -48,7 +48,7 @@ func provisionJSON(t *testing.T, routes string) error {
 	}
 	ctx, cancel := caddy.NewContext(caddy.Context{Context: t.Context()})
 	t.Cleanup(cancel)
-	return router.ProvisionServer(ctx, new(layer4.ServerInfo))
+	return layer4.Host{}.ProvisionServer(ctx, &router, new(layer4.ServerInfo))
 }
 
 func TestRoutesAreCalledAfterTheirMatchers(t *testing.T) {

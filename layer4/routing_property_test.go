@@ -81,7 +81,7 @@ func provision(t *testing.T, routes ...*layer4.Route) (*layer4.Router, error) {
 	ctx, cancel := caddy.NewContext(caddy.Context{Context: t.Context()})
 	t.Cleanup(cancel)
 	router := &layer4.Router{Routes: routes, MatchingTimeout: caddy.Duration(looptest.Patience)}
-	return router, router.ProvisionServer(ctx, new(layer4.ServerInfo))
+	return router, layer4.Host{}.ProvisionServer(ctx, router, new(layer4.ServerInfo))
 }
 
 // A routeFinder sends input through a router, over a socket.

@@ -33,7 +33,7 @@ func (f matcherFunc) Match(c *Client, peeked []byte) Verdict { return f(c, peeke
 
 func connAt(routes ...*Route) *Conn {
 	indexServerNames(routes)
-	c := MakeConn(new(eventloop.Stream), 1, streamOrigin{})
+	c := Host{}.MakeConn(new(eventloop.Stream), 1, streamOrigin{})
 	c.enterRouter(&Router{Routes: routes})
 	c.beginMatching()
 	return &c

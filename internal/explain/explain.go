@@ -145,7 +145,7 @@ func (v *visit) run(co *eventloop.Coroutine) (Result, error) {
 
 func (v *visit) connect(loop *eventloop.Loop, remote netip.AddrPort) {
 	near, far := eventloop.Pair(loop)
-	conn := layer4.MakeConn(far, 1, v)
+	conn := layer4.Host{}.MakeConn(far, 1, v)
 	v.socket = far
 	if remote.IsValid() {
 		conn.SetAddrs(remote, v.local)
@@ -177,7 +177,7 @@ func (discard) OnEOF(*eventloop.Stream, []byte)           {}
 func (v *visit) openSession(loop *eventloop.Loop, remote netip.AddrPort) {
 	eventloop.CallSoon(loop, func() {
 		loop.Host().FlowInMemory(remote, v.local, v.firstDatagrams, func(flow *eventloop.Flow) {
-			v.session, v.socket = layer4.MakeSession(flow, 1, sessionVisit{v}), flow
+			v.session, v.socket = layer4.Host{}.MakeSession(flow, 1, sessionVisit{v}), flow
 			v.follow(&v.session.Client)
 			v.router.HandleSession(&v.session)
 		})

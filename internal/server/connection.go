@@ -36,7 +36,7 @@ func (s *Server) serve(stream *eventloop.Stream) {
 }
 
 func (c *connection) accept(server *Settings, stream *eventloop.Stream, origin layer4.Origin) {
-	c.Conn = layer4.MakeConn(stream, server.Process.lastConnID.Add(1), origin)
+	c.Conn = layer4.Host{}.MakeConn(stream, server.Process.lastConnID.Add(1), origin)
 	enrol(c, server, stream.Loop())
 	c.ExpectDial(true) // until it is routed
 	if server.IdleTimeout > 0 {

@@ -21,14 +21,11 @@ import (
 )
 
 func init() {
-	layer4.SetHost(host{})
-	layer4.RegisterMetrics(observe.Collector(func() observe.Stats { return Of(root.Process()).ReadStats() }))
+	layer4.Host{}.Install(func() []*eventloop.Loop { return ofProcess().Loops() }, func() *zap.Logger { return ofProcess().log })
+	layer4.RegisterMetrics(observe.Collector(func() observe.Stats { return ofProcess().ReadStats() }))
 }
 
-type host struct{}
-
-func (host) Loops() []*eventloop.Loop { return Of(root.Process()).Loops() }
-func (host) Log() *zap.Logger         { return Of(root.Process()).log }
+func ofProcess() *Process { return Of(root.Process()) }
 
 // A Process serves the clients of one config after another.
 type Process struct {

@@ -44,7 +44,7 @@ func (s *Server) serveSession(flow *eventloop.Flow) {
 }
 
 func (s *session) accept(server *Settings, flow *eventloop.Flow, origin layer4.SessionOrigin) {
-	s.Session, s.repliesEach = layer4.MakeSession(flow, server.Process.lastConnID.Add(1), origin), 1
+	s.Session, s.repliesEach = layer4.Host{}.MakeSession(flow, server.Process.lastConnID.Add(1), origin), 1
 	enrol(s, server, flow.Loop())
 	s.server.Process.openSessions.Add(1)
 }

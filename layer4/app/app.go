@@ -101,7 +101,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 		}
 	}
 	a.warnOfLastingHTTP3(ctx)
-	return layer4.ExposeMetrics(ctx)
+	return layer4.Host{}.ExposeMetrics(ctx)
 }
 
 func (a *App) addServer(ctx caddy.Context, s *Server, taken claims) error {

@@ -77,5 +77,5 @@ func (s *Server) provision(ctx caddy.Context, app *App, listen []string, address
 	}
 	app.settings = append(app.settings, running.Settings)
 	app.OnActive(func() { running.Activate(ctx) })
-	return running, s.ProvisionServer(ctx, &running.ServerInfo)
+	return running, layer4.Host{}.ProvisionServer(ctx, &s.Router, &running.ServerInfo)
 }

@@ -26,7 +26,7 @@ type origin struct {
 
 func newOrigin(stream *eventloop.Stream, id uint64, remote string) *origin {
 	o := new(origin)
-	o.conn = layer4.MakeConn(stream, id, o)
+	o.conn = layer4.Host{}.MakeConn(stream, id, o)
 	o.conn.SetAddrs(netip.MustParseAddrPort(remote), netip.MustParseAddrPort(serverAddr))
 	return o
 }

@@ -42,7 +42,7 @@ func newServer(t testing.TB, routes string, networks layer4.Networks) *Server {
 	ctx, app := newContext(t), &app{t: t}
 	err := s.router.ParseBlock(directive.Read(caddyfile.NewTestDispenser("server {\n"+routes+"\n}")), nil)
 	if err == nil {
-		err = s.router.ProvisionServer(ctx, &layer4.ServerInfo{Name: "test", Networks: networks, App: app})
+		err = layer4.Host{}.ProvisionServer(ctx, &s.router, &layer4.ServerInfo{Name: "test", Networks: networks, App: app})
 	}
 	if err == nil {
 		err = app.start()

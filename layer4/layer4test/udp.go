@@ -18,7 +18,7 @@ func DialUDP(t testing.TB, routes string) net.Conn {
 	address := onLoop(s, s.loops[0], func(co *eventloop.Coroutine) (netip.AddrPort, error) {
 		socket, err := eventloop.ListenDatagrams(co.Loop(), "udp", "127.0.0.1:0", func(flow *eventloop.Flow) {
 			o := new(sessionOrigin)
-			o.session = layer4.MakeSession(flow, s.clients.Add(1), o)
+			o.session = layer4.Host{}.MakeSession(flow, s.clients.Add(1), o)
 			s.router.HandleSession(&o.session)
 		})
 		if err != nil {

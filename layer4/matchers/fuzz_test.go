@@ -24,7 +24,7 @@ func FuzzWireGuard(f *testing.F) {
 	for _, seed := range []string{firstbytes.WireGuard(1, 148), firstbytes.WireGuard(1, 149), firstbytes.WireGuard(2, 92), firstbytes.WireGuard(4, 32), "\x04"} {
 		f.Add([]byte(seed))
 	}
-	session := layer4.MakeSession(nil, 1, udpOrigin{})
+	session := layer4.Host{}.MakeSession(nil, 1, udpOrigin{})
 	bare, marked := load(f, "wireguard"), load(f, "wireguard 0xFF770000")
 	f.Fuzz(func(t *testing.T, datagram []byte) {
 		initiation := len(datagram) == 148 && string(datagram[:4]) == "\x01\x00\x00\x00"
