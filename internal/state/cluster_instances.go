@@ -260,6 +260,6 @@ func (r *roster) progress(drain Setting) (p Progress) {
 	}
 	slices.Sort(p.Awaited)
 	// An earlier reading may lack an instance that has joined since.
-	p.Done = len(p.Awaited) == 0 && !r.readAt.Before(r.askingSince)
+	p.Done = len(p.Awaited) == 0 && r.readAt.After(r.askingSince)
 	return p
 }
