@@ -74,7 +74,6 @@ linters:
           deny:
             - { pkg: golang.org/x/sys, desc: system calls belong in eventloop/internal/sys }
             - { pkg: github.com/caddy-ioloop/ioloop/internal/server, desc: imports point downwards }
-            - { pkg: github.com/caddy-ioloop/ioloop/internal/limits, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/app, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/admin, desc: imports point downwards }
         process:

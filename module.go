@@ -7,6 +7,7 @@ import (
 	_ "github.com/caddy-ioloop/ioloop/handlers/closer"
 	_ "github.com/caddy-ioloop/ioloop/handlers/echo"
 	_ "github.com/caddy-ioloop/ioloop/handlers/fetch"
+	_ "github.com/caddy-ioloop/ioloop/handlers/limit"
 	_ "github.com/caddy-ioloop/ioloop/handlers/lookup"
 	_ "github.com/caddy-ioloop/ioloop/handlers/postgrestls"
 	_ "github.com/caddy-ioloop/ioloop/handlers/proxy"

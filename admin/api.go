@@ -110,11 +110,15 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	warnIfUnshared(w, r)
+	w.Header().Set("Content-Type", "application/json")
+	if long, ok := answer.(streamed); ok {
+		return long.stream(w)
+	}
 	encoded, err := json.Marshal(answer)
 	if err != nil {
 		return err
 	}
-	w.Header().Set("Content-Type", "application/json")
 	_, err = w.Write(append(asciiJSON(encoded), '\n'))
 	return err
 }

@@ -3,6 +3,7 @@ package admin
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -17,9 +18,9 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/internal/sharedport"
+	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
-	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 const bansPath = "/ioloop/bans"
@@ -42,55 +43,45 @@ type banList struct {
 	NotCovered []string `json:"not_covered"`
 }
 
-func newBanList(bans []limits.Ban) banList {
-	list := banList{Bans: make([]ban, len(bans)), NotCovered: uncoveredAddresses()}
-	for i, b := range bans {
-		list.Bans[i] = ban{rangeText(b.Range), b.Since, b.Until}
+func banOf(b state.Ban) ban { return ban{state.RangeText(b.Range), b.Since, b.Until} }
+
+func bansOf(some iter.Seq[state.Ban]) (bans []ban) {
+	for b := range some {
+		bans = append(bans, banOf(b))
 	}
-	return list
+	return bans
 }
 
-func rangeText(prefix netip.Prefix) string {
-	if prefix.IsSingleIP() {
-		return prefix.Addr().String()
+func readRanges(r *http.Request) (ranges []netip.Prefix, length time.Duration, err error) {
+	var request struct {
+		Ranges askedRanges    `json:"ranges"`
+		For    caddy.Duration `json:"for"`
 	}
-	return prefix.String()
-}
-
-func readRanges(r *http.Request) (request banRequest, ranges []netip.Prefix, err error) {
-	if !readBody(r, &request) || len(request.Ranges) == 0 || request.For < 0 {
+	switch isJSON := readBody(r, &request); {
+	case request.Ranges.err != nil:
+		err = request.Ranges.err
+	case !isJSON || len(request.Ranges.prefixes) == 0 || request.For < 0:
 		err = errors.New(`the body must name some ranges; send for example {"ranges": ["192.0.2.0/24"], "for": "1h"}`)
-		return request, nil, refusal(http.StatusBadRequest, err)
+	default:
+		return request.Ranges.prefixes, time.Duration(request.For), nil
 	}
-	for _, text := range request.Ranges {
-		prefix, err := netaddr.ParseRange(strings.TrimSpace(text))
-		if err != nil {
-			return request, nil, refusal(http.StatusBadRequest, fmt.Errorf("%q is not an IP address or range; write for example 192.0.2.0/24", text))
-		}
-		ranges = append(ranges, prefix.Masked())
-	}
-	return request, ranges, nil
+	return nil, 0, refusal(http.StatusBadRequest, err)
 }
 
 func listBans(*http.Request) (any, error) {
-	return newBanList(server.Of(root.Process()).Bans.List()), nil
+	return banStream{bans: state.Of(root.Process()).Bans()}, nil
 }
 
 func addBans(r *http.Request) (any, error) {
-	request, ranges, err := readRanges(r)
+	ranges, length, err := readRanges(r)
 	if err != nil {
 		return nil, err
 	}
-	now, added := time.Now(), make([]limits.Ban, len(ranges))
-	for i, prefix := range ranges {
-		if added[i] = (limits.Ban{Range: prefix, Since: now}); request.For > 0 {
-			added[i].Until = now.Add(time.Duration(request.For))
-		}
-		server.Of(root.Process()).Bans.Add(added[i])
+	added, closed, err := state.Of(root.Process()).Ban(ranges, length)
+	if err != nil {
+		return nil, refusal(http.StatusInternalServerError, err)
 	}
-	list := newBanList(added)
-	list.Closed = server.Of(root.Process()).CloseBanned(added)
-	return list, nil
+	return banStream{added, closed}, nil
 }
 
 type unbanned struct {
@@ -99,34 +90,60 @@ type unbanned struct {
 	StillBanned []string `json:"still_banned,omitempty"`
 }
 
+// namedRanges is how many ranges an error names.
+const namedRanges = 10
+
+// removeBans lifts an operator's bans of exactly those ranges, and the bans of ban_for within them.
 func removeBans(r *http.Request) (any, error) {
-	_, ranges, err := readRanges(r)
+	ranges, _, err := readRanges(r)
 	if err != nil {
 		return nil, err
 	}
-	var answer unbanned
-	for _, prefix := range ranges {
-		removed := server.Of(root.Process()).Bans.Remove(prefix)
-		wider, covered := server.Of(root.Process()).Bans.Covering(prefix)
-		switch {
-		case !removed && covered:
-			err = errors.Join(err, fmt.Errorf("%s has no ban of its own; it is within %s, so unban that", rangeText(prefix), wider))
-		case !removed:
-			err = errors.Join(err, fmt.Errorf("%s is not banned; caddy ioloop bans lists the ranges that are", rangeText(prefix)))
-		case covered:
-			answer.StillBanned = append(answer.StillBanned, wider.String())
-		}
-		if removed {
-			answer.Ranges = append(answer.Ranges, rangeText(prefix))
-		}
-	}
-	if err != nil && len(answer.Ranges) > 0 {
-		err = fmt.Errorf("unbanned %s, but %w", strings.Join(answer.Ranges, ", "), err)
-	}
+	slices.SortFunc(ranges, netip.Prefix.Compare)
+	ranges = slices.Compact(ranges)
+
+	bans := state.Of(root.Process())
+	lifted, err := bans.Unban(ranges)
+	lifted = append(lifted, limits.Of(root.Process()).Unban(ranges)...)
 	if err != nil {
-		return nil, refusal(http.StatusNotFound, err)
+		return nil, refusal(http.StatusInternalServerError, err)
+	}
+	slices.SortFunc(lifted, netip.Prefix.Compare)
+
+	var answer unbanned
+	var mistakes []error
+	for _, prefix := range ranges {
+		_, wasLifted := slices.BinarySearchFunc(lifted, prefix, netip.Prefix.Compare)
+		wider, covered := bans.BanOf(prefix)
+		text := state.RangeText(prefix)
+		switch {
+		case wasLifted && covered:
+			answer.Ranges, answer.StillBanned = append(answer.Ranges, text), append(answer.StillBanned, wider.Range.String())
+		case wasLifted:
+			answer.Ranges = append(answer.Ranges, text)
+		case len(mistakes) == namedRanges:
+			mistakes = append(mistakes, errors.New("and so on"))
+		case len(mistakes) > namedRanges:
+		case covered:
+			mistakes = append(mistakes, fmt.Errorf("%s has no ban of its own; it is within %s, so unban that", text, wider.Range))
+		default:
+			mistakes = append(mistakes, fmt.Errorf("%s is not banned; caddy ioloop bans lists the ranges that are", text))
+		}
+	}
+	if err := errors.Join(mistakes...); err != nil {
+		return nil, refusal(http.StatusNotFound, answer.explain(err))
 	}
 	return answer, nil
+}
+
+func (u unbanned) explain(mistakes error) error {
+	switch {
+	case len(u.Ranges) == 0:
+		return mistakes
+	case len(u.Ranges) > namedRanges:
+		return fmt.Errorf("unbanned %s, but %w", plural(len(u.Ranges), "range"), mistakes)
+	}
+	return fmt.Errorf("unbanned %s, but %w", strings.Join(u.Ranges, ", "), mistakes)
 }
 
 // uncoveredAddresses returns the addresses of Caddy's sites that do not pass through one of our wrappers.

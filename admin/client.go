@@ -26,7 +26,7 @@ type client struct {
 // apiCommand gives cmd the flags that find the admin endpoint, as those of `caddy reload` do.
 func apiCommand(cmd *cobra.Command, run func(c *client, args []string) error) *cobra.Command {
 	c := new(client)
-	cmd.Flags().StringVar(&c.address, "address", "", "Address of the admin endpoint, if not the config's")
+	cmd.Flags().Func("address", "The `address` of the admin endpoint, if not the config's", c.setAddress)
 	cmd.Flags().StringVarP(&c.config, "config", "c", "", "Config file that names the admin endpoint")
 	cmd.Flags().StringVarP(&c.adapter, "adapter", "a", "", "Name of the config's adapter")
 	cmd.Flags().BoolVar(&c.json, "json", false, "Print the admin API's JSON")
@@ -37,6 +37,15 @@ func apiCommand(cmd *cobra.Command, run func(c *client, args []string) error) *c
 		return run(c, args)
 	}
 	return cmd
+}
+
+// setAddress refuses a second address, which the command would seem to reach and would not.
+func (c *client) setAddress(address string) error {
+	if c.address != "" {
+		return errors.New("a command goes to one instance; run it for each, or give them a cluster in their ioloop block")
+	}
+	c.address = address
+	return nil
 }
 
 func (c *client) findEndpoint() error {
@@ -67,6 +76,9 @@ func (c *client) request(method, path string, body any) ([]byte, error) {
 		return nil, c.explain(err.Error())
 	}
 	defer response.Body.Close()
+	if warning := response.Header.Get(warningHeader); warning != "" {
+		fmt.Fprintln(os.Stderr, "Warning:", layer4.Printable(warning))
+	}
 	return io.ReadAll(response.Body)
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/caddy-ioloop/ioloop/internal/root"
-	"github.com/caddy-ioloop/ioloop/internal/server"
+	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
@@ -99,10 +99,10 @@ func newPageView(now status, samples []sample, all bool) *pageView {
 
 func banSection(all bool) section {
 	if all {
-		return newSection("Bans", banTable(newBanList(server.Of(root.Process()).Bans.List()).Bans), true)
+		return newSection("Bans", banTable(bansOf(state.Of(root.Process()).Bans())), true)
 	}
-	newest, total := server.Of(root.Process()).Bans.Newest(pageQuietRows)
-	s := newSection("Bans, newest first", banTable(newBanList(newest).Bans), true)
+	newest, total := state.Of(root.Process()).NewestBans(pageQuietRows)
+	s := newSection("Bans, newest first", banTable(bansOf(slices.Values(newest))), true)
 	s.Hidden = total - len(newest)
 	return s
 }

@@ -2,140 +2,121 @@ package limits
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
-// A Ban keeps a range of addresses out.
-type Ban struct {
-	Range        netip.Prefix
-	Since, Until time.Time // Until is zero for no end
+const (
+	// shardBans makes room for 262,144 bans at one limit.
+	shardBans = 8192
+	// evictionSample is among how many bans of a full shard the one that ends first is dropped.
+	evictionSample = 8
+)
+
+// banned holds when each ban of ban_for ends. One that has ended stays until its client or its room is wanted.
+type banned struct{ ends byClient[time.Duration] }
+
+func (b *banned) has(client Key, now time.Duration) bool {
+	shard := b.ends.lock(client)
+	defer shard.Unlock()
+	end, found := shard.values[client]
+	if found && end <= now {
+		shard.set(client, 0)
+	}
+	return end > now
 }
 
-// Bans is a set of bans. Any goroutine may use it, and Has takes no lock. Its zero value is empty.
-type Bans struct {
-	ranges sync.Map                     // of *activeBan, by netip.Prefix
-	sizes  atomic.Pointer[[]prefixSize] // of those ranges: a lookup tries each
-
-	mu     sync.Mutex // for changes
-	counts map[prefixSize]int
-}
-
-type prefixSize struct{ addressBits, bits int }
-
-func sizeOf(p netip.Prefix) prefixSize { return prefixSize{p.Addr().BitLen(), p.Bits()} }
-
-type activeBan struct {
-	Ban
-	expiry *time.Timer
-}
-
-// Has reports whether an address is banned.
-func (b *Bans) Has(client netip.Addr) bool {
-	sizes := b.sizes.Load()
-	if sizes == nil {
+// add reports false if another loop has just banned the client.
+func (b *banned) add(client Key, length, now time.Duration) bool {
+	shard := b.ends.lock(client)
+	defer shard.Unlock()
+	if shard.values[client] > now {
 		return false
 	}
-	client = client.Unmap()
-	for _, size := range *sizes {
-		if size.addressBits != client.BitLen() {
-			continue
+	if len(shard.values) >= shardBans {
+		shard.set(endsSoon(shard.values), 0)
+	}
+	shard.set(client, now+length)
+	return true
+}
+
+// endsSoon relies on a map's order being random.
+func endsSoon(ends map[Key]time.Duration) (soonest Key) {
+	seen := 0
+	for client, end := range ends {
+		if seen == 0 || end < ends[soonest] {
+			soonest = client
 		}
-		prefix, _ := client.Prefix(size.bits)
-		if _, banned := b.ranges.Load(prefix); banned {
-			return true
+		seen++
+		if seen == evictionSample {
+			break
 		}
 	}
-	return false
+	return soonest
 }
 
-// Add puts a ban in force, in place of an earlier one of the same range.
-func (b *Bans) Add(ban Ban) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	ban.Range = ban.Range.Masked()
-	added := &activeBan{Ban: ban}
-	if !ban.Until.IsZero() {
-		added.expiry = time.AfterFunc(time.Until(ban.Until), func() {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			if b.ranges.CompareAndDelete(ban.Range, added) {
-				b.release(added)
-			}
-		})
-	}
-	b.count(sizeOf(ban.Range), 1)
-	if earlier, replaced := b.ranges.Swap(ban.Range, added); replaced {
-		b.release(earlier.(*activeBan))
-	}
+func (b *banned) remove(client Key) {
+	shard := b.ends.lock(client)
+	defer shard.Unlock()
+	shard.set(client, 0)
 }
 
-// Remove lifts the ban of exactly that range, and reports whether there was one.
-func (b *Bans) Remove(prefix netip.Prefix) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	removed, found := b.ranges.LoadAndDelete(prefix.Masked())
-	if found {
-		b.release(removed.(*activeBan))
+// left returns how long each ban has to go.
+func (b *banned) left(now time.Duration) map[Key]time.Duration {
+	if b == nil {
+		return nil
 	}
-	return found
+	left := map[Key]time.Duration{}
+	for client, end := range b.ends.each {
+		if end > now {
+			left[client] = end - now
+		}
+	}
+	return left
 }
 
-func (b *Bans) release(ban *activeBan) {
-	if ban.expiry != nil {
-		ban.expiry.Stop()
-	}
-	b.count(sizeOf(ban.Range), -1)
+// A Ban is one that ban_for has made, at one limit.
+type Ban struct {
+	Client Key
+	At     Name
+	Until  time.Time
+
+	rules *rules
 }
 
-func (b *Bans) count(size prefixSize, change int) {
-	if b.counts == nil {
-		b.counts = map[prefixSize]int{}
+// Bans returns the bans of all limits, in the order of their addresses.
+func (r *Registry) Bans() (all []Ban) {
+	now := clock.Now()
+	for _, l := range r.all() {
+		rules := l.rules.Load()
+		for client, left := range rules.banned.left(now) {
+			all = append(all, Ban{client, l.name, clock.Time(now + left), rules})
+		}
 	}
-	before := len(b.counts)
-	if b.counts[size] += change; b.counts[size] == 0 {
-		delete(b.counts, size)
-	}
-	if len(b.counts) != before {
-		b.sizes.Store(new(slices.Collect(maps.Keys(b.counts))))
-	}
-}
-
-// List returns the bans in the order of their ranges.
-func (b *Bans) List() (all []Ban) {
-	for _, ban := range b.ranges.Range {
-		all = append(all, ban.(*activeBan).Ban)
-	}
-	slices.SortFunc(all, func(a, b Ban) int { return a.Range.Compare(b.Range) })
+	slices.SortFunc(all, func(a, b Ban) int {
+		return cmp.Or(a.Client.Range().Compare(b.Client.Range()), cmp.Compare(a.At.Server, b.At.Server), cmp.Compare(a.At.Route, b.At.Route))
+	})
 	return all
 }
 
-// Newest returns the n latest bans, latest first, and how many there are in all. For a small n it costs far less than List.
-func (b *Bans) Newest(n int) (newest []Ban, total int) {
-	order := func(a, b Ban) int { return cmp.Or(b.Since.Compare(a.Since), a.Range.Compare(b.Range)) }
-	for _, active := range b.ranges.Range {
-		total++
-		ban := active.(*activeBan).Ban
-		if len(newest) == n && (n == 0 || order(ban, newest[n-1]) > 0) {
-			continue
+// Unban lifts every limit's bans that overlap the ranges, and returns the ranges that had some.
+// Those clients get their whole burst again, or their next connection would ban them anew.
+func (r *Registry) Unban(ranges []netip.Prefix) (lifted []netip.Prefix) {
+	all := r.Bans()
+	for _, prefix := range ranges {
+		first := KeyOf(prefix.Addr()).Range()
+		i, _ := slices.BinarySearchFunc(all, first, func(b Ban, first netip.Prefix) int { return b.Client.Range().Compare(first) })
+		from := i
+		for ; i < len(all) && all[i].Client.Range().Overlaps(prefix); i++ {
+			all[i].rules.each.setDebt(all[i].Client, 0, clock.Now())
+			all[i].rules.banned.remove(all[i].Client)
 		}
-		i, _ := slices.BinarySearchFunc(newest, ban, order)
-		newest = slices.Insert(newest[:min(len(newest), n-1)], i, ban)
-	}
-	return newest, total
-}
-
-// Covering returns the widest banned range that holds all of prefix.
-func (b *Bans) Covering(prefix netip.Prefix) (netip.Prefix, bool) {
-	for bits := range prefix.Bits() + 1 {
-		wider, _ := prefix.Addr().Prefix(bits)
-		if _, banned := b.ranges.Load(wider); banned {
-			return wider, true
+		if i > from {
+			lifted = append(lifted, prefix)
 		}
 	}
-	return netip.Prefix{}, false
+	return lifted
 }

@@ -1,5 +1,5 @@
-// Package limits holds what is counted for each client address: connections, their rate, recent use, and bans.
-// The memory for each is bounded, however many addresses come.
+// Package limits applies the limits of servers and routes: on connections, on their rate, and the bans of ban_for.
+// It also remembers each client's recent use. The memory for each is bounded, however many addresses come.
 package limits
 
 import (
@@ -34,14 +34,22 @@ func KeyOf(client netip.Addr) Key {
 	}
 }
 
-// String returns the address or the range, as a ban takes it.
-func (k Key) String() string {
+// Range returns the addresses that count as k.
+func (k Key) Range() netip.Prefix {
 	var bytes [16]byte
 	if k != loopbackKey {
 		binary.BigEndian.PutUint64(bytes[:], uint64(k))
 	}
 	if k>>32 == ipv4Keys>>32 {
-		return netip.AddrFrom4([4]byte(bytes[4:8])).String()
+		return netip.PrefixFrom(netip.AddrFrom4([4]byte(bytes[4:8])), 32)
 	}
-	return netip.PrefixFrom(netip.AddrFrom16(bytes), 64).String()
+	return netip.PrefixFrom(netip.AddrFrom16(bytes), 64)
+}
+
+// String returns the address or the range, as a ban takes it.
+func (k Key) String() string {
+	if addresses := k.Range(); !addresses.IsSingleIP() {
+		return addresses.String()
+	}
+	return k.Range().Addr().String()
 }

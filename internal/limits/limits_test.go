@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"testing"
-	"testing/synctest"
 	"time"
 )
 
@@ -27,7 +26,7 @@ func TestKeyIsAnIPv4AddressOrAnIPv6Network(t *testing.T) {
 
 func TestRateAllowsItsBurstAndThenOneInEachInterval(t *testing.T) {
 	rate := Rate{Interval: 100 * time.Millisecond, Burst: 5}
-	all, each := &Limiter{Rate: rate}, NewClientLimiter(rate)
+	all, each := &Limiter{Rate: rate}, &ClientLimiter{Rate: rate}
 	for name, allow := range map[string]func(time.Duration) bool{
 		"all": all.Allow, "each": func(now time.Duration) bool { return each.Allow(keyOf("192.0.2.1"), now) },
 	} {
@@ -46,7 +45,7 @@ func TestRateAllowsItsBurstAndThenOneInEachInterval(t *testing.T) {
 }
 
 func TestFloodOfAddressesDoesNotResetALimitedClient(t *testing.T) {
-	l, limited := NewClientLimiter(Rate{Interval: time.Hour, Burst: 1}), keyOf("192.0.2.1")
+	l, limited := &ClientLimiter{Rate: Rate{Interval: time.Hour, Burst: 1}}, keyOf("192.0.2.1")
 	if !l.Allow(limited, 0) || l.Allow(limited, 0) {
 		t.Fatal("the burst is not one")
 	}
@@ -85,62 +84,5 @@ func TestRecentKeepsHeavyClientsThroughAFloodAndForgetsThemAfterAMinute(t *testi
 		if got[busy] != step.busy || got[large] != step.large {
 			t.Errorf("at %v: got %+v and %+v", step.now, got[busy], got[large])
 		}
-	}
-}
-
-func TestBanLastsUntilItsEndOrItsRemoval(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var bans Bans
-		expect := func(address string, want bool) {
-			t.Helper()
-			if bans.Has(netip.MustParseAddr(address)) != want {
-				t.Errorf("%s: want banned to be %v", address, want)
-			}
-		}
-		bans.Add(Ban{Range: netip.MustParsePrefix("192.0.2.9/24"), Until: time.Now().Add(time.Minute)})
-		bans.Add(Ban{Range: netip.MustParsePrefix("198.51.100.0/24"), Until: time.Now().Add(time.Minute)})
-		bans.Add(Ban{Range: netip.MustParsePrefix("198.51.100.0/24")})
-		bans.Add(Ban{Range: netip.MustParsePrefix("fe80::/24")})
-		expect("::ffff:192.0.2.1", true)
-		expect("192.0.3.1", false)
-		expect("fe80::1%eth0", true)
-		time.Sleep(2 * time.Minute)
-		expect("192.0.2.1", false)
-		expect("198.51.100.1", true)
-		if bans.Remove(netip.MustParsePrefix("198.51.100.1/32")) || !bans.Remove(netip.MustParsePrefix("198.51.100.0/24")) {
-			t.Error("Remove must take the range as it was banned")
-		}
-		expect("198.51.100.1", false)
-	})
-}
-
-func TestScreeningAClientAllocatesNothing(t *testing.T) {
-	var bans Bans
-	var recent Recent
-	bans.Add(Ban{Range: netip.MustParsePrefix("192.0.2.0/24")})
-	l, client := NewClientLimiter(Rate{time.Second, 1}), netip.MustParseAddr("192.0.2.1")
-	if n := testing.AllocsPerRun(100, func() {
-		bans.Has(client)
-		l.Allow(KeyOf(client), 0)
-		recent.Add(KeyOf(client), 0, Use{Connections: 1})
-	}); n > 0 {
-		t.Errorf("%v allocations", n)
-	}
-}
-
-// BenchmarkScreen is all that a new address costs, with a million bans and a limit on its rate.
-func BenchmarkScreen(b *testing.B) {
-	var bans Bans
-	var recent Recent
-	for n := range 1_000_000 {
-		bans.Add(Ban{Range: netip.PrefixFrom(nthAddress(1<<30+n<<8), 24+n%2*8)})
-	}
-	l, n := NewClientLimiter(Rate{time.Second, 10}), 0
-	for b.Loop() {
-		n++
-		client := nthAddress(n)
-		bans.Has(client)
-		l.Allow(KeyOf(client), time.Duration(n))
-		recent.Add(KeyOf(client), time.Duration(n), Use{Connections: 1})
 	}
 }

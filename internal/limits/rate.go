@@ -42,7 +42,9 @@ func (l *Limiter) Allow(now time.Duration) bool {
 
 // The table of a ClientLimiter has 262,144 entries, and takes 4.5 MiB once all its pages are in use.
 const (
-	rateSets    = 1 << 15
+	ratePages   = 256
+	pageSets    = 128
+	rateSets    = ratePages * pageSets
 	rateSetSize = 8
 )
 
@@ -50,7 +52,7 @@ const (
 // place of the client that has used least, and of one that is being refused only if all in its set are.
 type ClientLimiter struct {
 	Rate
-	sets *[rateSets]rateSet
+	pages [ratePages]atomic.Pointer[[pageSets]rateSet] // made at first use, since each route may have a table
 }
 
 type rateSet struct {
@@ -60,16 +62,24 @@ type rateSet struct {
 	paidAt  [rateSetSize]time.Duration
 }
 
-// NewClientLimiter returns a ClientLimiter that knows no client yet.
-func NewClientLimiter(rate Rate) *ClientLimiter { return &ClientLimiter{rate, new([rateSets]rateSet)} }
+// lockSet returns the client's set, locked.
+func (l *ClientLimiter) lockSet(client Key) *rateSet {
+	i := maphash.Comparable(seed, client) % rateSets
+	page := &l.pages[i/pageSets]
+	if page.Load() == nil {
+		page.CompareAndSwap(nil, new([pageSets]rateSet))
+	}
+	set := &page.Load()[i%pageSets]
+	set.Lock()
+	return set
+}
 
 // Allow is as for a [Limiter].
 func (l *ClientLimiter) Allow(client Key, now time.Duration) bool {
 	if l == nil {
 		return true
 	}
-	set := &l.sets[maphash.Comparable(seed, client)%rateSets]
-	set.Lock()
+	set := l.lockSet(client)
 	defer set.Unlock()
 	i := set.find(client, now)
 	after, ok := l.charge(set.paidAt[i], now)
@@ -79,6 +89,38 @@ func (l *ClientLimiter) Allow(client Key, now time.Duration) bool {
 		set.refused[i] = true
 	}
 	return ok
+}
+
+// setDebt sets how long a client needs to earn its whole burst again.
+func (l *ClientLimiter) setDebt(client Key, debt, now time.Duration) {
+	if l == nil {
+		return
+	}
+	set := l.lockSet(client)
+	defer set.Unlock()
+	set.paidAt[set.find(client, now)] = now + debt
+}
+
+// debts returns that time for the clients that have used some of their burst.
+func (l *ClientLimiter) debts(now time.Duration) map[Key]time.Duration {
+	if l == nil {
+		return nil
+	}
+	debts := map[Key]time.Duration{}
+	for p := range l.pages {
+		page := l.pages[p].Load()
+		for i := 0; page != nil && i < pageSets; i++ {
+			page[i].Lock()
+			keys, paidAt := page[i].keys, page[i].paidAt
+			page[i].Unlock()
+			for j, client := range keys {
+				if paidAt[j] > now {
+					debts[client] = paidAt[j] - now
+				}
+			}
+		}
+	}
+	return debts
 }
 
 // find returns the client's entry, which it makes if there is none.

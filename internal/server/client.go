@@ -1,7 +1,6 @@
 package server
 
 import (
-	"errors"
 	"time"
 
 	"go.uber.org/zap"
@@ -11,11 +10,6 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 	"github.com/caddy-ioloop/ioloop/layer4"
-)
-
-var (
-	errServerFull = errors.New("the server has reached max_connections")
-	errClientFull = errors.New("the client has reached max_connections_per_ip")
 )
 
 // A client is a connection or a session. The two count alike in limits, logs, metrics and commands.
@@ -77,19 +71,21 @@ func admit(c client, wanted admission) bool {
 		return false
 	}
 	if wanted == countedForClient && !r.rated {
-		if why := state.checkRates(c.known().RemoteAddr().Addr()); why != nil {
+		if why := checkRates(c); why != nil {
 			return refuse(c, why)
 		}
 		r.rated = true
 	}
-	if limit := state.maxPerClient.Load(); r.admission < wanted && wanted == countedForClient && limit > 0 && !countClient(c, limit) {
-		return refuse(c, errClientFull)
+	options := state.limit.Options()
+	countsClient := r.admission < wanted && wanted == countedForClient && options.MaxConnectionsPerIP > 0
+	if countsClient && !countClient(c, options.MaxConnectionsPerIP) {
+		return refuse(c, limits.ErrClientFull)
 	}
-	if r.admission == uncounted && !state.open.Acquire(state.maxConnections.Load()) {
+	if r.admission == uncounted && !state.limit.Open.Acquire(options.MaxConnections) {
 		if !r.worker.makeRoom(state) {
-			return refuse(c, errServerFull)
+			return refuse(c, state.limit.ErrFull())
 		}
-		state.open.Acquire(limits.None) // the evicted session releases its count a moment later
+		state.limit.Open.Acquire(limits.None) // the evicted session releases its count a moment later
 	}
 	r.admission = max(r.admission, wanted)
 	return true
@@ -97,7 +93,7 @@ func admit(c client, wanted admission) bool {
 
 func refuse(c client, why error) (admitted bool) {
 	c.Abort(eventloop.CauseOverLimit, why)
-	if entry := c.kept().server.Process.log.Check(zap.WarnLevel, why.Error()); entry != nil {
+	if entry := limits.Warning(c.kept().server.Process.log, why); entry != nil {
 		entry.Write(c.known().LogField())
 	}
 	return false
@@ -112,7 +108,7 @@ func countClient(c client, limit int64) bool {
 	if key == 0 || c.known().Value(countedAs{}) != nil {
 		return true
 	}
-	if !c.kept().server.state.clients.Acquire(key, limit) {
+	if !c.kept().server.state.limit.Clients.Acquire(key, limit) {
 		return false
 	}
 	c.known().SetValue(countedAs{}, key)
@@ -121,7 +117,7 @@ func countClient(c client, limit int64) bool {
 
 func uncountClient(c client) {
 	if key, ok := c.known().Value(countedAs{}).(limits.Key); ok {
-		c.kept().server.state.clients.Release(key)
+		c.kept().server.state.limit.Clients.Release(key)
 		c.known().SetValue(countedAs{}, nil)
 	}
 }
@@ -149,7 +145,7 @@ func admitTo(c client, next layer4.Handler) bool {
 func forget(c client, cause eventloop.Cause, err error) {
 	r := c.kept()
 	if r.admission != uncounted {
-		r.server.state.open.Release()
+		r.server.state.limit.Open.Release()
 	}
 	uncountClient(c)
 	endTrace(c, cause, err)

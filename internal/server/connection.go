@@ -1,8 +1,6 @@
 package server
 
 import (
-	"net/netip"
-
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
@@ -12,11 +10,6 @@ import (
 type connection struct {
 	layer4.Conn
 	record
-}
-
-// screenConnection comes before there is a stream.
-func (s *Server) screenConnection(loop *eventloop.Loop, peer netip.Addr) bool {
-	return s.Screen(loop, peer, s.MayForward(peer))
 }
 
 // serve takes a new stream through its life, on its loop.

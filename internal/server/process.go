@@ -16,6 +16,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/internal/tracing"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
@@ -29,10 +30,9 @@ func ofProcess() *Process { return Of(root.Process()) }
 
 // A Process serves the clients of one config after another.
 type Process struct {
-	// Bans are for all servers and wrappers. After adding some, call [Process.CloseBanned].
-	Bans     limits.Bans
-	banInOld handover.Message[[]limits.Ban, int]
-	holders  func() []holder
+	// State has the bans, which are for all servers and wrappers.
+	State  *state.State
+	limits *limits.Registry
 
 	logs     *observe.Logs
 	log      *zap.Logger
@@ -76,7 +76,8 @@ func newProcess(r *root.Root) *Process {
 	p.loopsInUse.Store(new([]*eventloop.Loop))
 	p.tables.all.Store(new([]*sessionTable))
 	p.joinOldProcesses()
-	p.shareBans(r)
+	p.State, p.limits = state.Of(r), limits.Of(r)
+	p.State.OnBan(func() int { return p.closeBanned(r) })
 	return p
 }
 

@@ -23,29 +23,28 @@ type Server struct {
 // Settings are the part of a Server that its connections keep. The routes are apart, so that they end with their config.
 type Settings struct {
 	layer4.ServerInfo
-	Process                             *Process
-	Sites                               Sites    // only with a listener wrapper
-	Listen                              []string // as the config spells them
-	Addresses                           []Address
-	IdleTimeout                         time.Duration
-	MaxConnections, MaxConnectionsPerIP int
-	Rate, RatePerIP                     limits.Rate // zero for none
-	Log                                 bool
-	LogFields                           []observe.LogField
+	Process     *Process
+	Sites       Sites    // only with a listener wrapper
+	Listen      []string // as the config spells them
+	Addresses   []Address
+	IdleTimeout time.Duration
+	Limits      limits.Options
+	Log         bool
+	LogFields   []observe.LogField
 
 	state *serverState
 }
 
 // Activate takes over the counts of the server's name, and applies the new limits to them, until config ends.
 func (s *Settings) Activate(config context.Context) {
-	s.state = s.Process.states.use(config, s.Name)
+	limit := s.Process.limits.Use(config, s.Name, "")
+	s.state = s.Process.states.use(config, s.Name, limit)
 	if s.Networks&layer4.Datagrams != 0 {
 		s.state.datagrams.Store(true)
 	}
-	s.state.setRates(s.Rate, s.RatePerIP)
-	s.state.maxConnections.Store(int64(s.MaxConnections))
-	before := s.state.maxPerClient.Swap(int64(s.MaxConnectionsPerIP))
-	if before == 0 && s.MaxConnectionsPerIP > 0 {
+	before := limit.Options()
+	limit.Set(s.Limits, s.Process.log)
+	if before.MaxConnectionsPerIP == 0 && s.Limits.MaxConnectionsPerIP > 0 {
 		s.Process.countOpenClients(s.state)
 	}
 }
@@ -58,13 +57,7 @@ func (s *Settings) Drops() *eventloop.Drops { return &s.state.drops }
 type serverState struct {
 	name    string
 	configs atomic.Int32 // that have been active and have not ended
-
-	// The limits are the newest config's. Zero is none.
-	maxConnections, maxPerClient atomic.Int64
-	open                         limits.Count
-	clients                      limits.PerClient
-	rate                         atomic.Pointer[limits.Limiter]
-	clientRate                   atomic.Pointer[limits.ClientLimiter]
+	limit   *limits.Limit
 
 	datagrams atomic.Bool // it has a UDP address
 	drops     eventloop.Drops
@@ -113,12 +106,12 @@ type stateRegistry struct {
 }
 
 // use returns the state of the given name, and keeps it until config ends.
-func (r *stateRegistry) use(config context.Context, name string) *serverState {
+func (r *stateRegistry) use(config context.Context, name string, limit *limits.Limit) *serverState {
 	r.Lock()
 	defer r.Unlock()
 	state := r.byName[name]
-	if state == nil {
-		state = &serverState{name: name}
+	if state == nil || state.limit != limit {
+		state = &serverState{name: name, limit: limit}
 		r.byName[name] = state
 	}
 	state.configs.Add(1)
@@ -132,7 +125,7 @@ func (r *stateRegistry) use(config context.Context, name string) *serverState {
 func (r *stateRegistry) forgetUnused() {
 	r.Lock()
 	defer r.Unlock()
-	maps.DeleteFunc(r.byName, func(_ string, s *serverState) bool { return s.configs.Load() == 0 && s.open.Load() == 0 })
+	maps.DeleteFunc(r.byName, func(_ string, s *serverState) bool { return s.configs.Load() == 0 && s.limit.Open.Load() == 0 })
 }
 
 // all returns the active config's servers, and those removed that still have connections.

@@ -52,7 +52,7 @@ func (s *session) accept(server *Settings, flow *eventloop.Flow, origin layer4.S
 // enterTable has a session timed out and evicted from now on. If sessions have all that they may, it takes another's place.
 func (s *session) enterTable() bool {
 	madeRoom := eventloop.FlowsAreScarce() && s.worker.evictOne(func(key tableKey) bool { return key.dials })
-	tooMany := s.server.MaxConnections == 0 && s.server.Process.openSessions.Load() > maxSessions
+	tooMany := s.server.Limits.MaxConnections == 0 && s.server.Process.openSessions.Load() > maxSessions
 	if tooMany && !madeRoom && !s.worker.evictOne(func(tableKey) bool { return true }) {
 		return refuse(s, errTooManySessions)
 	}

@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -13,7 +14,8 @@ type Sites interface {
 	// Serve reports whether some site has the clients of a local address.
 	Serve(port net.Addr) bool
 	// TakeBack is given the connection that Caddy accepted, and the input that was read from it.
-	TakeBack(original net.Conn, unread []byte, addrs Addrs)
+	// It releases the pass, which may be nil, when that connection closes.
+	TakeBack(original net.Conn, unread []byte, addrs Addrs, pass *limits.Pass)
 	// TakeFiltered is given a stream that stays on its loop, for the site to read and write through its filters.
 	TakeFiltered(stream *eventloop.Stream, addrs Addrs)
 }
@@ -76,10 +78,11 @@ func (c *sharedConnection) Unrouted() {
 }
 
 func (c *sharedConnection) detach(addrs Addrs) {
+	pass := limits.PassOf(&c.Client)
 	c.Loop().Host().Detach(c.Stream, func(unread []byte) {
 		original := c.original
 		c.original = nil
-		c.server.Sites.TakeBack(original, unread, addrs)
+		c.server.Sites.TakeBack(original, unread, addrs, pass)
 	})
 }
 

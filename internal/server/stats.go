@@ -28,7 +28,7 @@ func (p *Process) ownStats() observe.Stats {
 
 	for _, state := range states {
 		server := observe.ServerStats{
-			Name: state.name, Removed: state.configs.Load() == 0, MaxConnections: state.maxConnections.Load(),
+			Name: state.name, Removed: state.configs.Load() == 0, MaxConnections: state.limit.Options().MaxConnections,
 			Closes: map[string]int64{},
 		}
 		if state.datagrams.Load() {

@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/internal/server"
 )
 
@@ -12,8 +13,8 @@ import (
 func (ps *Ports) Serve(port net.Addr) bool { return ps.portFor(port) != nil }
 
 // TakeBack implements server.Sites.
-func (ps *Ports) TakeBack(original net.Conn, unread []byte, addrs server.Addrs) {
-	conn := &returnedConn{Conn: original, unread: unread, Addrs: addrs, ports: ps}
+func (ps *Ports) TakeBack(original net.Conn, unread []byte, addrs server.Addrs, pass *limits.Pass) {
+	conn := &returnedConn{Conn: original, unread: unread, Addrs: addrs, ports: ps, pass: pass}
 	ps.returned.Store(conn, nil)
 	if !conn.closeIfBanned() {
 		ps.giveToCaddy(conn)
@@ -61,16 +62,18 @@ type returnedConn struct {
 	unread []byte
 	server.Addrs
 	ports *Ports
+	pass  *limits.Pass
 }
 
 func (c *returnedConn) Close() error {
 	c.ports.returned.Delete(c)
+	c.pass.ReleaseAll()
 	return c.Conn.Close()
 }
 
 func (c *returnedConn) closeIfBanned() bool {
 	for _, address := range [...]net.Addr{c.Remote, c.Conn.RemoteAddr()} {
-		if tcp, ok := address.(*net.TCPAddr); ok && c.ports.process.Bans.Has(tcp.AddrPort().Addr()) {
+		if tcp, ok := address.(*net.TCPAddr); ok && c.ports.process.State.Banned(tcp.AddrPort().Addr()) {
 			return c.Close() == nil
 		}
 	}

@@ -175,7 +175,7 @@ func (ps *Ports) eachUDP(s *server.Server, f func(*sharedUDP)) {
 // bypass takes the datagrams of the sites' open connections past the routes, and reports whether nobody else is to get one.
 func (u *sharedUDP) bypass(a eventloop.Arrival, datagram []byte) bool {
 	peer := a.RemoteAddr()
-	if u.ports.process.Bans.Has(peer.Addr()) {
+	if u.ports.process.State.Banned(peer.Addr()) {
 		return false
 	}
 	claim := u.sites.clients.claim(peer, datagram, a.HasFlow)

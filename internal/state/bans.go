@@ -39,12 +39,17 @@ func RangeText(prefix netip.Prefix) string {
 
 // Banned reports whether an address is banned. It does not allocate.
 func (s *State) Banned(client netip.Addr) bool {
+	_, banned := s.BanOn(client)
+	return banned
+}
+
+// BanOn returns the widest ban that holds an address.
+func (s *State) BanOn(client netip.Addr) (Ban, bool) {
 	if len(s.bans.Load().sizes) == 0 {
-		return false
+		return Ban{}, false
 	}
 	client = client.Unmap()
-	_, banned := s.BanOf(netip.PrefixFrom(client, client.BitLen()))
-	return banned
+	return s.BanOf(netip.PrefixFrom(client, client.BitLen()))
 }
 
 // BanOf returns the widest ban that holds all of a range.

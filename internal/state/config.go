@@ -1,6 +1,7 @@
 package state
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -119,4 +120,21 @@ func (s *State) Report() (report Report) {
 		}
 	}
 	return report
+}
+
+// Unshared says why the last commands have yet to reach the cluster's storage, if that is so.
+func (s *State) Unshared() error {
+	c := s.cluster.Load()
+	if c == nil {
+		return nil
+	}
+	if _, err := c.trouble(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sending.count()+s.unsent.count() > 0 {
+		return fmt.Errorf("the storage of cluster %s is slow", c.name)
+	}
+	return nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/server"
+	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -41,8 +42,12 @@ type App struct {
 	// GracePeriod is how long open connections may go on when Caddy exits. Default: 4s.
 	GracePeriod *caddy.Duration `json:"grace_period,omitempty"`
 
+	// Cluster makes all instances with this name and one Caddy storage share their bans, drains and weights. Default: off.
+	Cluster string `json:"cluster,omitempty"`
+
 	process  *server.Process
 	config   server.Config
+	state    *state.Config
 	names    map[string]string // the addresses of the server that has each
 	onStart  []func() error
 	onRouted []func()
@@ -89,6 +94,9 @@ func (a *App) Provision(ctx caddy.Context) error {
 	context.AfterFunc(ctx, a.awaitRouted)
 	a.config.Context, a.config.Logger = ctx, ctx.Logger()
 	a.config.Loops, a.config.GracePeriod = cmp.Or(a.Loops, runtime.GOMAXPROCS(0)), a.gracePeriod()
+	if err := a.provisionState(ctx); err != nil {
+		return err
+	}
 
 	taken := claimsOfCaddy(ctx)
 	for _, key := range slices.Sorted(maps.Keys(a.Servers)) {
@@ -155,6 +163,7 @@ func (a *App) Stop() error {
 	if caddy.Exiting() && a.stopWrappers() && a.stopPacketWrappers() {
 		a.process.Drain()
 	}
+	a.process.State.Release(a.state) // last, since a cluster waits for this instance's connections until then
 	return nil
 }
 

@@ -39,6 +39,7 @@ func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
 //	ioloop {
 //		loops <n>
 //		grace_period <duration>
+//		cluster <name>
 //		<address>... {
 //			name <text>
 //			idle_timeout <duration>
@@ -46,6 +47,7 @@ func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
 //			max_connections_per_ip <n>
 //			max_connection_rate <n>/<s|m|h> [<burst>]
 //			max_connection_rate_per_ip <n>/<s|m|h> [<burst>]
+//			ban_for <duration>
 //			log
 //			log_append <key> <value>
 //			<routes, as Router.ParseBlock reads them>
@@ -57,13 +59,14 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		return app.Errorf("takes no arguments; put %s inside its block", app.Args[0])
 	}
 	options := directive.Options{
-		"loops": directive.Count(&a.Loops),
+		"loops":   directive.Count(&a.Loops),
+		"cluster": directive.String(&a.Cluster),
 		"grace_period": directive.Value(&a.GracePeriod, "a duration", "4s", func(text string) (*caddy.Duration, bool) {
 			period, err := caddy.ParseDuration(text)
 			return new(caddy.Duration(period)), err == nil && period >= 0
 		}),
 	}
-	inEarlierBlock := map[string]bool{"loops": a.Loops != 0, "grace_period": a.GracePeriod != nil}
+	inEarlierBlock := map[string]bool{"loops": a.Loops != 0, "grace_period": a.GracePeriod != nil, "cluster": a.Cluster != ""}
 	for _, line := range app.Block() {
 		var err error
 		switch parse, isOption := options[line.Name]; {
@@ -113,21 +116,19 @@ func (s *Server) parseWrapper(d *caddyfile.Dispenser) error {
 }
 
 func (s *Server) parseBlock(line directive.Line) error {
-	return s.ParseBlock(line, directive.Options{
-		"name":                       directive.String(&s.Name),
-		"log_append":                 s.parseLogAppend,
-		"idle_timeout":               directive.Once(s.parseIdleTimeout),
-		"max_connections":            directive.OrOff(directive.Count(&s.MaxConnections)),
-		"max_connections_per_ip":     directive.OrOff(directive.Count(&s.MaxConnectionsPerIP)),
-		"max_connection_rate":        rateOption(&s.MaxConnectionRate),
-		"max_connection_rate_per_ip": rateOption(&s.MaxConnectionRatePerIP),
+	options := directive.Options{
+		"name":         directive.String(&s.Name),
+		"log_append":   s.parseLogAppend,
+		"idle_timeout": directive.Once(s.parseIdleTimeout),
 		"log": func(line directive.Line) error {
 			if s.Log = true; line.Bare() != nil {
 				return line.Errorf("takes no arguments or block here; choose the output with a global log option that has include %s", observe.AccessLogger)
 			}
 			return nil
 		},
-	})
+	}
+	maps.Copy(options, s.CaddyfileOptions())
+	return s.ParseBlock(line, options)
 }
 
 func (s *Server) parseIdleTimeout(line directive.Line) error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
@@ -26,18 +27,7 @@ type Server struct {
 	// Default: off for a connection; for a session 2m once it is established, and 30s before.
 	IdleTimeout caddy.Duration `json:"idle_timeout,omitempty"`
 
-	// MaxConnections is how many connections may be open at once. One more takes the place of a UDP
-	// session that can be evicted, or else is refused. Default: off.
-	MaxConnections int `json:"max_connections,omitempty"`
-
-	// MaxConnectionsPerIP is the same for each client address, or IPv6 /64. Default: off.
-	MaxConnectionsPerIP int `json:"max_connections_per_ip,omitempty"`
-
-	// MaxConnectionRate limits new connections. One too many is refused. Default: off.
-	MaxConnectionRate *Rate `json:"max_connection_rate,omitempty"`
-
-	// MaxConnectionRatePerIP is the same for each client address, or IPv6 /64. Default: off.
-	MaxConnectionRatePerIP *Rate `json:"max_connection_rate_per_ip,omitempty"`
+	limits.Config
 
 	// Log writes an entry for each connection, at its close, to the logger ioloop.log.access.
 	Log bool `json:"log,omitempty"`
@@ -50,24 +40,18 @@ type Server struct {
 
 // provision returns the server as the process runs it. By default its name is its addresses, which unlike its key stay the same when others are added.
 func (s *Server) provision(ctx caddy.Context, app *App, listen []string, addresses []server.Address) (*server.Server, error) {
-	switch {
-	case s.IdleTimeout < 0:
+	if s.IdleTimeout < 0 {
 		return nil, errors.New("idle_timeout is negative; write for example 10m")
-	case s.MaxConnections < 0:
-		return nil, errors.New("max_connections is negative; write for example 10000")
-	case s.MaxConnectionsPerIP < 0:
-		return nil, errors.New("max_connections_per_ip is negative; write for example 100")
 	}
-	rate, rateErr := s.MaxConnectionRate.compile("max_connection_rate")
-	ratePerIP, ratePerIPErr := s.MaxConnectionRatePerIP.compile("max_connection_rate_per_ip")
+	options, limitsErr := s.Compile()
 	name, nameErr := app.claimName(s.Name, strings.Join(listen, " "))
-	if err := cmp.Or(rateErr, ratePerIPErr, nameErr); err != nil {
+	if err := cmp.Or(limitsErr, nameErr); err != nil {
 		return nil, err
 	}
 	running := &server.Server{Router: &s.Router, Settings: &server.Settings{
 		Process:    app.process,
 		ServerInfo: layer4.ServerInfo{Name: name, Networks: s.networks}, Listen: listen, Addresses: addresses, IdleTimeout: time.Duration(s.IdleTimeout),
-		MaxConnections: s.MaxConnections, MaxConnectionsPerIP: s.MaxConnectionsPerIP, Rate: rate, RatePerIP: ratePerIP, Log: s.Log,
+		Limits: options, Log: s.Log,
 	}}
 	if err := s.compileLogFields(running.Settings); err != nil {
 		return nil, err

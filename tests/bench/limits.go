@@ -18,6 +18,7 @@ import (
 type limitScenario struct {
 	RatePerIP    int  // connections in a second
 	List, Bans   bool // a million ranges that hold no client, in a remote_ip_list or as bans
+	Handler      bool // a limit with all its options, which nobody reaches
 	ClientBanned bool
 	applied      bool
 }
@@ -33,6 +34,9 @@ var limitWorkloads = []workload{
 	{
 		name: "limits/rate", title: "A limit on each address's rate", method: cpuPerLimitedConnection,
 		scenario: visiting, own: "ioloop-rated", targets: []target{{"ioloop", within(3)}},
+	}, {
+		name: "limits/handler", title: "The handler limit, with all its options", method: cpuPerLimitedConnection,
+		scenario: visiting, own: "ioloop-limited", targets: []target{{"ioloop", within(3)}},
 	}, {
 		name: "limits/list", title: "A remote_ip_list of a million ranges", method: cpuPerLimitedConnection,
 		scenario: visiting, own: "ioloop-listed", targets: []target{{"ioloop", within(3)}},

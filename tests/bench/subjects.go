@@ -32,6 +32,7 @@ var subjects = map[string]subject{
 	"ioloop-cached":   {ioloop, func(s *scenario) { s.Lookup, s.Cached = true, true }},
 	"ioloop-quic":     {ioloop, func(s *scenario) { s.UDP.ByName = true }},
 	"ioloop-rated":    {ioloop, func(s *scenario) { s.Limits.RatePerIP = 1_000_000 }},
+	"ioloop-limited":  {ioloop, func(s *scenario) { s.Limits.Handler = true }},
 	"ioloop-listed":   {ioloop, func(s *scenario) { s.Limits.List = true }},
 	"ioloop-bans":     {ioloop, func(s *scenario) { s.Limits.Bans = true }},
 	"ioloop-refusing": {ioloop, func(s *scenario) { s.Limits.ClientBanned = true }},

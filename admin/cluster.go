@@ -1,0 +1,24 @@
+package admin
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/state"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+// warningHeader has what the commands print beside an answer.
+const warningHeader = "Ioloop-Warning"
+
+// warnIfUnshared tells whoever has just changed a setting that the other instances lack it.
+func warnIfUnshared(w http.ResponseWriter, r *http.Request) {
+	isSetting := r.URL.Path == bansPath || strings.HasPrefix(r.URL.Path, upstreamsPath)
+	if r.Method == http.MethodGet || !isSetting {
+		return
+	}
+	if why := state.Of(root.Process()).Unshared(); why != nil {
+		w.Header().Set(warningHeader, layer4.Printable("this is in force here, and will be shared later: "+why.Error()))
+	}
+}

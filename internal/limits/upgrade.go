@@ -1,0 +1,107 @@
+package limits
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/internal/clock"
+)
+
+// carried is what a new process gets of one limit: how long each rate needs to recover, and each ban has to go.
+type carried struct {
+	Name                       Name
+	Options                    Options
+	Debt                       time.Duration
+	Debts, DatagramDebts, Bans map[Key]time.Duration
+}
+
+func (r *Registry) pack() (all []carried) {
+	now := clock.Now()
+	for _, l := range r.all() {
+		rules := l.rules.Load()
+		c := carried{
+			Name: l.name, Options: rules.Options,
+			Debts: rules.each.debts(now), DatagramDebts: rules.eachDatagram.debts(now), Bans: rules.banned.left(now),
+		}
+		if rules.all != nil {
+			c.Debt = max(time.Duration(rules.all.paidAt.Load())-now, 0)
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+func (r *Registry) unpack(all []carried) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := clock.Now()
+	for _, c := range all {
+		l := r.limit(c.Name)
+		l.Set(c.Options, zap.NewNop()) // the config sets them again, with its log, before any client comes
+		rules := l.rules.Load()
+		if rules.all != nil {
+			rules.all.paidAt.Store(int64(now + c.Debt))
+		}
+		for client, debt := range c.Debts {
+			rules.each.setDebt(client, debt, now)
+		}
+		for client, debt := range c.DatagramDebts {
+			rules.eachDatagram.setDebt(client, debt, now)
+		}
+		for client, left := range c.Bans {
+			rules.banned.add(client, left, now)
+		}
+	}
+}
+
+// A count's key is its limit's name in nameFormat, a slash, and its client's Key, which is 0 for the total.
+const nameFormat = "%q %q %d"
+
+func (r *Registry) ownCounts() map[string]int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	counts := map[string]int64{}
+	for name, l := range r.limits {
+		total := l.Open.Load()
+		if total == 0 {
+			continue
+		}
+		prefix := fmt.Sprintf(nameFormat+"/", name.Server, name.Route, name.Nth)
+		counts[prefix+"0"] = total
+		for client, n := range l.Clients.open.each {
+			counts[prefix+strconv.FormatUint(uint64(client), 16)] = n
+		}
+	}
+	for key, n := range r.ofOld {
+		counts[key] -= n
+	}
+	maps.DeleteFunc(counts, func(_ string, n int64) bool { return n <= 0 })
+	return counts
+}
+
+func (r *Registry) addOldCount(key string, delta int64) {
+	var name Name
+	slash := strings.LastIndexByte(key, '/')
+	client, clientErr := strconv.ParseUint(key[slash+1:], 16, 64)
+	_, nameErr := fmt.Sscanf(key, nameFormat, &name.Server, &name.Route, &name.Nth)
+	if clientErr != nil || nameErr != nil {
+		return
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ofOld[key] += delta
+	if r.ofOld[key] == 0 {
+		delete(r.ofOld, key)
+	}
+	if client == 0 {
+		r.limit(name).Open.Add(delta)
+	} else {
+		r.limit(name).Clients.add(Key(client), delta, None)
+	}
+}
