@@ -94,8 +94,8 @@ func upgradeCommand() *cobra.Command {
 		}
 		return show(c, http.MethodPost, upgradePath, request, func(u upgrade.Upgraded) string {
 			return layer4.Printable(fmt.Sprintf("Process %d now serves, with ioloop %s from %s.", u.PID, u.Version, u.Binary)) +
-				fmt.Sprintf("\nThe old process %d has %s, and serves them to their end%s.\n",
-					u.Old.PID, plural(u.Old.Connections, "connection"), textIf(request.Drain != nil, ", or for "+*drain))
+				fmt.Sprintf("\nThe old process %d has %s left%s.\n",
+					u.Old.PID, plural(u.Old.Connections, "connection"), textIf(request.Drain != nil, ", for at most "+*drain))
 		})
 	})
 }

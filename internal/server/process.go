@@ -71,7 +71,7 @@ func newProcess(r *root.Root) *Process {
 	p := &Process{logs: observe.LogsOf(r), exchange: handover.Of(r), sockets: map[endpoint]*socket{}, drainOthers: func() {}}
 	p.log = p.logs.Logger()
 	p.watchers = tracing.Of(r)
-	p.states.byName = map[string]*serverState{}
+	p.states.byName, p.states.exchange = map[string]*serverState{}, p.exchange
 	p.workers.Store(new([]*Worker))
 	p.loopsInUse.Store(new([]*eventloop.Loop))
 	p.tables.all.Store(new([]*sessionTable))

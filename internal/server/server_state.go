@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/handover"
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -102,7 +103,8 @@ func (p *Process) countOpenClients(s *serverState) {
 
 type stateRegistry struct {
 	sync.Mutex
-	byName map[string]*serverState
+	byName   map[string]*serverState
+	exchange *handover.Exchange
 }
 
 // use returns the state of the given name, and keeps it until config ends.
@@ -122,7 +124,11 @@ func (r *stateRegistry) use(config context.Context, name string, limit *limits.L
 	return state
 }
 
+// forgetUnused spares an old process's, whose counts are part of the totals of the one in charge.
 func (r *stateRegistry) forgetUnused() {
+	if r.exchange.Phase() == handover.Retired {
+		return
+	}
 	r.Lock()
 	defer r.Unlock()
 	maps.DeleteFunc(r.byName, func(_ string, s *serverState) bool { return s.configs.Load() == 0 && s.limit.Open.Load() == 0 })

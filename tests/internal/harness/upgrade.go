@@ -132,3 +132,10 @@ func AwaitExit(t testing.TB, pid int) {
 	t.Helper()
 	Eventually(t, fmt.Sprintf("process %d to exit", pid), func() bool { return !Running(pid) })
 }
+
+// ExitStatus waits for the first process to exit, as its supervisor would.
+func (u *Upgradable) ExitStatus() int {
+	u.t.Helper()
+	Receive(u.t, "caddy to exit", u.exited)
+	return u.cmd.ProcessState.ExitCode()
+}
