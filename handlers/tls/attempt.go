@@ -41,21 +41,18 @@ func (a *attempt) useClientAddrs(hello *tls.ClientHelloInfo) {
 	}
 }
 
-// detachedLookups bounds the goroutines that still wait for a certificate after their handshake has ended.
-var detachedLookups = make(chan struct{}, 1024)
-
 // detach lets a search for a certificate outlast its handshake. Otherwise each
 // client's timeout would cancel an on-demand order, and a slow CA would never complete one.
-func detach(get getCertificate) getCertificate {
+func (s *shared) detach(get getCertificate) getCertificate {
 	return func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		lookup, cancel := context.WithCancel(context.WithoutCancel(hello.Context()))
 		done := make(chan struct{})
 		defer close(done)
 		stop := context.AfterFunc(hello.Context(), func() {
 			select {
-			case detachedLookups <- struct{}{}:
+			case s.detachedLookups <- struct{}{}:
 				<-done
-				<-detachedLookups
+				<-s.detachedLookups
 			default:
 			}
 			cancel()

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/internal/caddycompat"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
@@ -35,7 +36,17 @@ type automation struct {
 	defaultIssuer    *caddytls.InternalIssuer
 }
 
-var automations sync.Map // by *caddytls.TLS
+// shared is what the tls handlers of all a process's configs share.
+type shared struct {
+	automations     sync.Map      // by *caddytls.TLS
+	detachedLookups chan struct{} // a place for each goroutine that still waits for a certificate after its handshake has ended
+}
+
+const maxDetachedLookups = 1024
+
+func sharedOf(ctx caddy.Context) *shared {
+	return root.Get(root.Of(ctx), func(*root.Root) *shared { return &shared{detachedLookups: make(chan struct{}, maxDetachedLookups)} })
+}
 
 func automationOf(ctx caddy.Context) (*automation, error) {
 	app, err := ctx.App("tls")
@@ -46,6 +57,7 @@ func automationOf(ctx caddy.Context) (*automation, error) {
 	if err != nil && !errors.Is(err, caddy.ErrNotConfigured) {
 		return nil, err
 	}
+	automations := &sharedOf(ctx).automations
 	if known, ok := automations.Load(app); ok {
 		return known.(*automation), nil
 	}

@@ -87,7 +87,8 @@ func (c *certificates) find(name string) (internal *internalName, automated bool
 		return nil, false
 	}
 	for _, pattern := range patternsFor(servername.Clean(name)) {
-		if internal, automated = c.automated[pattern]; automated {
+		internal, automated = c.automated[pattern]
+		if automated {
 			break
 		}
 	}

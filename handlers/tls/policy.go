@@ -55,7 +55,7 @@ func (h *Handler) provisionPolicies(ctx caddy.Context) error {
 		SessionTicketsDisabled: true,
 	}
 	for _, p := range h.policies {
-		p.TLSConfig.GetCertificate = h.certificates.before(detach(p.TLSConfig.GetCertificate), p)
+		p.TLSConfig.GetCertificate = h.certificates.before(sharedOf(ctx).detach(p.TLSConfig.GetCertificate), p)
 	}
 	return nil
 }

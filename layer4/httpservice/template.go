@@ -27,7 +27,8 @@ type part struct {
 func escapeAll(parts layer4.Template, escape escaper) template {
 	t := make(template, len(parts))
 	for i, p := range parts {
-		if t[i].Part = p; p.Name != "" {
+		t[i].Part = p
+		if p.Name != "" {
 			t[i].escape = escape
 		}
 	}
@@ -57,7 +58,8 @@ func (t template) expand(out []byte, c *layer4.Client, line []byte) ([]byte, err
 func (t template) sample() string {
 	var text strings.Builder
 	for _, p := range t {
-		if text.WriteString(p.Text); p.escape != nil {
+		text.WriteString(p.Text)
+		if p.escape != nil {
 			text.WriteByte('x')
 		}
 	}

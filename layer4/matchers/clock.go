@@ -45,7 +45,8 @@ func (m *Clock) Provision(caddy.Context) (err error) {
 	if m.before, err = parseTimeOfDay(m.Before); err != nil {
 		return err
 	}
-	switch m.before = cmp.Or(m.before, day); {
+	m.before = cmp.Or(m.before, day)
+	switch {
 	case m.after == m.before:
 		return fmt.Errorf("no time is both from %s and before %s; write for example %s", m.After, m.Before, clockExample)
 	case m.after > m.before:

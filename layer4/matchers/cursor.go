@@ -28,7 +28,8 @@ func (in *cursor) require(holds bool) {
 func (in *cursor) coming(n int) []byte { return in.rest[:min(max(n, 0), len(in.rest))] }
 
 func (in *cursor) bytes(n int) []byte {
-	if in.require(n >= 0); in.ok() && n > len(in.rest) {
+	in.require(n >= 0)
+	if in.ok() && n > len(in.rest) {
 		in.verdict = layer4.NeedMore
 	}
 	if !in.ok() {

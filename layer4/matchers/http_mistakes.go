@@ -18,7 +18,8 @@ func checkRequestMatchers(set directive.Line) error {
 		case line.Name == "not":
 			err = checkRequestMatchers(line)
 		case line.Name != "expression": // whose language has quotes of its own
-			if err = checkArgs(line); err == nil && check != nil && len(line.Args) > 0 {
+			err = checkArgs(line)
+			if err == nil && check != nil && len(line.Args) > 0 {
 				var values []string
 				err = checked(&values, directive.Strings(&values), check)(line)
 			}

@@ -98,7 +98,8 @@ func choices(option string, texts []string, known ...string) ([]string, error) {
 		return known, nil
 	}
 	for i, word := range words {
-		if words[i] = strings.ToLower(word); !slices.Contains(known, words[i]) {
+		words[i] = strings.ToLower(word)
+		if !slices.Contains(known, words[i]) {
 			return nil, fmt.Errorf("%s: %q is unknown; %s", option, word, directive.Suggest(word, known))
 		}
 	}
@@ -123,7 +124,8 @@ func loadTextRule(ctx caddy.Context, option, exact, pattern string) (rule textRu
 	case pattern != "":
 		rule.pattern, err = compilePattern("", pattern)
 	case exact != "":
-		if rule.exact, err = layer4.CompileTemplate(exact); err == nil && len(rule.exact) == 0 {
+		rule.exact, err = layer4.CompileTemplate(exact)
+		if err == nil && len(rule.exact) == 0 {
 			err = errors.New(exact + " is empty; set it or remove it")
 		}
 		rule.exact.Require(ctx)

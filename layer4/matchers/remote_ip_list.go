@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/internal/filewatch"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
@@ -21,11 +22,14 @@ type RemoteIPList struct {
 	// File has an address, a CIDR range or first-last on each line, and perhaps a count after it. A # or a ; starts a comment.
 	File string `json:"remote_ip_file"`
 
-	list *addressList
+	list  *addressList
+	lists *addressLists
 }
 
 // addressLists are shared by path, so that a reload neither reads a list again nor loses the last good one.
-var addressLists = caddy.NewUsagePool()
+type addressLists struct{ *caddy.UsagePool }
+
+func newAddressLists(*root.Root) *addressLists { return &addressLists{caddy.NewUsagePool()} }
 
 type addressList struct {
 	path    string
@@ -53,7 +57,8 @@ func (m *RemoteIPList) Provision(ctx caddy.Context) error {
 	if path, err = filepath.Abs(path); err != nil {
 		return err
 	}
-	list, _, err := addressLists.LoadOrNew(path, func() (caddy.Destructor, error) { return watchList(path) })
+	m.lists = root.Get(root.Of(ctx), newAddressLists)
+	list, _, err := m.lists.LoadOrNew(path, func() (caddy.Destructor, error) { return watchList(path) })
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w; create the file, which may be empty", err)
 	}
@@ -93,7 +98,7 @@ func (list *addressList) load(content []byte) error {
 // Cleanup implements caddy.CleanerUpper. Clients that outlive the config go on with the list as it was.
 func (m *RemoteIPList) Cleanup() (err error) {
 	if m.list != nil {
-		_, err = addressLists.Delete(m.list.path)
+		_, err = m.lists.Delete(m.list.path)
 	}
 	return err
 }
