@@ -37,6 +37,5 @@ var (
 	CauseMatchingTimeout     = eventloop.NewCause("matching_timeout")     // it did not send enough to choose a route
 	CauseRefused             = eventloop.NewCause("refused")              // a rule turned it away
 	CauseUpstreamUnavailable = eventloop.NewCause("upstream_unavailable") // a service that it needed failed
-	CauseKilled              = eventloop.NewCause("killed")               // an operator closed it
 	CauseEvicted             = eventloop.NewCause("evicted")              // a new client needed its session's room
 )

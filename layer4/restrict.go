@@ -64,11 +64,16 @@ func predictTLS(matcher Matcher) prediction {
 	return prediction(NeedMore)
 }
 
-// rulesOutTLS counts only a No that is due to the bytes with which every ClientHello starts.
+// rulesOutTLS counts only a No that is due to the bytes with which a ClientHello starts, whatever its record's version.
 func rulesOutTLS(matcher Matcher) (ruledOut bool) {
 	defer func() { _ = recover() }() // errUnknownPeer, or a fault that the matcher's first real client will report
-	c := &Client{origin: unknownPeer{}}
-	return matcher.Match(c, nil) == NeedMore && matcher.Match(c, []byte("\x16\x03\x01")) == No
+	for minor := range byte(5) {
+		c := &Client{origin: unknownPeer{}}
+		if matcher.Match(c, nil) != NeedMore || matcher.Match(c, []byte{0x16, 3, minor}) != No {
+			return false
+		}
+	}
+	return true
 }
 
 // errUnknownPeer stops a matcher that asks for more than the input, since any answer would be true of only some clients.

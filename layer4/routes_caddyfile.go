@@ -154,7 +154,7 @@ func (r *Router) parseSilence(line directive.Line) (err error) {
 // ParseHandlers reads a block that holds only handlers, and returns their JSON.
 func ParseHandlers(block directive.Line) (handlers []json.RawMessage, err error) {
 	for _, line := range block.Block() {
-		if isRouting(line.Name) {
+		if directive.IsRouting(line.Name) {
 			return nil, line.Errorf("cannot be directly inside %s; move it out, or put subroute { ... } around it", block.Name)
 		}
 		if err := parseHandler(&handlers, line); err != nil {
@@ -162,13 +162,6 @@ func ParseHandlers(block directive.Line) (handlers []json.RawMessage, err error)
 		}
 	}
 	return handlers, nil
-}
-
-// BelongsInServer reports whether a line of that name is one that [Router.ParseBlock] reads.
-func BelongsInServer(name string) bool { return isRouting(name) || isHandler(name) }
-
-func isRouting(name string) bool {
-	return name == "route" || name == "on_silence" || name == "matching_timeout" || strings.HasPrefix(name, "@")
 }
 
 func parseHandler(chain *[]json.RawMessage, line directive.Line, alternatives ...string) error {

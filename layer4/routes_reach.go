@@ -3,6 +3,7 @@ package layer4
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 
 	"github.com/caddyserver/caddy/v2"
 )
@@ -28,15 +29,19 @@ func (k keptSets) shadow(route *Route) (number int) {
 	return number
 }
 
+// widestWhenBare are the matchers whose conditions can only narrow them. Another's default may be one value of an option.
+var widestWhenBare = []string{"tls", "quic", "http", "minecraft"}
+
 // find looks for the set, and for those that plainly match more: none of its matchers, one alone, or one with no conditions.
 func (k keptSets) find(set caddy.ModuleMap) int {
 	number := cmp.Or(k["{}"], k[string(mustMarshal(set))])
 	for name, config := range set {
-		for _, wider := range []json.RawMessage{config, json.RawMessage("{}"), json.RawMessage("[]")} {
-			if name == "wireguard" { // whose default is one value of its option, and not all
-				wider = config
-			}
-			number = cmp.Or(number, k[string(mustMarshal(caddy.ModuleMap{name: wider}))])
+		wider := []json.RawMessage{config}
+		if slices.Contains(widestWhenBare, name) {
+			wider = append(wider, json.RawMessage("{}"), json.RawMessage("[]"))
+		}
+		for _, config := range wider {
+			number = cmp.Or(number, k[string(mustMarshal(caddy.ModuleMap{name: config}))])
 		}
 	}
 	return number

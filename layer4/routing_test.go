@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/layer4/trace"
 )
 
 // countingMatcher matches a name, takes all the input for the client's, and counts how often it is asked.
@@ -120,5 +121,22 @@ func TestValuesAreReplacedAndForgotten(t *testing.T) {
 	c.SetValue("never set", nil)
 	if c.Value("a") != nil || c.Value("b") != 3 || c.values.next != nil {
 		t.Errorf("got %v and %v in %+v", c.Value("a"), c.Value("b"), c.values)
+	}
+}
+
+func TestRoutingAllocatesNothingForAClientThatNobodyWatches(t *testing.T) {
+	no, asked := matcherFunc(func(*Client, []byte) Verdict { return No }), 0
+	c := connAt(&Route{matchers: MatcherSets{{no}}}, &Route{matchers: MatcherSets{{countingMatcher{"other", &asked}}}}, new(Route))
+	for _, logged := range []any{nil, new(trace.Trace)} {
+		c.SetValue(trace.Key{}, logged)
+		allocations := testing.AllocsPerRun(100, func() {
+			c.position.route = 0
+			if c.findRoute() != Yes {
+				t.Fatal("the last route was not taken")
+			}
+		})
+		if allocations > 0 {
+			t.Errorf("with the trace %v, routing made %v allocations", logged, allocations)
+		}
 	}
 }

@@ -46,9 +46,11 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	h.names = names.Of(root.Of(ctx))
 	for _, command := range h.Commands {
-		if command, err = layer4.ExpandGlobals(command); err != nil {
+		command, err := layer4.ExpandGlobals(command)
+		if err != nil {
 			return fmt.Errorf("commands: %w", err)
-		} else if !strings.EqualFold(command, "CONNECT") {
+		}
+		if !strings.EqualFold(command, "CONNECT") {
 			return fmt.Errorf("commands: ioloop has only CONNECT; remove %s, or %s", command, directive.AdviceForCaddyL4)
 		}
 	}
@@ -67,7 +69,8 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 		}
 		h.passwords[user] = sha256.Sum256([]byte(password))
 	}
-	if h.rules, err = parseRules(h.AllowHosts); err != nil {
+	h.rules, err = parseRules(h.AllowHosts)
+	if err != nil {
 		return fmt.Errorf("allow_hosts: %w", err)
 	}
 	return nil

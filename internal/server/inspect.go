@@ -5,10 +5,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
+
+var causeKilled = eventloop.NewCause("killed") // by an operator
 
 func infoOf(c client, now time.Duration) observe.ConnInfo {
 	k := c.known()
@@ -54,7 +57,7 @@ func (p *Process) Kill(choose func(observe.ConnInfo) bool) int {
 func (p *Process) killOwn(choose func(observe.ConnInfo) bool) (killed int) {
 	p.inspect(func(c client, info observe.ConnInfo) {
 		if choose(info) {
-			c.Reset(layer4.CauseKilled, nil)
+			c.Reset(causeKilled, nil)
 			killed++
 		}
 	})

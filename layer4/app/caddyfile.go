@@ -13,7 +13,6 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 	"github.com/caddy-ioloop/ioloop/internal/server"
-	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
@@ -74,7 +73,7 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			err = line.Errorf("is given twice, here and in another ioloop block; keep one")
 		case isOption:
 			err = parse(line)
-		case layer4.BelongsInServer(line.Name):
+		case directive.IsRouting(line.Name), isHandler(line.Name):
 			err = line.Errorf("belongs in a server's block; write for example :9000 { %s ... }", line.Name)
 		case !strings.ContainsAny(line.Name, ":/.{0123456789") && len(line.Block()) == 0:
 			err = line.Errorf("not an address or an option of ioloop; %s",
@@ -87,6 +86,11 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		}
 	}
 	return nil
+}
+
+func isHandler(name string) bool {
+	_, err := caddy.GetModule("ioloop.handlers." + name)
+	return err == nil
 }
 
 func (a *App) parseServer(line directive.Line) error {

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 )
@@ -137,4 +138,9 @@ func (l Line) Arg(example string) (string, error) {
 		return "", l.Errorf("takes one value, not %d; write for example %s %s", len(l.Args), l.Name, example)
 	}
 	return l.Args[0], l.NoBlock()
+}
+
+// IsRouting reports whether a line of that name is one that only a block of routes can hold, apart from handlers.
+func IsRouting(name string) bool {
+	return name == "route" || name == "on_silence" || name == "matching_timeout" || strings.HasPrefix(name, "@")
 }

@@ -18,7 +18,8 @@ func LoadMatcher(t testing.TB, matcher string) (layer4.Matcher, error) {
 	var set caddy.ModuleMap
 	if json.Unmarshal([]byte(matcher), &set) != nil {
 		var err error
-		if set, err = layer4.ParseMatcherSet(directive.Read(caddyfile.NewTestDispenser("@name " + matcher))); err != nil {
+		set, err = layer4.ParseMatcherSet(directive.Read(caddyfile.NewTestDispenser("@name " + matcher)))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -89,7 +89,8 @@ func (c *collector) OnData(_ *eventloop.Stream, in []byte) int {
 func (c *collector) OnEOF(s *eventloop.Stream, _ []byte) { c.finish(s) }
 
 func (c *collector) finish(s *eventloop.Stream) {
-	if c.ended++; c.ended == 2 {
+	c.ended++
+	if c.ended == 2 {
 		s.Close()
 	}
 }

@@ -83,7 +83,8 @@ func canonical(prefix netip.Prefix) netip.Prefix {
 // NewRanges sorts a copy of the prefixes, which may overlap. For a long list, call it off the loops.
 func NewRanges(prefixes []netip.Prefix) (r Ranges) {
 	for _, prefix := range prefixes {
-		if prefix = canonical(prefix); !prefix.IsValid() {
+		prefix = canonical(prefix)
+		if !prefix.IsValid() {
 			continue
 		}
 		first, hostBits := numberOf(prefix.Addr()), prefix.Addr().BitLen()-prefix.Bits()

@@ -4,6 +4,7 @@ package explain_test
 
 import (
 	"bytes"
+	"crypto/tls"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,4 +53,20 @@ func TestProxyCommandSaysWhatIsWrongWithItsFlags(t *testing.T) {
 		_, err := harness.Run(t, append([]string{"ioloop", "proxy"}, strings.Fields(flags)...)...)
 		harness.ExpectError(t, err, want)
 	}
+}
+
+func TestProxyCommandEndsTLSWithACertificateThatCaddyObtains(t *testing.T) {
+	t.Parallel()
+	harness.InOwnNetwork(t, func() {
+		from, upstream := harness.FreeAddr(t), harness.Listen(t, harness.Echo)
+		cmd := harness.Command(t, harness.Binary(t), "ioloop", "proxy", "--from", from, "--to", upstream.Addr, "--tls", "db.localhost")
+		cmd.Env = []string{"HOME=" + t.TempDir()} // with no PATH, it cannot change a trust store
+		harness.Must(t, cmd.Start())
+		defer cmd.Wait()
+		defer cmd.Process.Kill()
+		config := &tls.Config{ServerName: "db.localhost", InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
+			return state.PeerCertificates[0].VerifyHostname("db.localhost")
+		}}
+		harness.Eventually(t, "an answer over TLS", func() bool { return harness.Visit(from, config, "hi", "hi") == nil })
+	})
 }

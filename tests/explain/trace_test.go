@@ -125,3 +125,21 @@ func TestTraceRefusesABadQuery(t *testing.T) {
 		}
 	}
 }
+
+func BenchmarkConnectionBesideATrace(b *testing.B) {
+	routes := "@ssh ssh\nroute @ssh {\nclose\n}\nproxy " + harness.Listen(b, harness.Echo).Addr
+	for name, flags := range map[string][]string{"unwatched": nil, "another-client": {"--client", "192.0.2.1"}, "watched": {"--json"}} {
+		b.Run(name, func(b *testing.B) {
+			server := harness.Serve(b, routes)
+			if flags != nil {
+				go io.Copy(io.Discard, watch(b, server.Caddy, flags...).out)
+			}
+			allocations, cpu := server.MemStats().Mallocs, server.CPU()
+			for b.Loop() {
+				harness.Must(b, server.Visit("a", "a"))
+			}
+			b.ReportMetric(float64((server.CPU()-cpu).Microseconds())/float64(b.N), "caddy-µs/op")
+			b.ReportMetric(float64(server.MemStats().Mallocs-allocations)/float64(b.N), "caddy-allocs/op")
+		})
+	}
+}
