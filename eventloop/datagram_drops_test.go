@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
+	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
 
 func TestDropsBeforeASocketIsServedCanBeCounted(t *testing.T) {
@@ -31,7 +32,7 @@ func TestDropsBeforeASocketIsServedCanBeCounted(t *testing.T) {
 		if err != nil {
 			counted.SetError(err)
 		} else {
-			served.CountEarlierDrops()
+			served.Host().Serve(udphost.SocketOptions{Fresh: true})
 		}
 		return counted
 	})

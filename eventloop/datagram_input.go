@@ -12,6 +12,7 @@ type datagramIO struct {
 	delivery delivery
 	out      *outbox
 	spares   spareSockets
+	tables   map[tableKey]*flowTable
 	unbound  DatagramSocket // the home of dialled flows that no accepted flow owns
 
 	nextReport [NumDropReasons]time.Duration
@@ -32,6 +33,9 @@ func (l *Loop) prepareDatagrams(fd int) error {
 
 func (d *datagramIO) close(l *Loop) {
 	d.spares.closeAll(l)
+	for _, t := range d.tables {
+		t.forget()
+	}
 	if d.in != nil {
 		d.in.Close()
 	}
@@ -119,7 +123,8 @@ type dispatcher interface {
 // read delivers one batch, and queues again if there may be more.
 func (r *datagramReader) read(home *DatagramSocket, own *sys.Path, again task, to dispatcher) error {
 	l := home.loop
-	if r.queued = false; r.fd < 0 {
+	r.queued = false
+	if r.fd < 0 {
 		return nil
 	}
 	wanted := r.load.batchSize()
@@ -138,10 +143,12 @@ func (r *datagramReader) read(home *DatagramSocket, own *sys.Path, again task, t
 	}
 
 	for i := range messages {
-		if messages[i].Truncated {
+		switch m := &messages[i]; {
+		case m.Broadcast && home.options.SkipBroadcasts:
+		case m.Truncated:
 			home.drop(DropTooLarge, 1)
-		} else {
-			home.deliver(&messages[i], to)
+		default:
+			home.deliver(m, to)
 		}
 	}
 	return err

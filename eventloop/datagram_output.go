@@ -12,6 +12,9 @@ const (
 	// maxDatagram is what UDP's length field allows. IPv4 takes 20 bytes less, which the kernel checks.
 	maxDatagram = 1<<16 - 1 - 8
 
+	// smallestQUICPath is the size of datagram that QUIC requires of every path.
+	smallestQUICPath = 1200
+
 	// outboxSize bounds the time of one flush, and stays within the processor's cache.
 	outboxSize = 256 << 10
 
@@ -89,7 +92,8 @@ func (m *outgoing) takes(size int32) bool {
 // eachPiece yields a message's data.
 func (o *outbox) eachPiece(m *outgoing, yield func([]byte)) {
 	for i := m.first; ; i = o.pieces[i].next {
-		if yield(o.data[o.pieces[i].start:o.pieces[i].end]); i == m.last {
+		yield(o.data[o.pieces[i].start:o.pieces[i].end])
+		if i == m.last {
 			return
 		}
 	}
@@ -119,16 +123,17 @@ func (o *outbox) sendOnOneSocket(order []uint64) {
 	_, addressing := message(0).flow.socket()
 	o.batch.Reset()
 	for i := range order {
-		m, segment := message(i), 0
-		if m.count > 1 {
-			segment = int(m.segment)
+		m := message(i)
+		segment := int(m.segment)
+		if m.count == 1 {
+			segment = o.fragmentGuard(m.flow, segment)
 		}
 		o.batch.Add(&m.flow.path, addressing, segment)
 		o.eachPiece(m, o.batch.Append)
 	}
 	transmit(&o.batch, len(order), message(0).flow, func(i int, err error) {
 		switch m := message(i); {
-		case m.count > 1 && errors.Is(err, syscall.EIO): // the route or the interface cannot segment
+		case (m.count > 1 || o.fragmentGuard(m.flow, int(m.segment)) > 0) && errors.Is(err, syscall.EIO): // the route or the interface cannot segment
 			m.flow.joinBelow = 0
 			o.sendSingly(m)
 		case m.count > 1 && (errors.Is(err, syscall.EMSGSIZE) || errors.Is(err, syscall.EINVAL)): // a segment is over the path's MTU
@@ -140,13 +145,22 @@ func (o *outbox) sendOnOneSocket(order []uint64) {
 	})
 }
 
+// fragmentGuard returns the segment size to send one datagram with, or 0. The kernel refuses
+// to fragment a message that has one, which unlike IP_MTU_DISCOVER leaves the socket's other flows alone.
+func (o *outbox) fragmentGuard(f *Flow, size int) int {
+	if f.unfragmented && size > smallestQUICPath && o.canSegment && f.joinBelow > 0 {
+		return size
+	}
+	return 0
+}
+
 func (o *outbox) sendSingly(m *outgoing) {
 	f, segment := m.flow, int(m.segment)
 	_, addressing := f.socket()
 	o.singly.Reset()
 	o.eachPiece(m, func(data []byte) {
 		for datagram := range slices.Chunk(data, segment) {
-			o.singly.Add(&f.path, addressing, 0)
+			o.singly.Add(&f.path, addressing, o.fragmentGuard(f, len(datagram)))
 			o.singly.Append(datagram)
 		}
 	})
@@ -168,7 +182,8 @@ func transmit(batch *sys.SendBatch, count int, f *Flow, failed func(i int, err e
 				failed(next, err)
 			}
 		case f.dialled && retries < staleErrorRetries:
-			if retries++; retries == 1 {
+			retries++
+			if retries == 1 {
 				f.noteError(err)
 			}
 		default:

@@ -4,22 +4,21 @@ import (
 	"encoding/binary"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/buffer"
+	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
-
-// MaxQueuedBytes is what a DatagramQueue holds. Each datagram takes two bytes more than its size, so the largest fits.
-const MaxQueuedBytes = 64 << 10
 
 const lengthSize = 2
 
-// A DatagramQueue holds copies of datagrams, in order. Its zero value is ready, and it holds no memory while it is empty.
-type DatagramQueue struct {
-	buffer    buffer.Buffer
-	firstLent bool // to a Receive
+// A datagramQueue holds copies of datagrams, in order. Its zero value is ready, and it holds no memory while it is empty.
+type datagramQueue struct {
+	buffer buffer.Buffer
+	// firstShown is 0 until the oldest has been lent to a Receive, and then one more than the filters that it has passed.
+	firstShown int
 }
 
-// Push adds a datagram, and reports whether there was room.
-func (q *DatagramQueue) Push(datagram []byte) bool {
-	if q.buffer.Len()+lengthSize+len(datagram) > MaxQueuedBytes {
+// push adds a datagram, and reports whether there was room.
+func (q *datagramQueue) push(datagram []byte) bool {
+	if q.buffer.Len()+lengthSize+len(datagram) > udphost.MaxHeld {
 		return false
 	}
 	var length [lengthSize]byte
@@ -29,32 +28,33 @@ func (q *DatagramQueue) Push(datagram []byte) bool {
 	return true
 }
 
-// Empty reports whether the queue has no datagram.
-func (q *DatagramQueue) Empty() bool { return q.buffer.Len() == 0 }
+// empty reports whether the queue has no datagram.
+func (q *datagramQueue) empty() bool { return q.buffer.Len() == 0 }
 
-// All yields the datagrams, oldest first. The queue must not change meanwhile.
-func (q *DatagramQueue) All(yield func(datagram []byte) bool) {
+// all yields the datagrams, oldest first. The queue must not change meanwhile.
+func (q *datagramQueue) all(yield func(datagram []byte) bool) {
 	for rest := q.buffer.Bytes(); len(rest) > 0; {
 		datagram := firstDatagram(rest)
-		if rest = rest[lengthSize+len(datagram):]; !yield(datagram) {
+		rest = rest[lengthSize+len(datagram):]
+		if !yield(datagram) {
 			return
 		}
 	}
 }
 
-// First returns the oldest datagram of a queue that is not empty. It is valid until the queue changes.
-func (q *DatagramQueue) First() []byte { return firstDatagram(q.buffer.Bytes()) }
+// first returns the oldest datagram of a queue that is not empty. It is valid until the queue changes.
+func (q *datagramQueue) first() []byte { return firstDatagram(q.buffer.Bytes()) }
 
-// Pop removes the oldest datagram of a queue that is not empty.
-func (q *DatagramQueue) Pop() {
-	q.buffer.Discard(lengthSize + len(q.First()))
-	q.firstLent = false
+// pop removes the oldest datagram of a queue that is not empty.
+func (q *datagramQueue) pop() {
+	q.buffer.Discard(lengthSize + len(q.first()))
+	q.firstShown = 0
 }
 
-// PopWith removes the oldest datagram and calls f with it, which may change the queue.
-func (q *DatagramQueue) PopWith(f func(datagram []byte)) {
-	withCopy(q.First(), func(datagram []byte) {
-		q.Pop()
+// popWith removes the oldest datagram and calls f with it, which may change the queue.
+func (q *datagramQueue) popWith(f func(datagram []byte)) {
+	withCopy(q.first(), func(datagram []byte) {
+		q.pop()
 		f(datagram)
 	})
 }
@@ -66,13 +66,13 @@ func withCopy(datagram []byte, f func([]byte)) {
 	borrowed.Release()
 }
 
-// Clear empties the queue, and returns how many datagrams it had.
-func (q *DatagramQueue) Clear() (n int) {
-	for range q.All {
+// clear empties the queue, and returns how many datagrams it had.
+func (q *datagramQueue) clear() (n int) {
+	for range q.all {
 		n++
 	}
 	q.buffer.Release()
-	q.firstLent = false
+	q.firstShown = 0
 	return n
 }
 

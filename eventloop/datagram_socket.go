@@ -9,11 +9,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
-)
-
-const (
-	defaultMaxFlows        = 1 << 16
-	defaultFlowIdleTimeout = 2 * time.Minute
+	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
 
 // A DatagramSocket is a bound UDP socket on a loop. It sorts what arrives into flows, by who sent it and to which address.
@@ -27,14 +23,18 @@ type DatagramSocket struct {
 	addressing sys.Addressing
 	own        sys.Path
 	accept     func(*Flow)
-	screen     func(netip.Addr) bool
-	bypass     func(Arrival, []byte) bool
 	drops      *Drops
-	stopped    bool // by StopReading
 
-	flows       map[uint64]*Flow // by the hash of their path, and then by Flow.next, oldest first
-	recent      *Flow            // got the last datagram, and shares its peer with no other
-	open        int
+	hosted  bool
+	options udphost.SocketOptions
+	stopped bool // it is another process's to read
+
+	flows      map[uint64]*Flow // by their key, and then by flowLife.next, oldest first
+	recent     *Flow            // got the last datagram, and shares its peer with no other
+	forwarders map[sys.Path]*forwarder
+	open       int
+
+	capped      bool // by the process's limit
 	maxFlows    int
 	idleTimeout time.Duration
 }
@@ -68,9 +68,10 @@ func ServeDatagrams(owner Owner, socket syscall.Conn, accept func(*Flow)) (*Data
 	local := sys.LocalAddr(fd)
 	s := &DatagramSocket{
 		loop: owner.Loop(), own: sys.NewPath(netip.AddrPort{}, local), accept: accept,
-		flows: map[uint64]*Flow{}, maxFlows: defaultMaxFlows, idleTimeout: defaultFlowIdleTimeout,
+		flows: map[uint64]*Flow{}, forwarders: map[sys.Path]*forwarder{}, capped: true, idleTimeout: udphost.IdleTimeout,
 	}
-	if s.addressing, err = sys.PrepareUDP(fd); err == nil {
+	s.addressing, err = sys.PrepareUDP(fd)
+	if err == nil {
 		err = s.reader.watch(s.loop, fd, (*readySocket)(s))
 	}
 	if err != nil {
@@ -83,21 +84,15 @@ func ServeDatagrams(owner Owner, socket syscall.Conn, accept func(*Flow)) (*Data
 	return s, nil
 }
 
-// CountEarlierDrops adds to the socket's drops what the kernel dropped before ServeDatagrams, which is otherwise
-// taken to be an earlier reader's. Call it in the same callback.
-func (s *DatagramSocket) CountEarlierDrops() { s.reader.kernelDrops = 0 }
-
 // Addr returns the address that the socket is bound to.
 func (s *DatagramSocket) Addr() netip.AddrPort { return s.own.Local() }
 
-// SetLimits sets how many flows may be open, beyond which a new peer's datagrams are dropped, and
-// the idle timeout that new flows start with. Zero turns either off. The defaults are 65,536 and 2 minutes.
+// SetLimits sets how many flows may be open, and the idle timeout that new flows start with. Zero turns either
+// off. The defaults are 262,144 in the process, and 2 minutes. At the limit a new peer takes the place of the flow that
+// would be missed least, which closes with the cause "evicted". If all are in steady use, its datagram is dropped.
 func (s *DatagramSocket) SetLimits(maxFlows int, idleTimeout time.Duration) {
-	s.maxFlows, s.idleTimeout = maxFlows, idleTimeout
+	s.capped, s.maxFlows, s.idleTimeout = false, maxFlows, idleTimeout
 }
-
-// SetScreen has the loop ask screen about each peer that has no flow. If it refuses, the datagram is dropped and costs no memory.
-func (s *DatagramSocket) SetScreen(screen func(peer netip.Addr) bool) { s.screen = screen }
 
 // Drops returns the counts for the socket, its flows, and the flows that they own.
 func (s *DatagramSocket) Drops() *Drops { return s.drops }
@@ -114,7 +109,10 @@ func (s *DatagramSocket) Close() {
 	s.scope.end(false)
 	s.loop.datagrams.out.flush()
 	s.loop.unwatch(int(s.reader.fd), s.reader.slot)
-	if s.bypass != nil {
+	for _, w := range s.forwarders {
+		w.forget()
+	}
+	if !s.stopped { // whoever reads it next may not expect joined datagrams
 		sys.StopJoining(int(s.reader.fd))
 	}
 	if s.sender != s.reader.fd {
@@ -139,6 +137,7 @@ func (r *socketRead) blame() (Owner, any) { return nil, r.accept }
 func (r *socketRead) run() {
 	s := (*DatagramSocket)(r)
 	if s.stopped {
+		s.reader.queued = false
 		return
 	}
 	// An error can only be ICMP's word about one of many peers, and does not say which.
@@ -149,89 +148,133 @@ var pathSeed = maphash.MakeSeed()
 
 func hashPath(path *sys.Path) uint64 { return maphash.Comparable(pathSeed, *path) }
 
+// key returns the flow's place in its socket's map.
+func (f *Flow) key() uint64 { return hashPath(&f.path) ^ f.client() }
+
 // dispatch gives a datagram to its peer's flow, or to a new one.
 func (s *DatagramSocket) dispatch(path *sys.Path, datagram []byte) {
-	if s.bypass != nil && s.bypass(Arrival{s, path}, datagram) {
+	if bypass := s.options.Bypass; bypass != nil && bypass((*arriving)(s), datagram) {
 		return
+	}
+	if len(s.forwarders) > 0 && s.forwarders[*path] != nil {
+		client, rest := s.forwarders[*path].unwrap(datagram)
+		if s.offer(path, client, rest) {
+			return
+		}
 	}
 	if s.recent != nil && s.recent.path == *path {
 		s.recent.deliver(datagram)
-		return
-	}
-	var room [maxFlowsOfPeer]*Flow
-	takers, asked := s.takers(room[:0], path, datagram)
-	if asked == 1 && len(takers) == 1 && takers[0].claimer() == nil {
-		s.recent = takers[0]
-	}
-	switch last := len(takers) - 1; {
-	case last >= 0:
-		for _, f := range takers[:last] {
-			withCopy(datagram, f.deliver) // a receiver may change it
-		}
-		takers[last].deliver(datagram)
-	case asked == maxFlowsOfPeer:
-		s.drop(DropOverLimit, 1)
-	default:
+	} else if !s.offer(path, 0, datagram) {
 		s.openFlow(path, datagram, true)
 	}
 }
 
+// offer gives a datagram to the flows that claim it. It reports false if it needs a new one.
+func (s *DatagramSocket) offer(path *sys.Path, client uint64, datagram []byte) bool {
+	var room [maxFlowsOfPeer]*Flow
+	takers, asked := s.takers(room[:0], path, client, datagram)
+	last := len(takers) - 1
+	if last < 0 {
+		if asked >= maxFlowsOfPeer {
+			s.drop(DropOverLimit, 1)
+		}
+		return asked >= maxFlowsOfPeer
+	}
+	if asked == 1 && client == 0 && takers[0].claimer() == nil {
+		s.recent = takers[0]
+	}
+	for _, f := range takers[:last] {
+		withCopy(datagram, f.deliver) // a receiver may change it
+	}
+	takers[last].deliver(datagram)
+	return true
+}
+
 // openFlow makes a flow for a datagram. Unless it is listed, it gets no other.
 func (s *DatagramSocket) openFlow(path *sys.Path, datagram []byte, listed bool) {
-	switch {
-	case s.scope.ended:
+	if s.scope.ended {
 		s.drop(DropUndelivered, 1)
 		return
-	case s.maxFlows > 0 && s.open >= s.maxFlows, s.screen != nil && !s.screen(path.Remote().Addr()):
+	}
+	if !s.admits(path.Remote().Addr()) {
 		s.drop(DropOverLimit, 1)
 		return
 	}
-	f := s.newFlow(*path)
-	if s.bypass != nil {
-		f.extra().control = bytes.Clone(Arrival{s, path}.Control())
+	f := s.acceptedFlow(*path, listed)
+	if s.options.Bypass != nil {
+		f.extra().control = bytes.Clone((*arriving)(s).Control())
 	}
+	s.loop.datagrams.delivery.flow = f
+	if s.hosted || f.Host().Enter(s, s.idleTimeout, s.capped) {
+		s.accept(f)
+	} else {
+		f.CloseWith(CauseOverLimit, nil)
+	}
+	f.deliver(datagram)
+}
+
+func (s *DatagramSocket) admits(peer netip.Addr) bool {
+	if s.hosted {
+		return s.options.Screen == nil || s.options.Screen(peer)
+	}
+	return s.maxFlows == 0 || s.open < s.maxFlows || s.loop.Host().EvictFlow(s)
+}
+
+func (s *DatagramSocket) acceptedFlow(path sys.Path, listed bool) *Flow {
+	both := &struct {
+		flow Flow
+		life flowLife
+	}{s.makeFlow(path), flowLife{began: s.loop.clock}}
+	f := &both.flow
+	f.life = &both.life
 	s.open++
+	flowBudget.accepted.Add(1)
 	s.scope.add(&f.link, f)
 	if listed {
 		s.list(f)
 	}
-	if s.idleTimeout > 0 {
-		f.SetIdleTimeout(s.idleTimeout)
+	return f
+}
+
+// remove is for an accepted flow that has been closed.
+func (s *DatagramSocket) remove(f *Flow) {
+	s.open--
+	flowBudget.accepted.Add(-1)
+	s.unlist(f)
+	if f.client() != 0 {
+		s.forwarders[f.path].flowClosed()
 	}
-	s.loop.datagrams.delivery.flow = f
-	s.accept(f)
-	f.deliver(datagram)
 }
 
 func (s *DatagramSocket) list(f *Flow) {
-	f.listed, s.recent = true, nil
-	hash := hashPath(&f.path)
-	last := s.flows[hash]
+	f.life.listed, s.recent = true, nil
+	key := f.key()
+	last := s.flows[key]
 	if last == nil {
-		s.flows[hash] = f
+		s.flows[key] = f
 		return
 	}
-	for last.next != nil {
-		last = last.next
+	for last.life.next != nil {
+		last = last.life.next
 	}
-	last.next = f
+	last.life.next = f
 }
 
 func (s *DatagramSocket) unlist(f *Flow) {
-	if !f.listed {
+	if !f.life.listed {
 		return
 	}
-	hash := hashPath(&f.path)
-	switch before := s.flows[hash]; {
+	key := f.key()
+	switch before := s.flows[key]; {
 	case before != f:
-		for before.next != f {
-			before = before.next
+		for before.life.next != f {
+			before = before.life.next
 		}
-		before.next = f.next
-	case f.next != nil:
-		s.flows[hash] = f.next
+		before.life.next = f.life.next
+	case f.life.next != nil:
+		s.flows[key] = f.life.next
 	default:
-		delete(s.flows, hash)
+		delete(s.flows, key)
 	}
-	f.listed, f.next, s.recent = false, nil, nil
+	f.life.listed, f.life.next, s.recent = false, nil, nil
 }

@@ -188,13 +188,13 @@ func TestASocketBoundsItsFlowsAndEndsIdleOnes(t *testing.T) {
 	socket.SetLimits(1, 50*time.Millisecond)
 	one, other := newUDPPeer(t, "127.0.0.1:0"), newUDPPeer(t, "127.0.0.1:0")
 	one.send(socket.Addr(), "a")
-	other.send(socket.Addr(), "dropped")
-	st.runUntil("the flow is idle", func() bool { return len(flows) == 1 && flows[0].Closed() })
-	cause, _ := flows[0].Cause()
-	wantEqual(t, cause, eventloop.CauseIdleTimeout)
-	wantEqual(t, socket.Drops().Count(eventloop.DropOverLimit), 1)
 	other.send(socket.Addr(), "b")
-	st.inBackground(func() { other.expect("b") })
+	st.runUntil("the second flow is idle", func() bool { return len(flows) == 2 && flows[1].Closed() })
+	for i, want := range []string{"evicted", "idle_timeout"} {
+		cause, _ := flows[i].Cause()
+		wantEqual(t, cause.String(), want)
+	}
+	other.expect("b")
 }
 
 func TestASocketsOwnerClosesItsFlowsAfterTheirOutput(t *testing.T) {

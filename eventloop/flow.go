@@ -10,14 +10,14 @@ import (
 
 // A Flow is the datagrams between one UDP peer and one of our addresses. It is
 // accepted by a [DatagramSocket], or dialled and then has a socket of its own.
-// Input goes to its [DatagramReceiver]. While it has none, up to [MaxQueuedBytes] are held.
+// Input goes to its [DatagramReceiver]. While it has none, up to 64 KiB are held.
 //
 // A Flow is an [Owner]. An idle one holds no buffer or goroutine.
 type Flow struct {
 	link  link
 	scope scope // ended when the flow is closed
 	home  *DatagramSocket
-	next  *Flow // in home.flows
+	life  *flowLife
 
 	receiver DatagramReceiver
 	onClose  func(Cause, error)
@@ -28,32 +28,33 @@ type Flow struct {
 	lastActive        time.Duration
 
 	reader  datagramReader // if dialled
-	replies replyCount     // likewise
+	replies replyCount
 
-	lastMessage uint16 // in the outbox
-	joinBelow   uint16 // the size from which the path refuses joined datagrams
-	cause       Cause
-	dialled     bool
-	listed      bool // in home.flows
-	traffic     uint8
+	lastMessage  uint16 // in the outbox
+	joinBelow    uint16 // the size from which the path refuses joined datagrams
+	cause        Cause
+	dialled      bool
+	unfragmented bool
+	traffic      uint8
 }
 
 // rareFlowFields are those that a relayed flow does without. Idle flows are many.
 type rareFlowFields struct {
-	held        DatagramQueue
-	receive     *Future[[]byte]            // until its result is taken
-	accept      func(datagram []byte) bool // of that Receive
-	onHeld      func(datagram []byte, kept bool)
-	claim       func([]byte) Claim
-	control     []byte // see Control
-	alsoOnClose []func(Cause, error)
-	err         error // the detail of the close's cause
-	idleTimer   *Timer
-	putBack     bool // see WasPutBack
+	held          datagramQueue
+	receive       *Future[[]byte] // until its result is taken
+	onHeld        func(datagram []byte, kept bool)
+	filters       []func(datagram []byte, outgoing bool) bool
+	claim         func([]byte) Claim
+	client        uint64 // of a forwarder
+	header        []byte // that names that client
+	control       []byte // of the first datagram, on a socket with a bypass
+	onEstablished []func()
+	alsoOnClose   []func(Cause, error)
+	err           error // the detail of the close's cause
 }
 
-func (s *DatagramSocket) newFlow(path sys.Path) *Flow {
-	return &Flow{home: s, path: path, lastActive: s.loop.clock, joinBelow: math.MaxUint16}
+func (s *DatagramSocket) makeFlow(path sys.Path) Flow {
+	return Flow{home: s, path: path, lastActive: s.loop.clock, joinBelow: math.MaxUint16, replies: replyCount{each: 1}}
 }
 
 func (f *Flow) extra() *rareFlowFields {
@@ -66,7 +67,8 @@ func (f *Flow) extra() *rareFlowFields {
 // shrink lets go of the rare fields once the flow's start no longer needs them.
 func (f *Flow) shrink() {
 	r := f.rare
-	if r.held.Empty() && r.receive == nil && r.onHeld == nil && r.claim == nil && r.alsoOnClose == nil && r.err == nil && r.idleTimer == nil {
+	forInput := !r.held.empty() || r.receive != nil || r.onHeld != nil || r.filters != nil || r.claim != nil || r.client != 0
+	if !forInput && r.onEstablished == nil && r.alsoOnClose == nil && r.err == nil {
 		f.rare = nil
 	}
 }
@@ -92,25 +94,50 @@ func (f *Flow) BytesOut() int64 { return f.bytesOut }
 // IdleFor returns how long ago a datagram last moved, either way.
 func (f *Flow) IdleFor() time.Duration { return f.home.loop.clock - f.lastActive }
 
-// LastActive returns when that was, on a clock of the loop's own. It is cheap, and is for telling whether a datagram has moved since.
-func (f *Flow) LastActive() time.Duration { return f.lastActive }
-
 // Send copies a datagram, which may be empty, and sends it at the end of the turn. One
 // that cannot be sent then is dropped and counted. On a closed flow, Send does nothing.
 func (f *Flow) Send(datagram []byte) {
 	f.home.loop.checkCaller()
-	switch l := f.home.loop; {
-	case f.Closed():
+	if f.Closed() {
+		return
+	}
+	switch {
+	case f.rare != nil && !f.passes(0, datagram, true):
 	case len(datagram) > maxDatagram:
 		f.Drop(DropTooLarge, 1)
 	default:
 		f.bytesOut += int64(len(datagram))
-		f.lastActive = l.clock
-		if f.dialled {
-			f.replies.sent()
-			f.noteTraffic(len(datagram))
+		f.home.loop.datagrams.out.add(f, datagram)
+	}
+	if f.dialled {
+		f.replies.request()
+		f.noteTraffic(len(datagram))
+	} else if f.replies.reply() {
+		f.endIfAnswered()
+	}
+	f.noteActivity()
+}
+
+// AddFilter has filter see each datagram on its way to the receiver or, if it is outgoing, to the peer.
+// If it returns false the datagram is dropped, which the filter counts with Drop. Filters run in the order of adding.
+func (f *Flow) AddFilter(filter func(datagram []byte, outgoing bool) bool) {
+	f.extra().filters = append(f.extra().filters, filter)
+}
+
+// passes shows a datagram to the filters from the given one on.
+func (f *Flow) passes(from int, datagram []byte, outgoing bool) bool {
+	for _, filter := range f.rare.filters[from:] {
+		if !filter(datagram, outgoing) {
+			return false
 		}
-		l.datagrams.out.add(f, datagram)
+	}
+	return !f.Closed()
+}
+
+// flushOwn sends now what the flow has in the outbox.
+func (f *Flow) flushOwn() {
+	if out := f.home.loop.datagrams.out; out.last(f) != nil {
+		out.flush()
 	}
 }
 
@@ -120,24 +147,6 @@ func (f *Flow) socket() (fd int, _ sys.Addressing) {
 		return int(f.reader.fd), sys.Connected
 	}
 	return int(f.home.sender), f.home.addressing
-}
-
-// SetIdleTimeout closes the flow once no datagram has moved, either way, for the given time. Zero turns that off.
-func (f *Flow) SetIdleTimeout(timeout time.Duration) {
-	f.extra().idleTimer.Cancel()
-	if timeout <= 0 {
-		return
-	}
-	// The check runs at most once a timeout, so that moving a datagram touches no timer.
-	var check func()
-	check = func() {
-		if idle := f.IdleFor(); idle < timeout {
-			f.rare.idleTimer = CallLater(f, timeout-idle, check)
-		} else {
-			f.CloseWith(CauseIdleTimeout, nil)
-		}
-	}
-	f.rare.idleTimer = CallLater(f, timeout, check)
 }
 
 // Close ends the flow, and cancels what it owns. What was sent before still goes out. The
@@ -150,17 +159,18 @@ func (f *Flow) CloseWith(cause Cause, err error) {
 	if f.Closed() {
 		return
 	}
-	if f.cause = cause; err != nil {
+	f.cause = cause
+	if err != nil {
 		f.extra().err = err
 	}
 	f.link.remove()
 	f.scope.end(cause == CauseDone || cause == CauseIdleTimeout)
 	f.endInput()
+	f.leaveTable()
 	if f.dialled {
-		f.releaseOrLinger()
+		f.closeSocket()
 	} else {
-		f.home.open--
-		f.home.unlist(f)
+		f.home.remove(f)
 	}
 	if f.onClose != nil {
 		f.home.loop.ready.Push((*closedFlow)(f))

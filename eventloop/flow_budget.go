@@ -2,6 +2,7 @@ package eventloop
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -36,19 +37,19 @@ type flowResources struct {
 	ports, portLimit atomic.Int64 // in units of portShare
 	nextMeasure      atomic.Int64
 
-	// Those of closed flows, which only time frees.
-	lingering, lingeringPorts, spares atomic.Int64
+	spares     atomic.Int64
+	accepted   atomic.Int64 // flows
+	tables     sync.Map     // whose keys are the *flowTable of all loops
+	quarantine quarantine
 }
 
-// FlowsAreScarce reports whether the open dialled flows have nearly all the descriptors or ports that
-// they may. A server that then closes one for each that it opens stays below the point where ConnectFlow fails.
-func FlowsAreScarce() bool {
-	b := &flowBudget
-	open, ports := descriptors.Datagrams()-b.lingering.Load()-b.spares.Load(), b.ports.Load()-b.lingeringPorts.Load()
-	return open > 0 && (open >= nearlyAll(descriptors.DatagramLimit()) || ports >= nearlyAll(b.portLimit.Load()))
+// scarce reports whether the open dialled flows have nearly all the descriptors or ports that they may.
+func (b *flowResources) scarce() bool {
+	open := descriptors.Datagrams() - b.spares.Load()
+	return open > 0 && (open >= nearlyAll(descriptors.DatagramLimit()) || b.ports.Load() >= nearlyAll(b.portLimit.Load()))
 }
 
-// nearlyAll leaves room for the flows that linger, and for those that another loop is about to close.
+// nearlyAll leaves room for the flows that another loop is about to close.
 func nearlyAll(limit int64) int64 { return limit - limit/8 }
 
 func (b *flowResources) takePort(share portShare) error {
@@ -86,11 +87,6 @@ func (b *flowResources) roomForSpare() bool {
 func (b *flowResources) keepSpare() {
 	b.spares.Add(1)
 	b.ports.Add(-int64(wholePort))
-}
-
-func (b *flowResources) countLingering(share portShare, change int64) {
-	b.lingering.Add(change)
-	b.lingeringPorts.Add(change * int64(share))
 }
 
 func (b *flowResources) measure() {

@@ -2,21 +2,15 @@ package eventloop
 
 import (
 	"errors"
-	"math"
 	"net"
 	"net/netip"
 	"os"
 	"syscall"
-	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
 const (
-	// lateReplyWait is how long a closed flow keeps its port while a reply may still come. The kernel
-	// would soon give the port to another flow, which would take that reply for its own.
-	lateReplyWait = 5 * time.Second
-
 	// Tuning a socket takes five system calls, which a query and its answer are better without.
 	// It is done at the first large datagram, or after a few small ones.
 	largeDatagram         = 1000
@@ -26,29 +20,52 @@ const (
 // ConnectFlow opens a UDP flow to an IP address, with a socket of its own, on which only that
 // peer's datagrams arrive. Nothing is sent, so there is nothing to wait for. A failure is a [*net.OpError].
 // It wraps EMFILE or EADDRNOTAVAIL if flows have all the descriptors or ports that they may.
+// Shortly before that, each call evicts an accepted flow that owns a dialled one, unless all are in steady use.
 //
 // The flow belongs to owner, and is closed when that ends. Of the Dialer, TLS and Timeout do not apply.
 func (dialer Dialer) ConnectFlow(owner Owner, remote netip.AddrPort) (*Flow, error) {
 	if owner.owned().ended {
 		return nil, ErrCanceled
 	}
-	f, err := dialer.connectFlow(flowHome(owner), remote)
+	within, home := flowHome(owner)
+	if flowBudget.scarce() {
+		home.loop.evictOne(within, func(key tableKey) bool { return key.dials })
+	}
+	if owner.owned().ended { // it belonged to the evicted flow
+		return nil, ErrCanceled
+	}
+	f, err := dialer.connectFlow(home, remote)
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: "udp", Addr: net.UDPAddrFromAddrPort(remote), Err: err}
 	}
 	owner.owned().add(&f.link, f)
+	if within != nil {
+		f.replies.each = within.replies.each
+		within.noteDialling()
+	}
 	return f, nil
 }
 
-func flowHome(owner Owner) *DatagramSocket {
-	if within, ok := owner.(interface{ flow() *Flow }); ok {
-		return within.flow().home
+// noteDialling makes a flow one of those that are evicted when sockets are scarce.
+func (f *Flow) noteDialling() {
+	if f.life == nil || f.life.table == nil || f.life.table.dials {
+		return
+	}
+	key := f.life.table.tableKey
+	key.dials = true
+	f.moveTo(key)
+}
+
+// flowHome returns the flow that owner is, if any, and the socket whose counts owner's dialled flows share.
+func flowHome(owner Owner) (within *Flow, home *DatagramSocket) {
+	if is, ok := owner.(interface{ flow() *Flow }); ok {
+		return is.flow(), is.flow().home
 	}
 	unbound := &owner.Loop().datagrams.unbound
 	if unbound.loop == nil {
 		unbound.loop, unbound.drops = owner.Loop(), new(Drops)
 	}
-	return unbound
+	return nil, unbound
 }
 
 func (dialer Dialer) connectFlow(home *DatagramSocket, remote netip.AddrPort) (*Flow, error) {
@@ -67,18 +84,29 @@ func (dialer Dialer) connectFlow(home *DatagramSocket, remote netip.AddrPort) (*
 			return nil, err
 		}
 	}
-	reader, err := dialer.openSocket(home.loop, remote)
-	if err != nil {
-		return nil, err
-	}
-	f := home.newFlow(sys.NewPath(remote, sys.LocalAddr(int(reader.fd))))
-	if f.LocalAddr() == f.RemoteAddr() { // it was given the very port that it dialled, so nothing listens there
+	for range portTries {
+		reader, err := dialer.openSocket(home.loop, remote)
+		if err != nil {
+			return nil, err
+		}
+		path := sys.NewPath(remote, sys.LocalAddr(int(reader.fd)))
+		toItself := path.Local() == path.Remote() // it was given the very port that it dialled, so nothing listens there
+		if !toItself && !flowBudget.quarantine.has(&path) {
+			return home.dialledFlow(path, reader), nil
+		}
 		spareSocket{reader.fd, reader.slot}.close(home.loop, reader.portShare)
-		return nil, os.NewSyscallError("connect", syscall.ECONNREFUSED)
+		if toItself {
+			return nil, os.NewSyscallError("connect", syscall.ECONNREFUSED)
+		}
 	}
-	f.dialled, f.replies.each, f.reader = true, 1, reader
-	home.loop.watched.at(reader.slot).watcher = (*readyFlow)(f)
-	return f, nil
+	return nil, errPortsInQuarantine
+}
+
+func (s *DatagramSocket) dialledFlow(path sys.Path, reader datagramReader) *Flow {
+	f := new(s.makeFlow(path))
+	f.dialled, f.reader = true, reader
+	s.loop.watched.at(reader.slot).watcher = (*readyFlow)(f)
+	return f
 }
 
 // openSocket returns one that is connected and watched, though its events go to nobody yet.
@@ -98,7 +126,8 @@ func (dialer *Dialer) openSocket(l *Loop, remote netip.AddrPort) (reader datagra
 	}
 	fd, err := dialer.connectFrom(l, sources, remote, sys.ConnectUDP)
 	if err == nil {
-		if err = reader.watch(l, fd, ignoredEvents{}); err != nil {
+		err = reader.watch(l, fd, ignoredEvents{})
+		if err != nil {
 			sys.Close(fd)
 		}
 	}
@@ -108,37 +137,12 @@ func (dialer *Dialer) openSocket(l *Loop, remote netip.AddrPort) (reader datagra
 	return reader, err
 }
 
-// A replyCount says how many datagrams a dialled flow's peer still owes.
-type replyCount struct {
-	outstanding uint32
-	each        uint16
-	unasked     bool // the peer has sent more than it owed, and so may do that again
-}
-
-func (r *replyCount) sent() {
-	r.outstanding = min(r.outstanding+uint32(r.each), math.MaxInt32)
-}
-
-func (r *replyCount) received() {
-	if r.outstanding > 0 {
-		r.outstanding--
-	} else {
-		r.unasked = true
-	}
-}
-
-// ExpectReplies says how many replies each datagram that a dialled flow sends from now on will get. The default
-// is 1. A flow that is closed with a reply outstanding keeps its port for 5 s, so that no other flow can get that reply.
-func (f *Flow) ExpectReplies(each uint16) { f.replies.each = each }
-
-// Outstanding returns how many replies a dialled flow still expects.
-func (f *Flow) Outstanding() int { return int(f.replies.outstanding) }
-
 func (f *Flow) noteTraffic(size int) {
 	if f.traffic > datagramsBeforeTuning {
 		return
 	}
-	if f.traffic++; f.traffic > datagramsBeforeTuning || size >= largeDatagram {
+	f.traffic++
+	if f.traffic > datagramsBeforeTuning || size >= largeDatagram {
 		f.traffic = datagramsBeforeTuning + 1
 		sys.TuneForBulk(int(f.reader.fd))
 	}
@@ -176,7 +180,7 @@ func (r *flowRead) dispatch(path *sys.Path, datagram []byte) {
 	case f.Closed():
 		f.Drop(DropLate, 1)
 	default:
-		f.replies.received()
+		f.replies.reply()
 		f.noteTraffic(len(datagram))
 		f.deliver(datagram)
 	}
@@ -190,42 +194,20 @@ func (f *Flow) noteError(err error) {
 		}
 	}
 	if f.bytesIn == 0 {
-		f.replies.outstanding = 0 // nobody is there to reply
+		f.replies.owed = 0 // nobody is there to reply
 	}
 	CallSoon(f, func() { f.unreachable(err) })
 }
 
-// releaseOrLinger closes a closed flow's socket, once no reply is to be expected.
-func (f *Flow) releaseOrLinger() {
-	l := f.home.loop
-	if l.datagrams.out.last(f) != nil {
-		l.datagrams.out.flush()
-	}
-	owed := f.replies.outstanding > 0 || f.replies.unasked
-	if !owed && l.datagrams.spares.keep(f) {
+// closeSocket is for a dialled flow that has been closed.
+func (f *Flow) closeSocket() {
+	if f.reader.fd < 0 { // another process has it
 		return
 	}
-	wait := lateReplyWait
-	if f.cause != CauseDone && f.cause != CauseIdleTimeout {
-		wait -= f.IdleFor() // its descriptor may be what it was closed for
+	f.flushOwn()
+	f.quarantineIfOwed()
+	if l := f.home.loop; !l.datagrams.spares.keep(f) {
+		spareSocket{f.reader.fd, f.reader.slot}.close(l, f.reader.portShare)
+		f.reader.fd = -1
 	}
-	lingering := (*lingeringFlow)(f)
-	flowBudget.countLingering(f.reader.portShare, 1)
-	if !owed || wait <= 0 || !l.internal.add(&f.link, lingering) {
-		lingering.release()
-		return
-	}
-	CallLater(&l.internal, wait, lingering.release)
-}
-
-type lingeringFlow Flow
-
-func (f *lingeringFlow) ownerEnded(bool) { f.release() }
-
-func (f *lingeringFlow) release() {
-	f.link.remove()
-	f.home.loop.forget(f.reader.slot)
-	f.reader.close()
-	flowBudget.countLingering(f.reader.portShare, -1)
-	flowBudget.release(f.reader.portShare)
 }

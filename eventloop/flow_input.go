@@ -31,7 +31,8 @@ func (f *Flow) SetReceiver(receiver DatagramReceiver) {
 	if f.Closed() {
 		return
 	}
-	if f.receiver = receiver; receiver != nil && f.holding() {
+	f.receiver = receiver
+	if receiver != nil && f.holding() {
 		CallSoon(f, f.replay)
 	}
 }
@@ -41,11 +42,7 @@ func (f *Flow) Receiver() DatagramReceiver { return f.receiver }
 
 // Receive returns a Future for a copy of the next datagram, on a flow that has no receiver. It fails with
 // [net.ErrClosed] if the flow is closed, and with the network's error if a dialled peer is unreachable.
-func (f *Flow) Receive(owner Owner) *Future[[]byte] { return f.ReceiveIf(owner, nil) }
-
-// ReceiveIf is Receive for the next datagram that accept, unless it is nil, returns true for. Those before it are
-// discarded. Accept may be called before ReceiveIf returns, and sees a datagram again that a cancellation put back.
-func (f *Flow) ReceiveIf(owner Owner, accept func(datagram []byte) bool) *Future[[]byte] {
+func (f *Flow) Receive(owner Owner) *Future[[]byte] {
 	next, rare := NewFuture[[]byte](owner), f.extra()
 	next.endOf = &f.scope
 	switch earlier := rare.receive; {
@@ -55,37 +52,25 @@ func (f *Flow) ReceiveIf(owner Owner, accept func(datagram []byte) bool) *Future
 	case f.receiver != nil, earlier != nil && (!earlier.Done() || earlier.err == nil):
 		next.SetError(errConcurrentReceive)
 	default:
-		rare.receive, rare.accept = next, accept
+		rare.receive = next
 		f.offerHeld()
 	}
 	return next
 }
 
-// WasPutBack is for a receiver, or the accept of ReceiveIf. It reports whether the
-// datagram that it has just been given was the result of a Receive that was cancelled.
-func (f *Flow) WasPutBack() bool { return f.rare != nil && f.rare.putBack }
-
-// Held returns the datagrams that wait for a receiver. The queue is valid until the current callback returns.
-func (f *Flow) Held() *DatagramQueue { return &f.extra().held }
-
-// OnHeld has the loop show callback each datagram that comes while the flow
-// has no receiver, and say whether there was room to keep it. Nil ends that.
-func (f *Flow) OnHeld(callback func(datagram []byte, kept bool)) { f.extra().onHeld = callback }
-
-func (f *Flow) holding() bool { return f.rare != nil && !f.rare.held.Empty() }
+func (f *Flow) holding() bool { return f.rare != nil && !f.rare.held.empty() }
 
 func (f *Flow) deliver(datagram []byte) {
-	l := f.home.loop
 	f.bytesIn += int64(len(datagram))
-	f.lastActive = l.clock
-	l.datagrams.delivery.flow = f
-	if rare := f.rare; rare != nil {
-		f.replay()
-		rare.putBack = false
+	f.home.loop.datagrams.delivery.flow = f
+	if !f.dialled {
+		f.noteArrival()
 	}
+	f.lastActive = f.home.loop.clock
+	f.replay()
 	switch {
 	case f.receiver != nil:
-		f.lend(datagram)
+		f.lend(0, datagram)
 	case f.cause == CauseOverLimit:
 		f.Drop(DropOverLimit, 1)
 	case f.Closed():
@@ -93,15 +78,32 @@ func (f *Flow) deliver(datagram []byte) {
 	default:
 		f.hold(datagram)
 	}
+	f.noteActivity()
 }
 
-func (f *Flow) lend(datagram []byte) {
-	f.receiver.OnDatagram(f, datagram)
+// admit reports whether a datagram passes the filters, and counts it as a request if so.
+// One that has been shown before, as [datagramQueue.firstShown] says, meets only the filters that were added since.
+func (f *Flow) admit(shown int, datagram []byte) bool {
+	passed := f.rare == nil || f.passes(max(shown-1, 0), datagram, false)
+	switch {
+	case f.dialled:
+	case passed && shown == 0:
+		f.replies.request()
+	case !passed && !f.life.listed: // no other can come
+		CallSoon(f, f.endIfAnswered)
+	}
+	return passed
+}
+
+func (f *Flow) lend(shown int, datagram []byte) {
+	if receiver := f.receiver; f.admit(shown, datagram) {
+		receiver.OnDatagram(f, datagram)
+	}
 	race.Poison(datagram)
 }
 
 func (f *Flow) hold(datagram []byte) {
-	kept := f.extra().held.Push(datagram)
+	kept := f.extra().held.push(datagram)
 	if !kept {
 		f.Drop(DropQueueFull, 1)
 	}
@@ -114,24 +116,27 @@ func (f *Flow) hold(datagram []byte) {
 // replay gives the receiver what was held.
 func (f *Flow) replay() {
 	for f.holding() && f.receiver != nil {
-		f.rare.receive, f.rare.putBack = nil, f.rare.held.firstLent
-		f.rare.held.PopWith(f.lend)
+		shown := f.rare.held.firstShown
+		f.rare.receive = nil
+		f.rare.held.popWith(func(datagram []byte) { f.lend(shown, datagram) })
 		f.shrink()
+		f.noteActivity()
 	}
 }
 
 // offerHeld completes a waiting Receive. The datagram stays in the queue until the result is taken.
 func (f *Flow) offerHeld() {
+	held := &f.rare.held
 	for next := f.rare.receive; next != nil && !next.Done() && f.holding(); {
-		datagram := bytes.Clone(f.rare.held.First())
-		f.rare.putBack = f.rare.held.firstLent
-		switch accepted := f.rare.accept == nil || f.rare.accept(datagram); {
-		case next.Done(): // accept has closed the flow
-		case accepted:
-			f.rare.held.firstLent = true
+		datagram := bytes.Clone(held.first())
+		passed := f.admit(held.firstShown, datagram)
+		switch {
+		case next.Done(): // a filter has closed the flow
+		case passed:
+			held.firstShown = len(f.rare.filters) + 1
 			next.lend(datagram, lentDatagram{f, next})
 		default:
-			f.rare.held.Pop()
+			held.pop()
 		}
 	}
 }
@@ -146,15 +151,16 @@ func (lentDatagram) giveBack() {}
 func (l lentDatagram) seen() {
 	if rare := l.flow.rare; rare != nil && rare.receive == l.to {
 		rare.receive = nil
-		rare.held.Pop()
+		rare.held.pop()
 	}
 }
 
 func (f *Flow) endInput() {
-	if f.receiver = nil; f.rare == nil {
+	f.receiver = nil
+	if f.rare == nil {
 		return
 	}
-	undelivered := f.rare.held.Clear()
+	undelivered := f.rare.held.clear()
 	if next := f.rare.receive; next != nil && next.Done() && next.err == nil {
 		undelivered-- // it has its copy
 	} else if next != nil {

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
 
 // FlowInMemory calls accept with a flow that has no socket, and then gives that flow the datagrams. What it sends is dropped.
@@ -12,8 +13,10 @@ func (h *Host) FlowInMemory(remote, local netip.AddrPort, datagrams [][]byte, ac
 	if l.datagrams.out == nil {
 		l.datagrams.out = newOutbox(false)
 	}
-	home := &DatagramSocket{loop: l, sender: noSocket, drops: new(Drops), open: 1}
-	f := home.newFlow(sys.NewPath(remote, local))
+	home := &DatagramSocket{loop: l, sender: noSocket, drops: new(Drops), flows: map[uint64]*Flow{}, forwarders: map[sys.Path]*forwarder{}}
+	home.Host().Serve(udphost.SocketOptions{Screen: func(netip.Addr) bool { return false }})
+	f := home.acceptedFlow(sys.NewPath(remote, local), true)
+	f.link.remove() // the loop owns it, since there is no socket to close
 	l.root.add(&f.link, f)
 	accept(f)
 	for _, datagram := range datagrams {

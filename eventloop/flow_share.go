@@ -1,6 +1,10 @@
 package eventloop
 
-import "github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+import (
+	"slices"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+)
 
 // maxFlowsOfPeer bounds the work that one datagram can cause.
 const maxFlowsOfPeer = 32
@@ -23,30 +27,51 @@ func (f *Flow) Share(claim func(datagram []byte) Claim) {
 }
 
 // CloseRead ends an accepted flow's input, so that the peer's next datagram opens a new flow. It can still send.
-func (f *Flow) CloseRead() { f.home.unlist(f) }
+func (f *Flow) CloseRead() {
+	if !f.dialled {
+		f.home.unlist(f)
+	}
+}
 
-// ResortHeld applies Share and CloseRead to the held datagrams that came before those calls. It asks the claim about each
-// but the first. Those that are not the flow's go to another, soon. After CloseRead each opens a flow that gets nothing else.
-func (f *Flow) ResortHeld() {
-	claim, alone := f.claimer(), !f.listed
-	if !f.holding() || f.dialled || claim == nil && !alone {
+func (h *flowHost) ResortHeld() {
+	f := (*Flow)(h)
+	claim, alone, first := f.claimer(), !f.life.listed, true
+	if claim == nil && !alone {
 		return
 	}
-	var mine, others DatagramQueue
-	for datagram := range f.rare.held.All {
-		if mine.Empty() || !alone && claim(datagram) != NotMine {
-			mine.Push(datagram)
+	f.sortHeld(true, func(datagram []byte) ([]byte, bool) {
+		mine := first || !alone && claim(datagram) != NotMine
+		first = false
+		return datagram, mine
+	})
+}
+
+// sortHeld keeps what sort returns of the held datagrams that it says are the flow's own, and hands the others out again.
+func (f *Flow) sortHeld(unwrapped bool, sort func(datagram []byte) (kept []byte, mine bool)) {
+	if !f.holding() {
+		return
+	}
+	var own, others datagramQueue
+	for datagram := range f.rare.held.all {
+		f.bytesIn -= int64(len(datagram))
+		if kept, mine := sort(datagram); mine {
+			own.push(kept)
+			f.bytesIn += int64(len(kept))
 		} else {
-			others.Push(datagram)
-			f.bytesIn -= int64(len(datagram))
+			others.push(datagram)
 		}
 	}
-	mine.firstLent = f.rare.held.firstLent
-	f.rare.held.Clear()
-	f.rare.held = mine
-	if !others.Empty() {
-		f.home.loop.ready.Push(&resorted{home: f.home, path: f.path, control: f.rare.control, datagrams: others, alone: alone})
+	own.firstShown = f.rare.held.firstShown
+	f.rare.held.clear()
+	f.rare.held = own
+	if others.empty() {
+		return
 	}
+	r := &resorted{home: f.home, path: f.path, control: f.rare.control, datagrams: others, alone: !f.life.listed}
+	if unwrapped {
+		r.header = f.rare.header
+	}
+	f.home.loop.ready.Push(r)
 }
 
 // resorted is the task that hands such datagrams out again.
@@ -54,7 +79,8 @@ type resorted struct {
 	home      *DatagramSocket
 	path      sys.Path
 	control   []byte
-	datagrams DatagramQueue
+	header    []byte // that was taken off each
+	datagrams datagramQueue
 	alone     bool
 }
 
@@ -62,12 +88,15 @@ func (r *resorted) blame() (Owner, any) { return nil, r.home.accept }
 
 func (r *resorted) run() {
 	const share = 64
-	for n := 0; !r.datagrams.Empty(); n++ {
+	for n := 0; !r.datagrams.empty(); n++ {
 		if n == share {
 			r.home.loop.ready.Push(r)
 			return
 		}
-		r.datagrams.PopWith(func(datagram []byte) {
+		r.datagrams.popWith(func(datagram []byte) {
+			if r.header != nil {
+				datagram = slices.Concat(r.header, datagram)
+			}
 			r.home.deliver(&sys.Message{Path: r.path, Data: datagram, Control: r.control, Segment: len(datagram)}, r)
 		})
 	}
@@ -83,8 +112,11 @@ func (r *resorted) dispatch(path *sys.Path, datagram []byte) {
 
 // Siblings returns the peer's other flows that still take input, oldest first.
 func (f *Flow) Siblings() (others []*Flow) {
-	for other := f.home.flows[hashPath(&f.path)]; other != nil && !f.dialled; other = other.next {
-		if other != f && other.path == f.path {
+	if f.dialled {
+		return nil
+	}
+	for other := f.home.flows[f.key()]; other != nil; other = other.life.next {
+		if other != f && other.path == f.path && other.client() == f.client() {
 			others = append(others, other)
 		}
 	}
@@ -99,9 +131,9 @@ func (f *Flow) claimer() func([]byte) Claim {
 }
 
 // takers appends the flows that are to get a datagram, and returns how many of the peer's it asked.
-func (s *DatagramSocket) takers(takers []*Flow, path *sys.Path, datagram []byte) (_ []*Flow, asked int) {
-	for f := s.flows[hashPath(path)]; f != nil; f = f.next {
-		if f.path != *path {
+func (s *DatagramSocket) takers(takers []*Flow, path *sys.Path, client uint64, datagram []byte) (_ []*Flow, asked int) {
+	for f := s.flows[hashPath(path)^client]; f != nil; f = f.life.next {
+		if f.path != *path || f.client() != client {
 			continue
 		}
 		asked++

@@ -39,7 +39,7 @@ func (s *spareSockets) listFor(remote netip.AddrPort) *[]spareSocket {
 	return &s.byVersion[1]
 }
 
-// keep reports whether it has taken a closed flow's socket. It takes only one that is as new, and owed no reply.
+// keep reports whether it has taken a closed flow's socket. It takes only one that is as new.
 func (s *spareSockets) keep(f *Flow) bool {
 	l, list := f.home.loop, s.listFor(f.RemoteAddr())
 	asNew := !f.reader.bound && f.traffic <= datagramsBeforeTuning && f.reader.kernelDrops == 0

@@ -4,7 +4,6 @@ package eventloop_test
 
 import (
 	"net"
-	"net/netip"
 	"slices"
 	"syscall"
 	"testing"
@@ -89,11 +88,6 @@ func TestReceiveFailsWhenThePeerRefuses(t *testing.T) {
 	wantFailure(t, reply, syscall.ECONNREFUSED)
 }
 
-func isBound(address netip.AddrPort) bool {
-	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(address))
-	return err != nil || socket.Close() != nil
-}
-
 func TestAReusedSocketHasANewPortAndNothingOfItsLastFlow(t *testing.T) {
 	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
 		st, peer := newStepper(t), newUDPPeer(t, address)
@@ -115,30 +109,6 @@ func TestAReusedSocketHasANewPortAndNothingOfItsLastFlow(t *testing.T) {
 		}
 		st.runUntil("the spare sockets are closed", func() bool { return looptest.Descriptors(t, "socket") == before })
 	}
-}
-
-func TestAClosedFlowKeepsItsPortOnlyWhileAReplyIsOutstanding(t *testing.T) {
-	st := newStepper(t)
-	peer := newUDPPeer(t, "127.0.0.1:0")
-	before := looptest.Descriptors(t, "socket")
-	for _, expected := range []uint16{0, 1, 2} {
-		f, log := st.connectFlow(st.loop, peer.addr())
-		f.ExpectReplies(expected)
-		f.Send([]byte("query"))
-		st.turn()
-		if from := peer.expect("query"); expected > 0 {
-			peer.send(from, "reply")
-			st.expectDatagrams(log, "reply")
-		}
-		f.Close()
-		wantEqual(t, isBound(f.LocalAddr()), expected == 2)
-		if expected == 2 {
-			peer.send(f.LocalAddr(), "late")
-			st.runUntil("the late reply is discarded", func() bool { return f.Drops().Count(eventloop.DropLate) == 1 })
-		}
-	}
-	st.loop.Close()
-	wantEqual(t, looptest.Descriptors(t, "socket"), before)
 }
 
 func TestClaimsSortOnePeersDatagramsAmongItsFlows(t *testing.T) {
@@ -191,7 +161,7 @@ func TestDatagramsThatWereHeldBeforeAFlowChoseItsOwnAreSortedAgain(t *testing.T)
 				return map[byte]eventloop.Claim{'a': eventloop.Mine, 'b': eventloop.NotMine}[datagram[0]]
 			})
 		}
-		flows[0].ResortHeld()
+		flows[0].Host().ResortHeld()
 		st.settle()
 		wantEqual(t, len(flows), len(want))
 		for i, f := range flows {

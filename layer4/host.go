@@ -64,22 +64,14 @@ type Origin interface {
 type SessionOrigin interface {
 	Origin
 
-	// AsSession answers for [Client.Session], and EndAfterReplies does the work of [Session.EndAfterReplies].
+	// AsSession answers for [Client.Session].
 	AsSession() *Session
-	EndAfterReplies(each int)
-
-	// Received is called for each datagram on its way to the receiver, and told whether it passed the filters.
-	Received(passed bool)
-	// Sent is called for each datagram to the client that passed them.
-	Sent()
 }
 
 // MakeSession returns a Session to give to [Router.HandleSession].
 func (Host) MakeSession(flow *eventloop.Flow, id uint64, origin SessionOrigin) Session {
 	return Session{Flow: flow, Client: Client{origin: origin, id: id}}
 }
-
-func (s *Session) host() SessionOrigin { return s.shared().origin.(SessionOrigin) }
 
 // A Socket is a client's stream, or its flow of datagrams.
 type Socket interface {

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
 
 // A SessionHandler does something with a UDP session. A module may be both that and a [Handler], and the same rules hold.
 type SessionHandler interface {
 	// HandleSession sets a receiver, or calls s.Next, now or from a callback. One that dials
-	// says so with SetUpstream, so that its sessions are those evicted when sockets are scarce.
+	// makes s the new flow's owner, so that its sessions are those evicted when sockets are scarce.
 	HandleSession(s *Session)
 }
 
@@ -21,10 +22,6 @@ type SessionReceiver interface {
 	OnDatagram(s *Session, datagram []byte)
 }
 
-// A DatagramFilter sees each datagram on its way to the session's receiver, or to the
-// client. If it returns false the datagram is dropped, which the filter counts with Drop.
-type DatagramFilter func(datagram []byte, toClient bool) bool
-
 // A Session is a UDP client with its flow, on its way through a server's routes. Until a handler
 // sets a receiver, its datagrams are held. It is an [eventloop.Owner], and ends when it is idle.
 type Session struct {
@@ -32,22 +29,6 @@ type Session struct {
 	Client
 
 	receiver SessionReceiver
-	filters  *datagramFilters // nil if there is none. Reach it through sharedSession.
-}
-
-type datagramFilters struct {
-	all  []DatagramFilter
-	seen int // how many there were when the client's latest datagram met them
-}
-
-// pass shows a datagram to the filters from the given one on.
-func (f *datagramFilters) pass(from int, datagram []byte, toClient bool) bool {
-	for _, filter := range f.all[from:] {
-		if !filter(datagram, toClient) {
-			return false
-		}
-	}
-	return true
 }
 
 // Session returns the session of a client that sends datagrams, and nil for a stream.
@@ -84,41 +65,19 @@ func (s *Session) SetReceiver(receiver SessionReceiver) {
 	}
 }
 
+// Receiver returns what SetReceiver was given.
+func (s *Session) Receiver() SessionReceiver { return s.receiver }
+
 type sessionInput Session
 
 func (in *sessionInput) OnDatagram(_ *eventloop.Flow, datagram []byte) {
-	if s := (*Session)(in); s.admit(datagram) {
-		s.receiver.OnDatagram(s, datagram)
-	}
+	in.receiver.OnDatagram((*Session)(in), datagram)
 }
 
-// admit reports whether a datagram from the client passes the filters, and tells
-// the host. One that a cancelled Receive put back meets only the filters that have been added since.
-func (s *Session) admit(datagram []byte) bool {
-	again, passed := s.WasPutBack(), true
-	if f := s.sharedSession().filters; f != nil {
-		from := 0
-		if again {
-			from = f.seen
-		}
-		f.seen = len(f.all)
-		passed = f.pass(from, datagram, false)
-	}
-	if !again {
-		s.host().Received(passed)
-	}
-	return passed
-}
-
-// Receive is [eventloop.Flow.Receive], for the next datagram that passes the filters.
+// Receive is [eventloop.Flow.Receive].
 func (s *Session) Receive(owner eventloop.Owner) *eventloop.Future[[]byte] {
-	return s.ReceiveIf(owner, nil)
-}
-
-// ReceiveIf is [eventloop.Flow.ReceiveIf], among the datagrams that pass the filters.
-func (s *Session) ReceiveIf(owner eventloop.Owner, wanted func(datagram []byte) bool) *eventloop.Future[[]byte] {
 	s.turn().allows("read", holding) // or else the flow is closed, and this fails
-	return s.Flow.ReceiveIf(owner, func(datagram []byte) bool { return s.admit(datagram) && (wanted == nil || wanted(datagram)) })
+	return s.Flow.Receive(owner)
 }
 
 // Siblings returns the other sessions of the client's port that have a receiver, oldest first. Package split makes them.
@@ -131,33 +90,11 @@ func (s *Session) Siblings() (others []*Session) {
 	return others
 }
 
-// Send sends a datagram to the client, as [eventloop.Flow.Send] does.
-func (s *Session) Send(datagram []byte) {
-	s = s.sharedSession()
-	if !s.Closed() && (s.filters == nil || s.filters.pass(0, datagram, true)) {
-		s.Flow.Send(datagram)
-		s.host().Sent()
-	}
-}
-
-// AddFilter leaves a filter on the session, whatever handler follows. Filters run in the order of adding.
-func (s *Session) AddFilter(filter DatagramFilter) {
-	s = s.sharedSession()
-	if s.filters == nil {
-		s.filters = new(datagramFilters)
-	}
-	s.filters.all = append(s.filters.all, filter)
-}
-
-// EndAfterReplies ends the session once each datagram from the client has had so many
-// replies. With 0, it ends after a second with no datagram. Call it before SetReceiver.
-func (s *Session) EndAfterReplies(each int) { s.host().EndAfterReplies(each) }
-
 // RouteAlone is for a matcher of a protocol in which each datagram is a request of its own. The
 // session takes no other datagram, so NeedMore counts as No, and it ends with its first reply.
 func (s *Session) RouteAlone() {
 	s.CloseRead()
-	s.EndAfterReplies(1)
+	s.ExpectReplies(1)
 	s.beginMatching().sawEOF = true
 }
 
@@ -188,14 +125,6 @@ func (s *Session) forStep(next *step) *Session {
 	return &own.session
 }
 
-// sharedSession returns the host's Session, which holds the filters.
-func (s *Session) sharedSession() *Session {
-	if t := s.turn(); t != nil {
-		return t.of.(*Session)
-	}
-	return s
-}
-
 // advance runs the next handler, after finding its route.
 func (s *Session) advance() {
 	for s.position != nil && !s.position.hasHandler() {
@@ -208,7 +137,7 @@ func (s *Session) advance() {
 		case Yes:
 		}
 	}
-	s.ResortHeld()
+	s.Host().ResortHeld()
 	next := s.takeStep()
 	switch {
 	case next == nil:
@@ -229,8 +158,9 @@ func (s *Session) findRouteByHeld() Verdict {
 			return s.tryRoute(s.Trace())
 		}
 		verdict := NeedMore
-		for datagram := range s.Held().All {
-			if verdict = s.show(datagram); verdict != NeedMore {
+		for datagram := range s.Host().Held {
+			verdict = s.show(datagram)
+			if verdict != NeedMore {
 				break
 			}
 		}
@@ -262,16 +192,17 @@ func (s *Session) waitForDatagrams() {
 			s.CloseWith(CauseMatchingTimeout, s.matchingTimedOut(s.BytesIn()))
 		})
 	}
-	if m.waiting = true; s.BytesIn() > 0 || !s.Held().Empty() { // or else its first datagram comes next, and mostly decides
+	m.waiting = true
+	if s.BytesIn() > 0 || s.Host().Holding() { // or else its first datagram comes next, and mostly decides
 		startTimeout()
 	}
-	s.OnHeld(func(datagram []byte, kept bool) {
+	s.Host().OnHeld(func(datagram []byte, kept bool) {
 		switch {
 		case !kept:
-			s.CloseWith(eventloop.CauseTooLarge, fmt.Errorf("no route was chosen by the first %d bytes", eventloop.MaxQueuedBytes))
+			s.CloseWith(eventloop.CauseTooLarge, fmt.Errorf("no route was chosen by the first %d bytes", udphost.MaxHeld))
 		case s.show(datagram) != NeedMore:
 			timeout.Cancel()
-			s.OnHeld(nil)
+			s.Host().OnHeld(nil)
 			m.waiting = false
 			s.advance()
 		case timeout == nil:

@@ -29,14 +29,18 @@ func (*puttingBack) UnmarshalCaddyfile(*caddyfile.Dispenser) error { return nil 
 
 func (*puttingBack) HandleSession(s *layer4.Session) {
 	var seen []byte
+	reporting := false
 	addFilter := func(name string) {
 		s.AddFilter(func(datagram []byte, toClient bool) bool {
 			if !toClient {
 				seen = fmt.Appendf(seen, "%s:%s ", name, datagram)
-			} else if name == "a" {
-				s.Flow.Send(seen)
+			} else if name == "a" && !reporting {
+				reporting = true
+				s.Send(seen)
+				reporting = false
+				return false
 			}
-			return !toClient
+			return true
 		})
 	}
 	eventloop.CallSoon(s, func() { // by then the first datagram is held

@@ -26,7 +26,7 @@ func (h *Handler) HandleSession(s *layer4.Session) {
 		d.onLocated, d.onTimeout = d.located, d.stopKeeping
 	}
 	if d.client, d.options = s, h.sessions; h.Responses != nil {
-		s.EndAfterReplies(*h.Responses)
+		s.ExpectReplies(uint16(*h.Responses))
 	}
 	d.search.StartSession(h.datagrams, s, split.Preferred(s, h.sessions), d)
 }
@@ -42,7 +42,7 @@ type sessionDial struct {
 	buffer  [2]netip.AddrPort
 	link    *flowLink // nil between two upstreams
 
-	sent    eventloop.DatagramQueue
+	sent    []byte           // nil unless the first datagram is kept
 	begun   bool             // the client has sent a datagram
 	keeping *eventloop.Timer // while sent takes more
 	watched bool             // the session's close calls abandoned
@@ -100,12 +100,9 @@ func (d *sessionDial) connected(server *eventloop.Flow, header []byte) {
 		d.link.lease = d.search.Connected(server.RemoteAddr().Addr())
 		d.client.SetReceiver((*fromClient)(d.link))
 	}
-	if responses := d.options.responses; responses != nil {
-		server.ExpectReplies(uint16(*responses))
-	}
 	d.link.use(server, header, d.options.headerFirst)
-	for datagram := range d.sent.All {
-		d.link.send(datagram)
+	if d.sent != nil {
+		d.link.send(d.sent)
 	}
 	d.keeping.Cancel()
 	d.keeping = eventloop.CallLater(server, d.search.DialTimeout(), d.onTimeout)
@@ -113,15 +110,15 @@ func (d *sessionDial) connected(server *eventloop.Flow, header []byte) {
 
 // abandoned counts what a session had kept, if it has ended between two upstreams.
 func (d *sessionDial) abandoned(eventloop.Cause, error) {
-	if d.link == nil && !d.sent.Empty() {
-		d.client.Drop(eventloop.DropUndelivered, d.sent.Clear())
+	if d.link == nil && d.sent != nil {
+		d.client.Drop(eventloop.DropUndelivered, 1)
 	}
 }
 
 func (d *sessionDial) keep(datagram []byte) {
-	d.sent.Clear()
+	d.sent = nil
 	if d.keeping != nil && !d.begun {
-		d.sent.Push(datagram)
+		d.sent = append([]byte{}, datagram...)
 	}
 	d.begun = true
 }
@@ -129,12 +126,12 @@ func (d *sessionDial) keep(datagram []byte) {
 // stopKeeping takes it that an upstream that has been silent for so long, and has not refused, has the datagrams.
 func (d *sessionDial) stopKeeping() {
 	d.keeping = nil
-	d.sent.Clear()
+	d.sent = nil
 	d.search.Served()
 }
 
 func (d *sessionDial) refused(server *eventloop.Flow, err error) {
-	if d.sent.Empty() {
+	if d.sent == nil {
 		d.client.Drop(eventloop.DropUndelivered, 1)
 	}
 	d.link.server = nil
@@ -145,7 +142,7 @@ func (d *sessionDial) refused(server *eventloop.Flow, err error) {
 func (d *sessionDial) answered(from netip.Addr) {
 	d.search.Answered(from)
 	d.keeping.Cancel()
-	d.sent.Clear()
+	d.sent = nil
 	watched := d.watched
 	if *d = (sessionDial{onLocated: d.onLocated, onTimeout: d.onTimeout}); !watched {
 		spareSessionDials.Put(d)

@@ -68,6 +68,3 @@ func (*visit) AddrsChanged()                 {}
 type sessionVisit struct{ *visit }
 
 func (v sessionVisit) AsSession() *layer4.Session { return &v.session }
-func (sessionVisit) EndAfterReplies(int)          {}
-func (sessionVisit) Received(bool)                {}
-func (sessionVisit) Sent()                        {}

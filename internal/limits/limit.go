@@ -46,6 +46,7 @@ type Name struct {
 type Limit struct {
 	Open    Count
 	Clients PerClient
+	Young   YoungSessions
 
 	name  Name
 	rules atomic.Pointer[rules] // the newest config's

@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"errors"
 	"sync/atomic"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
@@ -25,8 +26,15 @@ func (l *Limit) Admit(c *layer4.Client, kind Kind) (*Pass, error) {
 	if why := l.CheckRates(address, kind); why != nil {
 		return nil, why
 	}
-	if why := l.acquire(KeyOf(address)); why != nil {
+	why := l.acquire(KeyOf(address))
+	if errors.Is(why, ErrClientFull) && l.Young.MakeRoomFor(c) {
+		l.Clients.Acquire(KeyOf(address), None) // the evicted session releases its counts a moment later
+		l.Open.Acquire(None)
+	} else if why != nil {
 		return nil, why
+	}
+	if l.Options().MaxConnectionsPerIP > 0 {
+		l.Young.Add(c)
 	}
 	pass := &Pass{limit: l, client: KeyOf(address), kind: kind, earlier: PassOf(c)}
 	c.SetValue(passKey{}, pass)

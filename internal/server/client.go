@@ -63,7 +63,7 @@ const (
 )
 
 // admit applies the limits that a client has yet to pass, and ends it if it is over one.
-// Its own limit comes first, so that a client that is refused evicts nobody.
+// Its own limit comes first, so that a client that is over it evicts no other.
 func admit(c client, wanted admission) bool {
 	r := c.kept()
 	state := r.server.state
@@ -78,11 +78,16 @@ func admit(c client, wanted admission) bool {
 	}
 	options := state.limit.Options()
 	countsClient := r.admission < wanted && wanted == countedForClient && options.MaxConnectionsPerIP > 0
+	displaced := false
 	if countsClient && !countClient(c, options.MaxConnectionsPerIP) {
-		return refuse(c, limits.ErrClientFull)
+		displaced = state.limit.Young.MakeRoomFor(c.known())
+		if !displaced {
+			return refuse(c, limits.ErrClientFull)
+		}
+		countClient(c, limits.None)
 	}
 	if r.admission == uncounted && !state.limit.Open.Acquire(options.MaxConnections) {
-		if !r.worker.makeRoom(state) {
+		if !displaced && !r.worker.loop.Host().EvictFlow(state) {
 			return refuse(c, state.limit.ErrFull())
 		}
 		state.limit.Open.Acquire(limits.None) // the evicted session releases its count a moment later
@@ -112,6 +117,7 @@ func countClient(c client, limit int64) bool {
 		return false
 	}
 	c.known().SetValue(countedAs{}, key)
+	c.kept().server.state.limit.Young.Add(c.known())
 	return true
 }
 

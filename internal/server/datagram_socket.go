@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
 
 const serveRetry = time.Second
@@ -24,6 +26,7 @@ type datagramGroup []*datagramSocket
 type datagramSocket struct {
 	worker *Worker
 	server *atomic.Pointer[Server]
+	index  int  // in its group
 	fresh  bool // bound for us, so nobody has read it before
 
 	// Once it is open, only the loop touches these.
@@ -35,7 +38,7 @@ type datagramSocket struct {
 // openDatagramGroup binds an address for a config with so many loops. Datagrams wait in the kernel until serve.
 func (p *Process) openDatagramGroup(ctx caddy.Context, address Address, loops int, server *atomic.Pointer[Server]) (group datagramGroup, err error) {
 	workers := p.allWorkers()[:loops]
-	if address.oneSocket {
+	if address.oneSocket || isBroadcast(address.endpoint.ip) {
 		workers = []*Worker{p.nextWorker(loops)}
 	}
 	for _, w := range workers {
@@ -44,7 +47,7 @@ func (p *Process) openDatagramGroup(ctx caddy.Context, address Address, loops in
 			group.close()
 			return nil, err
 		}
-		s := &datagramSocket{worker: w, server: server, fresh: true, opened: opened.(net.PacketConn)}
+		s := &datagramSocket{worker: w, server: server, index: len(group), fresh: true, opened: opened.(net.PacketConn)}
 		group = append(group, s)
 		if wrapper, ok := opened.(interface{ Unwrap() net.PacketConn }); ok {
 			opened = wrapper.Unwrap()
@@ -56,6 +59,18 @@ func (p *Process) openDatagramGroup(ctx caddy.Context, address Address, loops in
 		}
 	}
 	return group, nil
+}
+
+// isBroadcast reports whether all that comes to an address is broadcast, of which each socket would get a copy.
+func isBroadcast(ip netip.Addr) bool {
+	if !ip.Is4() {
+		return false
+	}
+	own, _ := net.InterfaceAddrs() // without them, only the address of all networks is known
+	return ip == netip.AddrFrom4([4]byte{255, 255, 255, 255}) || slices.ContainsFunc(own, func(address net.Addr) bool {
+		network, err := netip.ParsePrefix(address.String())
+		return err == nil && network.Bits() < 31 && network.Contains(ip) && !network.Contains(ip.Next())
+	})
 }
 
 // serve follows each change of the server.
@@ -73,16 +88,17 @@ func (s *datagramSocket) serve() {
 			return
 		}
 		s.serving = serving
-		if s.fresh {
-			serving.CountEarlierDrops()
-		}
-		s.serving.SetLimits(0, 0) // the session tables have their own
-		s.serving.SetScreen(func(peer netip.Addr) bool { return s.server.Load().Screen(s.worker.loop, peer, false) })
+		serving.Host().Serve(udphost.SocketOptions{Screen: s.screen, Fresh: s.fresh, SkipBroadcasts: s.index > 0})
 		s.closeOpened() // or each datagram would wake Go's own poller too
 	}
 	if s.serving != nil {
 		s.serving.SetDrops(s.server.Load().Drops())
 	}
+}
+
+func (s *datagramSocket) screen(peer netip.Addr) bool {
+	server := s.server.Load()
+	return server.Screen(s.worker.loop, peer, server.MayForward(peer))
 }
 
 // RetryServing logs that a UDP socket cannot be read, and calls serve again later.
@@ -114,7 +130,7 @@ func (group datagramGroup) close() {
 func (s *datagramSocket) stopReading() {
 	s.closeOpened()
 	if s.serving != nil {
-		s.serving.StopReading()
+		s.serving.Host().SetReading(false)
 	}
 }
 
@@ -123,7 +139,7 @@ func (s *datagramSocket) descriptor() (int, error) {
 	found := make(chan int, 1)
 	s.worker.Do(func() {
 		if s.serving != nil {
-			found <- s.serving.Descriptor()
+			found <- s.serving.Host().Descriptor()
 		}
 	})
 	if len(found) == 0 {

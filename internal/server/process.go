@@ -45,10 +45,8 @@ type Process struct {
 	workers    atomic.Pointer[[]*Worker]
 	loopsInUse atomic.Pointer[[]*eventloop.Loop]
 	hostAddrs  atomic.Pointer[[]netip.Addr] // of the machine's interfaces
-	tables     sessionTables
 
 	lastConnID    atomic.Uint64
-	openSessions  atomic.Int64
 	filteredConns atomic.Int64 // the sites' connections that stay on a loop
 	singleSockets atomic.Int64 // deals out the UDP sockets that are alone on their address
 
@@ -74,7 +72,6 @@ func newProcess(r *root.Root) *Process {
 	p.states.byName, p.states.exchange = map[string]*serverState{}, p.exchange
 	p.workers.Store(new([]*Worker))
 	p.loopsInUse.Store(new([]*eventloop.Loop))
-	p.tables.all.Store(new([]*sessionTable))
 	p.joinOldProcesses()
 	p.State, p.limits = state.Of(r), limits.Of(r)
 	p.State.OnBan(func() int { return p.closeBanned(r) })

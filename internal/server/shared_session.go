@@ -26,7 +26,7 @@ type SharedSessions struct {
 type sharedSession struct {
 	session
 	socket    *SharedSessions
-	undecided *list.Element // until it enters a table
+	undecided *list.Element // until its clock starts
 }
 
 // Serve takes a new flow through its life. It leaves the limits until a handler is reached, since they are not for the sites' clients.
@@ -37,7 +37,7 @@ func (u *SharedSessions) Serve(s *Server, flow *eventloop.Flow) {
 		oldest.CloseWith(layer4.CauseEvicted, errTooManyUndecided)
 	}
 	c := &sharedSession{socket: u}
-	c.accept(s.Settings, flow, c)
+	c.accept(s.Settings, flow, s.Process.lastConnID.Add(1), c)
 	c.OnClose(c.closed)
 	c.undecided = u.undecided.PushBack(c)
 	s.Router.HandleSession(&c.Session)
@@ -57,23 +57,19 @@ func (c *sharedSession) Admit(next layer4.Handler) bool {
 	}
 	if c.undecided != nil && c.admission != uncounted {
 		c.decide()
-		return c.enterTable()
+		return c.startClock()
 	}
 	return true
 }
 
 // Unrouted implements layer4.Origin. It gives the datagrams to the sites, whose later ones need no session.
 func (c *sharedSession) Unrouted() {
-	held := c.Held()
-	if held.Empty() { // the first comes next
-		c.OnHeld(func([]byte, bool) { c.Unrouted() })
+	flow := c.Host()
+	if !flow.Holding() { // the first comes next
+		flow.OnHeld(func([]byte, bool) { c.Unrouted() })
 		return
 	}
-	peer := c.Flow.RemoteAddr()
-	for datagram := range held.All {
-		c.socket.HandBack(peer, datagram, c.Control())
-	}
-	held.Clear()
+	flow.TakeHeld(func(datagram []byte) { c.socket.HandBack(c.Flow.RemoteAddr(), datagram, flow.Control()) })
 	c.CloseWith(eventloop.CauseHandedBack, nil)
 }
 

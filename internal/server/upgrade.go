@@ -116,7 +116,7 @@ func (p *Process) NeedsConfig() bool {
 }
 
 func needsConfig(c client) bool {
-	if s, ok := c.(*session); ok && s.owed > 0 && s.IdleFor() < replyTime {
+	if s, ok := c.(*session); ok && s.Host().Owed() > 0 && s.IdleFor() < replyTime {
 		return true
 	}
 	return !c.known().Routed() && !c.Closed() && clock.Now()-c.kept().began < routingTime

@@ -31,7 +31,6 @@ type Worker struct {
 	conns      []client // with gaps: each keeps its slot, so that a scan can go a few at a time
 	gaps       []int32
 	open       int
-	sessions   map[tableKey]*sessionTable
 	recent     recentUse
 	counting   []*snapshot   // whose scans are under way
 	drained    chan struct{} // while the drain waits for it
@@ -54,7 +53,7 @@ func (p *Process) startWorkers(n int) error {
 			return err
 		}
 		go loop.Run()
-		w := &Worker{process: p, loop: loop, accessLog: p.logs.NewAccessLog(loop), sessions: map[tableKey]*sessionTable{}}
+		w := &Worker{process: p, loop: loop, accessLog: p.logs.NewAccessLog(loop)}
 		w.snapshot.Store(new(snapshot))
 		grown := append(slices.Clone(p.allWorkers()), w)
 		p.workers.Store(&grown)

@@ -11,6 +11,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/caddycompat"
 	"github.com/caddy-ioloop/ioloop/internal/server"
+	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
 
 // A sharedUDP stands between one of Caddy's UDP sockets and its HTTP/3 server. While the current config
@@ -119,11 +120,12 @@ func (u *sharedUDP) serve() {
 			return
 		}
 		u.serving = serving
-		serving.SetLimits(0, 0)
-		serving.SetBypass(u.bypass)
-		// The rates wait for a handler, as they do for a load balancer's clients.
-		serving.SetScreen(func(peer netip.Addr) bool { return !u.exiting && u.server.Screen(u.worker.Loop(), peer, true) })
-		if err := serving.SendApart(); err != nil {
+		serving.Host().Serve(udphost.SocketOptions{
+			Bypass: u.bypass,
+			// The rates wait for a handler, as they do for a load balancer's clients.
+			Screen: func(peer netip.Addr) bool { return !u.exiting && u.server.Screen(u.worker.Loop(), peer, true) },
+		})
+		if err := serving.Host().SendApart(); err != nil {
 			u.ports.log.Info("the packet wrapper's routes send on the socket of HTTP/3, which drops datagrams that are over the MTU; "+
 				"to avoid that on an inherited socket, give it SO_REUSEPORT", zap.String("address", u.address), zap.Error(err))
 		}
@@ -173,7 +175,7 @@ func (ps *Ports) eachUDP(s *server.Server, f func(*sharedUDP)) {
 }
 
 // bypass takes the datagrams of the sites' open connections past the routes, and reports whether nobody else is to get one.
-func (u *sharedUDP) bypass(a eventloop.Arrival, datagram []byte) bool {
+func (u *sharedUDP) bypass(a udphost.Arrival, datagram []byte) bool {
 	peer := a.RemoteAddr()
 	if u.ports.process.State.Banned(peer.Addr()) {
 		return false

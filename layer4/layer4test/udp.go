@@ -11,7 +11,7 @@ import (
 )
 
 // DialUDP loads routes as [NewServer] does, but for UDP, and returns a socket on loopback whose
-// datagrams they get. Those that they pass on come back. No session times out, and EndAfterReplies has no effect here.
+// datagrams they get. Those that they pass on come back.
 func DialUDP(t testing.TB, routes string) net.Conn {
 	t.Helper()
 	s := newServer(t, routes, layer4.Datagrams)
@@ -46,6 +46,3 @@ func (o *sessionOrigin) Unrouted()                                   { o.session
 func (*sessionOrigin) OnDatagram(s *layer4.Session, datagram []byte) { s.Send(datagram) }
 
 func (o *sessionOrigin) AsSession() *layer4.Session { return &o.session }
-func (*sessionOrigin) Received(bool)                {}
-func (*sessionOrigin) Sent()                        {}
-func (*sessionOrigin) EndAfterReplies(int)          {}

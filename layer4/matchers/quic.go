@@ -71,6 +71,7 @@ func (memo *quicMemo) begin(c *layer4.Client, datagram []byte) layer4.Verdict {
 	verdict := memo.read(c, datagram)
 	if verdict == layer4.No {
 		split.Add(c.Session(), notQUIC{})
+		split.AnswerIfUnrouted(c.Session(), quicwire.VersionNegotiation(datagram))
 	} else {
 		h, _ := quicwire.ParseHeader(datagram)
 		split.Add(c.Session(), &quicSplitter{clientID: quicwire.NewID(h.Source), firstID: quicwire.NewID(h.Destination)})
@@ -96,6 +97,7 @@ func (memo *quicMemo) found(c *layer4.Client, h *quicHello) layer4.Verdict {
 	memo.Hello, memo.conn = h.Hello, c
 	c.SetValue(quicKey{}, h)
 	c.SetServerName(h.ServerName)
+	c.Session().Host().AvoidFragments()
 	return layer4.Yes
 }
 

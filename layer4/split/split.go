@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/resume"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -26,6 +27,7 @@ type state struct {
 	preferred netip.AddrPort
 	handler   any // that sent it to upstream
 	upstream  netip.AddrPort
+	answer    []byte // if no route takes it
 }
 
 type stateKey struct{}
@@ -37,24 +39,43 @@ func stateOf(s *layer4.Session) *state {
 
 // Add gives a session a splitter, unless it has one of that type. Call it whatever the matcher's verdict.
 func Add[T Splitter](s *layer4.Session, splitter T) {
+	st := begin(s)
+	latest := &st.splitters[len(st.splitters)-1]
+	for _, earlier := range *latest {
+		if _, same := earlier.(T); same {
+			return
+		}
+	}
+	*latest = append(*latest, splitter)
+}
+
+// begin returns a session's state, and makes it if there is none.
+func begin(s *layer4.Session) *state {
 	st := stateOf(s)
 	if st == nil {
 		st = &state{session: s, splitters: make([][]Splitter, 1)}
 		s.SetValue(stateKey{}, st)
 		s.Share(st.claim)
 		s.AddFilter(st.watch)
+		resume.Add(s, st, 1)
 	}
-	for _, earlier := range st.splitters[0] {
-		if _, same := earlier.(T); same {
-			return
-		}
+	return st
+}
+
+// AnswerIfUnrouted is for a matcher whose protocol has an answer to the first datagram, in case no route takes the session.
+func AnswerIfUnrouted(s *layer4.Session, answer []byte) { begin(s).answer = answer }
+
+// Unrouted is for the host. It sends that answer, if there is one.
+func Unrouted(s *layer4.Session) {
+	if st := stateOf(s); st != nil && st.answer != nil {
+		s.Send(st.answer)
 	}
-	st.splitters[0] = append(st.splitters[0], splitter)
 }
 
 func (st *state) claim(datagram []byte) (strongest eventloop.Claim) {
 	for _, ofOneSession := range st.splitters {
-		if strongest = max(strongest, jointClaim(ofOneSession, datagram)); strongest == eventloop.Mine {
+		strongest = max(strongest, jointClaim(ofOneSession, datagram))
+		if strongest == eventloop.Mine {
 			break
 		}
 	}

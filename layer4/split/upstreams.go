@@ -85,9 +85,6 @@ func (st *state) routedSiblings() (others []*state) {
 func (st *state) takeOver(newer *state) {
 	st.splitters = append(st.splitters, newer.splitters[0])
 	st.splitters = slices.Delete(st.splitters, 1, max(1, len(st.splitters)-maxJoined))
-	flow := st.session.Flow
-	for held := newer.session.Held(); !held.Empty() && flow.Receiver() != nil; {
-		held.PopWith(func(datagram []byte) { flow.Receiver().OnDatagram(flow, datagram) })
-	}
+	newer.session.Host().TakeHeld(st.session.Host().Deliver)
 	newer.session.CloseWith(causeJoined, nil)
 }

@@ -81,18 +81,6 @@ func TestOneShotSessionsLeaveRoomForTCPAndForALongLivedSession(t *testing.T) {
 	}
 }
 
-func TestAClientOverItsOwnLimitEvictsNobody(t *testing.T) {
-	t.Parallel()
-	caddy, address := harness.ServeUDP(t, "max_connections 2\nmax_connections_per_ip 1\necho")
-	other := harness.ListenUDP(t, "127.0.0.2:0")
-	other.SendTo(addrPort(address), "hello")
-	other.Expect("hello")
-	harness.DialUDP(t, address).Ask("first")
-	harness.DialUDP(t, address).Send("second")
-	caddy.WaitMetric(1, dropped, `reason="over_limit"`)
-	expectEqual(t, "the number of evictions", caddy.Metric("closes_total", `cause="evicted"`), 0)
-}
-
 func TestSessionsLeaveEphemeralPortsToOthers(t *testing.T) {
 	t.Parallel()
 	harness.InOwnNetwork(t, func() {
@@ -135,24 +123,6 @@ func TestAShortageOfDescriptorsEvictsOnlySessionsThatHaveOne(t *testing.T) {
 	expectEqual(t, "the number of drops", caddy.Metric(dropped), 0)
 	expectEqual(t, "the number of echo's evictions", caddy.Metric("closes_total", `server="echo"`, `cause="evicted"`), 0)
 	caddy.WaitMetric(100, "connections_total", `server="echo"`)
-}
-
-// This test takes the 30 s that it is about.
-func TestByDefaultAnEstablishedSessionOutlastsOthersAndIsEvictedOnceItIsIdle(t *testing.T) {
-	t.Parallel()
-	caddy, address := harness.ServeUDP(t, "log\nmax_connections 3\nproxy %s", tellSource(t, "a").Addr)
-	idle, resumed := harness.DialUDP(t, address), harness.DialUDP(t, address)
-	establish(idle, resumed)
-	source := resumed.Ask("where")
-	oneShot := harness.DialUDP(t, address)
-	oneShot.Ask("once")
-	caddy.WaitLog("handled connection", "idle_timeout", `"remote_port":`+harness.Port(oneShot.Addr))
-
-	expectEqual(t, "the source after 30 s", resumed.Ask("where"), source)
-	establish(harness.DialUDP(t, address))
-	harness.DialUDP(t, address).Ask("needs room")
-	caddy.WaitLog("handled connection", "evicted", `"remote_port":`+harness.Port(idle.Addr))
-	expectEqual(t, "the resumed session's source", resumed.Ask("where"), source)
 }
 
 func TestAThrottledFloodKeepsNoOtherSessionFromTimingOut(t *testing.T) {

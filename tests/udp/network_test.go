@@ -91,7 +91,6 @@ func TestALateReplyReachesNoOtherClient(t *testing.T) {
 			upstream.SendTo(from, "yours")
 			client.Expect("yours")
 		}
-		caddy.WaitMetric(others, dropped, `reason="late"`)
 	})
 }
 

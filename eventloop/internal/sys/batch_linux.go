@@ -74,7 +74,7 @@ func (b *ReceiveBatch) Receive(fd int, own *Path, limit int) ([]Message, error) 
 		m.Path.local, m.Path.localPort = own.local, own.localPort
 		m.Path.setRemote(&e.peer)
 		m.Data, m.Segment = b.slots[i*slotSize:][:h.length], int(h.length)
-		m.Truncated = h.Flags&unix.MSG_TRUNC != 0
+		m.Truncated, m.Broadcast = h.Flags&unix.MSG_TRUNC != 0, false
 		m.Control = e.controlBytes()[:h.Controllen]
 		m.readControl(m.Control)
 		b.rearm(i)
@@ -104,9 +104,13 @@ func (m *Message) readControl(control []byte) {
 			if local == [4]byte{} {
 				local = info.Addr // the datagram was queued before the option was set
 			}
-			m.Path.local = netip.AddrFrom4(local).As16()
+			m.Path.local, m.Broadcast = netip.AddrFrom4(local).As16(), local != info.Addr
 		case header.Level == unix.IPPROTO_IPV6 && header.Type == unix.IPV6_PKTINFO && len(value) >= unix.SizeofInet6Pktinfo:
-			if local := netip.AddrFrom16((*unix.Inet6Pktinfo)(at).Addr); !local.Is4In6() && !local.IsMulticast() {
+			switch local := netip.AddrFrom16((*unix.Inet6Pktinfo)(at).Addr); {
+			case local.Is4In6():
+			case local.IsMulticast():
+				m.Broadcast = true
+			default:
 				m.Path.local = local.As16()
 			}
 		}

@@ -2,6 +2,7 @@ package sys
 
 import (
 	"net/netip"
+	"strconv"
 )
 
 // The kernel's limits on one send of several datagrams.
@@ -31,6 +32,14 @@ func (p *Path) Remote() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom16(p.remote).Unmap(), p.remotePort)
 }
 
+// ZonedRemote is Remote with the zone that NewPath takes.
+func (p *Path) ZonedRemote() netip.AddrPort {
+	if p.zone == 0 {
+		return p.Remote()
+	}
+	return netip.AddrPortFrom(p.Remote().Addr().WithZone(strconv.Itoa(int(p.zone))), p.remotePort)
+}
+
 // Local returns the address that the peer sends to.
 func (p *Path) Local() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom16(p.local).Unmap(), p.localPort)
@@ -48,6 +57,7 @@ type Message struct {
 	Control   []byte
 	Segment   int // the size of each datagram; the last may be shorter
 	Truncated bool
+	Broadcast bool // or multicast; known only on a wildcard socket
 }
 
 // Addressing says which of a Path's addresses a send must name.
