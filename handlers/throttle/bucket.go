@@ -15,32 +15,33 @@ const (
 )
 
 type limit struct {
-	rate  float64 // bytes in a second
-	burst int
+	Rate  float64 // bytes in a second
+	Burst int
 }
 
 func (l *limit) cost(bytes int) time.Duration {
-	return time.Duration(float64(bytes) / l.rate * float64(time.Second))
+	return time.Duration(float64(bytes) / l.Rate * float64(time.Second))
 }
 
 // portion is how many bytes are worth waking for.
-func (l *limit) portion() int { return min(l.burst, int(l.rate/(maxWakeups*0.8))+1) }
+func (l *limit) portion() int { return min(l.Burst, int(l.Rate/(maxWakeups*0.8))+1) }
 
 // A bucket is a token bucket whose state is one time: when it will be full again. Loops share one without a lock.
 type bucket struct {
 	*limit
-	fullAt  atomic.Int64
-	waiting atomic.Int32 // connections that have a reservation
+	fullAt   atomic.Int64
+	heaviest atomic.Int64 // the greatest fading of its UDP clients
+	waiting  atomic.Int32 // connections that have a reservation
 }
 
 // available is negative while reservations are ahead of the clock.
 func (b *bucket) available(now time.Duration) int {
-	return b.burst - int(max(time.Duration(b.fullAt.Load())-now, 0).Seconds()*b.rate)
+	return b.Burst - int(max(time.Duration(b.fullAt.Load())-now, 0).Seconds()*b.Rate)
 }
 
 // waitFor returns how long it is until so many bytes are available.
 func (b *bucket) waitFor(bytes int, now time.Duration) time.Duration {
-	return time.Duration(b.fullAt.Load()) - b.cost(b.burst-bytes) - now
+	return time.Duration(b.fullAt.Load()) - b.cost(b.Burst-bytes) - now
 }
 
 // take takes bytes, whether or not they are available yet. A negative number gives some back.

@@ -13,14 +13,12 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/dustin/go-humanize"
 
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
 func init() { caddy.RegisterModule(new(Handler)) }
-
-// totals are by route and limit, so that the connections from before a reload and after it share one.
-var totals = caddy.NewUsagePool()
 
 // Handler limits the bytes that pass, and passes the connection on. A burst is how many
 // may pass at once after a pause. By default it is a second's worth, and it is at least a fiftieth of that.
@@ -44,14 +42,7 @@ type Handler struct {
 	// Latency delays the first read from each client.
 	Latency caddy.Duration `json:"latency,omitempty"`
 
-	read, write direction
-	totalKeys   []string
-}
-
-// A direction is the limits on reading, or on writing. Either may be nil.
-type direction struct {
-	each  *limit
-	total *bucket
+	limits *limits
 }
 
 // CaddyModule implements caddy.Module.
@@ -61,51 +52,44 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 
 // Provision implements caddy.Provisioner.
 func (h *Handler) Provision(ctx caddy.Context) error {
-	var errs [4]error
-	h.read.each, errs[0] = newLimit("read", h.ReadBytesPerSecond, h.ReadBurstSize)
-	h.write.each, errs[1] = newLimit("write", h.WriteBytesPerSecond, h.WriteBurstSize)
-	h.read.total, errs[2] = h.newTotal(ctx, "total_read", h.TotalReadBytesPerSecond, h.TotalReadBurstSize)
-	h.write.total, errs[3] = h.newTotal(ctx, "total_write", h.TotalWriteBytesPerSecond, h.TotalWriteBurstSize)
+	var (
+		set  settings
+		errs [4]error
+	)
+	set.Server, set.Route = layer4.PlaceOf(ctx)
+	set.Read, errs[0] = newLimit("read", h.ReadBytesPerSecond, h.ReadBurstSize)
+	set.Write, errs[1] = newLimit("write", h.WriteBytesPerSecond, h.WriteBurstSize)
+	set.TotalRead, errs[2] = newLimit("total_read", h.TotalReadBytesPerSecond, h.TotalReadBurstSize)
+	set.TotalWrite, errs[3] = newLimit("total_write", h.TotalWriteBytesPerSecond, h.TotalWriteBurstSize)
 	switch err := cmp.Or(errs[:]...); {
 	case err != nil:
 		return err
 	case h.Latency < 0:
 		return errors.New("latency is negative; write for example 100ms")
-	case h.Latency == 0 && h.read == direction{} && h.write == direction{}:
+	case h.Latency == 0 && cmp.Or(set.Read, set.Write, set.TotalRead, set.TotalWrite) == limit{}:
 		return errors.New("has no limit; write for example read_bytes_per_second 1MB in its block")
 	}
+	h.limits = newLimits(root.Of(ctx), set)
 	layer4.Restrict(ctx, layer4.Restriction{What: "throttles clients", Onward: true})
 	return nil
 }
 
-func newLimit(prefix string, rate float64, burst int) (*limit, error) {
+func newLimit(prefix string, rate float64, burst int) (limit, error) {
 	switch {
 	case rate == 0 && burst == 0:
-		return nil, nil
+		return limit{}, nil
 	case rate == 0:
-		return nil, fmt.Errorf("%s_burst_size needs a rate; add for example %[1]s_bytes_per_second 1MB", prefix)
+		return limit{}, fmt.Errorf("%s_burst_size needs a rate; add for example %[1]s_bytes_per_second 1MB", prefix)
 	case rate < minRate || rate > maxSize || burst < 0 || float64(burst) > rate*maxBurstSeconds:
-		return nil, fmt.Errorf("%s_bytes_per_second or %[1]s_burst_size is out of range; write for example 1MB", prefix)
+		return limit{}, fmt.Errorf("%s_bytes_per_second or %[1]s_burst_size is out of range; write for example 1MB", prefix)
 	}
-	return &limit{rate: rate, burst: max(cmp.Or(burst, int(rate)), int(math.Ceil(rate/maxWakeups)))}, nil
-}
-
-func (h *Handler) newTotal(ctx caddy.Context, prefix string, rate float64, burst int) (*bucket, error) {
-	l, err := newLimit(prefix, rate, burst)
-	if l == nil {
-		return nil, err
-	}
-	server, route := layer4.PlaceOf(ctx)
-	key := fmt.Sprintln(server, route, prefix, *l)
-	total, _ := totals.LoadOrStore(key, &bucket{limit: l})
-	h.totalKeys = append(h.totalKeys, key)
-	return total.(*bucket), nil
+	return limit{Rate: rate, Burst: max(cmp.Or(burst, int(rate)), int(math.Ceil(rate/maxWakeups)))}, nil
 }
 
 // Cleanup implements caddy.CleanerUpper.
 func (h *Handler) Cleanup() error {
-	for _, key := range h.totalKeys {
-		_, _ = totals.Delete(key) // a bucket has no destructor to fail
+	if h.limits != nil {
+		h.limits.release()
 	}
 	return nil
 }

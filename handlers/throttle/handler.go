@@ -20,16 +20,16 @@ const (
 
 // Handle implements layer4.Handler.
 func (h *Handler) Handle(c *layer4.Conn) {
-	if h.read != (direction{}) || h.Latency > 0 {
-		m := h.read.newMeter()
+	if h.limits.read != (direction{}) || h.Latency > 0 {
+		m := h.limits.read.newMeter()
 		m.notBefore = clock.Now() + time.Duration(h.Latency)
 		remove := c.FilterInput(m.filter(c))
-		if h.read == (direction{}) {
+		if h.limits.read == (direction{}) {
 			eventloop.CallLater(c, time.Duration(h.Latency), remove) // so that the input can be spliced
 		}
 	}
-	if h.write != (direction{}) {
-		c.FilterOutput(h.write.newMeter().filter(c))
+	if h.limits.write != (direction{}) {
+		c.FilterOutput(h.limits.write.newMeter().filter(c))
 	}
 	c.Next()
 }
@@ -66,7 +66,8 @@ func (m *meter) allow(now time.Duration) (bytes int, wait time.Duration) {
 	}
 	bytes = math.MaxInt
 	if m.own.limit != nil {
-		if bytes = m.own.available(now); bytes < min(m.own.portion(), 4*largePiece) {
+		bytes = m.own.available(now)
+		if bytes < min(m.own.portion(), 4*largePiece) {
 			return 0, m.own.waitFor(m.own.portion(), now)
 		}
 	}

@@ -45,7 +45,7 @@ func simulate(senders []*sender) {
 func TestRatesAreAccurateEvenAndWakeSeldom(t *testing.T) {
 	limitOf := func(rate float64, burst int) *limit {
 		l, _ := newLimit("read", rate, burst)
-		return l
+		return &l
 	}
 	for name, test := range map[string]struct {
 		each, total  *limit
