@@ -120,6 +120,11 @@ func (s *Server) parseWrapper(d *caddyfile.Dispenser) error {
 }
 
 func (s *Server) parseBlock(line directive.Line) error {
+	if !s.hasStreams() {
+		if err := refuseTLSMatchers(line); err != nil {
+			return err
+		}
+	}
 	options := directive.Options{
 		"name":         directive.String(&s.Name),
 		"log_append":   s.parseLogAppend,
@@ -136,10 +141,7 @@ func (s *Server) parseBlock(line directive.Line) error {
 }
 
 func (s *Server) parseIdleTimeout(line directive.Line) error {
-	hasStreams := len(s.Listen) == 0 && s.networks == 0 || slices.ContainsFunc(s.Listen, func(address string) bool {
-		return !strings.HasPrefix(address, "udp") && !strings.HasPrefix(address, "fdgram")
-	})
-	if err := directive.OrOff(directive.Duration(&s.IdleTimeout))(line); err != nil || s.IdleTimeout > 0 || hasStreams {
+	if err := directive.OrOff(directive.Duration(&s.IdleTimeout))(line); err != nil || s.IdleTimeout > 0 || s.hasStreams() {
 		return err
 	}
 	return line.Errorf("cannot be off for UDP, where nothing else ends a session; write for example 24h")

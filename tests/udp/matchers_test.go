@@ -61,7 +61,12 @@ func TestMatcherForUDPIsRefusedWhereNoneComes(t *testing.T) {
 
 func TestTLSMatcherWhereOnlyUDPComesIsToldOfQUIC(t *testing.T) {
 	t.Parallel()
-	caddy, _ := harness.ServeUDP(t, "@a tls sni a.test\n@b quic not sni a.test\nroute @a @b {\necho\n}")
+	const route = "@a tls sni a.test\nroute @a {\necho\n}"
+	for _, block := range []string{route, "subroute {\n" + route + "\n}"} {
+		harness.ExpectError(t, harness.Validate(t, harness.Appf("udp/:443 {\n%s\n}", block)), "only UDP comes here; write quic")
+	}
+	caddy := harness.Start(t, fmt.Sprintf(`{"apps": {"ioloop": {"servers": {"saved": {"listen": ["udp/%s"],
+		"routes": [{"match": [{"tls": {"sni": ["a.test"]}}], "handle": [{"handler": "echo"}]}]}}}}}`, harness.FreeAddr(t)))
 	expectEqual(t, "the number of warnings", len(caddy.Logs("can never match", "write quic")), 1)
 }
 
