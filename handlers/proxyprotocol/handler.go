@@ -35,6 +35,9 @@ type Handler struct {
 	// Timeout is how long the header may take. Default: 5s.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 
+	// UDP takes headers of version 2 on UDP too, in front of a session's first datagram or of each. It needs Allow.
+	UDP bool `json:"udp,omitempty"`
+
 	allowed, denied netaddr.Ranges
 }
 
@@ -49,6 +52,7 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 //		allow <range>...
 //		deny <range>...
 //		timeout <duration>
+//		udp
 //	}
 func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	onlyInCaddyL4 := func(line directive.Line) error {
@@ -59,6 +63,7 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		"allow":           directive.List(&h.Allow),
 		"timeout":         directive.Duration(&h.Timeout),
 		"deny":            directive.List(&h.Deny),
+		"udp":             directive.Flag(&h.UDP),
 		"fallback_policy": onlyInCaddyL4,
 	})
 }
@@ -67,6 +72,14 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if h.Timeout < 0 {
 		return errors.New("timeout is negative; write for example 5s")
+	}
+	switch takesSessions := layer4.NetworksOf(ctx)&layer4.Datagrams != 0; {
+	case takesSessions && !h.UDP:
+		return errors.New("it cannot take UDP sessions; if your load balancer sends headers on UDP, write udp and allow in its block")
+	case h.UDP && !takesSessions:
+		return errors.New("udp is set, and no session comes here; remove it, or add a udp/ address")
+	case h.UDP && len(h.Allow) == 0:
+		return errors.New("udp needs allow, because a datagram's source can be forged; write allow with your load balancer's address")
 	}
 	h.Timeout = cmp.Or(h.Timeout, caddy.Duration(preamble.DefaultTimeout))
 	if len(h.Allow) == 0 {
@@ -90,14 +103,30 @@ func (h *Handler) trusts(peer netip.Addr) bool {
 // Prelude implements layer4.Prelude.
 func (*Handler) Prelude() {}
 
+// checkPeer logs and returns why a client's peer may not send a header.
+func (h *Handler) checkPeer(c *layer4.Client) error {
+	peer := c.RemoteAddr().Addr()
+	if h.trusts(peer) {
+		return nil
+	}
+	err := fmt.Errorf("this peer may not send a PROXY header; if it is your load balancer, write allow %s", peer)
+	if h.denied.Contains(peer) {
+		err = errors.New("this peer may not send a PROXY header, because deny has it")
+	}
+	layer4.Log().Warn("proxy_protocol refused a peer", c.LogField(), zap.Error(err))
+	return err
+}
+
+func (h header) applyTo(c *layer4.Client) {
+	if h.remote.IsValid() {
+		dial.SetReceivedTLVs(c, h.tlvs)
+		c.SetAddrs(h.remote, h.local)
+	}
+}
+
 // Handle implements layer4.Handler.
 func (h *Handler) Handle(c *layer4.Conn) {
-	if peer := c.RemoteAddr().Addr(); !h.trusts(peer) {
-		err := fmt.Errorf("this peer may not send a PROXY header; if it is your load balancer, write allow %s", peer)
-		if h.denied.Contains(peer) {
-			err = errors.New("this peer may not send a PROXY header, because deny has it")
-		}
-		layer4.Log().Warn("proxy_protocol refused a peer", c.LogField(), zap.Error(err))
+	if err := h.checkPeer(&c.Client); err != nil {
 		c.CloseWith(layer4.CauseRefused, err)
 		return
 	}
@@ -107,16 +136,14 @@ func (h *Handler) Handle(c *layer4.Conn) {
 			layer4.Log().Warn("proxy_protocol got no valid header; have the peer send one, or match it with @name proxy_protocol",
 				c.LogField(), zap.Error(err))
 		}
-		if header.remote.IsValid() {
-			dial.SetReceivedTLVs(&c.Client, header.tlvs)
-			c.SetAddrs(header.remote, header.local)
-		}
+		header.applyTo(&c.Client)
 		return header.size, header.size > 0, err
 	})
 }
 
 var (
 	_ layer4.Handler        = (*Handler)(nil)
+	_ layer4.SessionHandler = (*Handler)(nil)
 	_ layer4.Prelude        = (*Handler)(nil)
 	_ caddy.Provisioner     = (*Handler)(nil)
 	_ caddyfile.Unmarshaler = (*Handler)(nil)

@@ -28,7 +28,10 @@ type header struct {
 }
 
 // scanHeader reads the header at the start of in. The size is 0 while more is needed.
-func scanHeader(in []byte) (header, error) {
+// One that describes UDP names no client of a stream.
+func scanHeader(in []byte) (header, error) { return parseHeader(in, false) }
+
+func parseHeader(in []byte, onUDP bool) (header, error) {
 	size, err := headerSize(in)
 	if size == 0 || size > len(in) {
 		return header{}, err
@@ -40,12 +43,13 @@ func scanHeader(in []byte) (header, error) {
 	if err != nil {
 		return header{}, err
 	}
-	remote, local, ok := parsed.TCPAddrs()
-	if !ok {
+	remoteIP, localIP, ok := parsed.IPs()
+	if !ok || parsed.TransportProtocol.IsDatagram() && !onUDP {
 		return header{size: size}, nil
 	}
 	tlvs, _ := parsed.TLVs() // malformed ones count as none, and the addresses still hold
-	return header{size, unmapped(remote), unmapped(local), tlvs}, nil
+	remotePort, localPort, _ := parsed.Ports()
+	return header{size, unmapped(remoteIP, remotePort), unmapped(localIP, localPort), tlvs}, nil
 }
 
 // namesNobody recognizes version 2's LOCAL, whose family must be ignored, and its UNSPEC. The parser refuses some of both.
@@ -83,6 +87,7 @@ func mayBegin(in, signature []byte) bool {
 	return bytes.HasPrefix(signature, in[:min(len(in), len(signature))])
 }
 
-func unmapped(address *net.TCPAddr) netip.AddrPort {
-	return netip.AddrPortFrom(address.AddrPort().Addr().Unmap(), uint16(address.Port))
+func unmapped(ip net.IP, port int) netip.AddrPort {
+	address, _ := netip.AddrFromSlice(ip)
+	return netip.AddrPortFrom(address.Unmap(), uint16(port))
 }

@@ -1,0 +1,100 @@
+package proxyprotocol
+
+import (
+	"bytes"
+	"errors"
+	"hash/maphash"
+
+	"github.com/pires/go-proxyproto"
+	"go.uber.org/zap"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/resume"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/layer4"
+)
+
+var clientSeed = maphash.MakeSeed()
+
+var errNoDatagramHeader = errors.New("the datagram does not begin with a whole one of version 2")
+
+func init() { resume.Register("proxy_protocol", new(sessionHeader)) }
+
+// HandleSession implements layer4.SessionHandler.
+func (h *Handler) HandleSession(s *layer4.Session) {
+	if err := h.checkPeer(&s.Client); err != nil {
+		s.CloseWith(layer4.CauseRefused, err)
+		return
+	}
+	for first := range s.Host().Held {
+		header := headerFor(s, first)
+		takeHeader(s, header) // which changes what is held, so the loop must not go on
+		return
+	}
+	s.Host().OnHeld(func(first []byte, _ bool) { // it comes next
+		s.Host().OnHeld(nil)
+		takeHeader(s, headerFor(s, first))
+	})
+}
+
+// headerFor returns a copy of the header of a session's first datagram. If
+// that has none, an earlier session of the peer may have had the only one.
+func headerFor(s *layer4.Session, first []byte) []byte {
+	if size, _ := readDatagramHeader(first); size > 0 {
+		return bytes.Clone(first[:size])
+	}
+	return bytes.Clone(s.Host().LatestHeader())
+}
+
+func takeHeader(s *layer4.Session, header []byte) {
+	err := errNoDatagramHeader
+	if header != nil {
+		err = (&sessionHeader{header}).Resume(nil, s, nil)
+	}
+	if err != nil {
+		layer4.Log().Warn("proxy_protocol got no valid header; have the peer send one", s.LogField(), zap.Error(err))
+		s.CloseWith(layer4.CauseBadInput, err)
+		return
+	}
+	s.Next()
+}
+
+// A sessionHeader is the one that a session began with.
+type sessionHeader struct{ Bytes []byte }
+
+// Save implements resume.Part.
+func (h *sessionHeader) Save() (resume.State, []*eventloop.Flow) { return h, nil }
+
+// Resume implements resume.State. It is also how a new session gets its header.
+func (h *sessionHeader) Resume(_ *root.Root, s *layer4.Session, _ []*eventloop.Flow) error {
+	header, err := parseHeader(h.Bytes, true)
+	if err != nil {
+		return err
+	}
+	s.Host().Unwrap(h.Bytes, readDatagramHeader)
+	resume.Add(s, h, 0)
+	header.applyTo(&s.Client)
+	return nil
+}
+
+// readDatagramHeader is a udphost.HeaderReader. A client is its two addresses, whatever TLVs follow them.
+func readDatagramHeader(datagram []byte) (size int, client uint64) {
+	const familyAt, sizeOf4, sizeOf6 = 13, 12, 36
+	if !bytes.HasPrefix(datagram, proxyproto.SIGV2) {
+		return 0, 0
+	}
+	size, _ = headerSize(datagram)
+	if size == 0 || size > len(datagram) {
+		return 0, 0
+	}
+	addresses := datagram[v2FixedSize:size]
+	switch family := proxyproto.AddressFamilyAndProtocol(datagram[familyAt]); {
+	case namesNobody(datagram):
+		addresses = nil
+	case family.IsIPv4():
+		addresses = addresses[:min(len(addresses), sizeOf4)]
+	default:
+		addresses = addresses[:min(len(addresses), sizeOf6)]
+	}
+	return size, maphash.Bytes(clientSeed, addresses) | 1
+}
