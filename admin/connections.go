@@ -53,7 +53,8 @@ var filters = map[string]struct {
 		return func(c observe.ConnInfo) bool { return ranges.Contains(c.Client.Addr()) }, err
 	}},
 	"network": {"Only those that came by tcp, udp or unix", func(value string) (condition, error) {
-		if value = strings.ToLower(value); value != "tcp" && value != "udp" && value != "unix" {
+		value = strings.ToLower(value)
+		if value != "tcp" && value != "udp" && value != "unix" {
 			return nil, fmt.Errorf("%q is not a network; write tcp, udp or unix", value)
 		}
 		return func(c observe.ConnInfo) bool { return c.Network == value }, nil
@@ -116,7 +117,8 @@ type closedMany struct {
 func closeConnections(r *http.Request) (any, error) {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	choose, filterErr := parseFilters(query)
-	if err = cmp.Or(err, filterErr); err == nil && len(query) == 0 {
+	err = cmp.Or(err, filterErr)
+	if err == nil && len(query) == 0 {
 		err = errors.New("this would close every connection; add a filter, for example ?client=192.0.2.0/24")
 	}
 	for name := range query {

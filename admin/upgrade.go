@@ -89,7 +89,8 @@ func upgradeCommand() *cobra.Command {
 			request.Drain = new(caddy.Duration(length))
 		}
 		var ok bool
-		if request.Timeout, ok = directive.ParseDuration(*timeout); !ok {
+		request.Timeout, ok = directive.ParseDuration(*timeout)
+		if !ok {
 			return fmt.Errorf("--timeout: %q is not a duration above 0; write for example 1m", *timeout)
 		}
 		return show(c, http.MethodPost, upgradePath, request, func(u upgrade.Upgraded) string {

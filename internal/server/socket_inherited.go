@@ -75,7 +75,8 @@ func (p *Process) adoptSocket(e endpoint, files []*os.File, loops int) (*socket,
 	}
 	for _, file := range files {
 		opened, err := net.FilePacketConn(file)
-		if err = errors.Join(err, file.Close()); err != nil {
+		err = errors.Join(err, file.Close())
+		if err != nil {
 			s.close()
 			return nil, err
 		}

@@ -151,7 +151,8 @@ func (l *linux) await(pid int) int {
 // wait gives the status as a shell would.
 func wait(pid int) (reaped, status int, err error) {
 	var result syscall.WaitStatus
-	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+	reaped, err = syscall.Wait4(pid, &result, 0, nil)
+	for errors.Is(err, syscall.EINTR) {
 		reaped, err = syscall.Wait4(pid, &result, 0, nil)
 	}
 	if result.Signaled() {

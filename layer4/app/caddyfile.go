@@ -130,7 +130,8 @@ func (s *Server) parseBlock(line directive.Line) error {
 		"log_append":   s.parseLogAppend,
 		"idle_timeout": directive.Once(s.parseIdleTimeout),
 		"log": func(line directive.Line) error {
-			if s.Log = true; line.Bare() != nil {
+			s.Log = true
+			if line.Bare() != nil {
 				return line.Errorf("takes no arguments or block here; choose the output with a global log option that has include %s", observe.AccessLogger)
 			}
 			return nil

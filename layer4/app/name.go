@@ -13,7 +13,8 @@ import (
 // limits go by it, so no other server may have it, apart from the wrappers of one HTTP server.
 func (a *App) claimName(chosen, addresses string) (string, error) {
 	name, err := layer4.ExpandGlobals(chosen)
-	switch name = strings.TrimSpace(name); {
+	name = strings.TrimSpace(name)
+	switch {
 	case err != nil:
 		return "", fmt.Errorf("name: %w", err)
 	case chosen == "":

@@ -80,7 +80,8 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 	}
 	app := module.(*App)
 	app.wrappers = append(app.wrappers, w)
-	if w.running, err = w.provision(ctx, app, host.Listen, addresses); err != nil {
+	w.running, err = w.provision(ctx, app, host.Listen, addresses)
+	if err != nil {
 		return err
 	}
 	w.shared = sharedport.Of(root.Of(ctx))

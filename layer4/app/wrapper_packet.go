@@ -84,7 +84,8 @@ func (w *PacketWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) e
 	}
 	app := module.(*App)
 	app.packetWrappers = append(app.packetWrappers, w)
-	if w.running, err = w.provision(ctx, app, sockets, addresses); err != nil {
+	w.running, err = w.provision(ctx, app, sockets, addresses)
+	if err != nil {
 		return err
 	}
 	if rules := w.running.OnwardRules; len(rules) > 0 {

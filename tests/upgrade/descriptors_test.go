@@ -17,7 +17,7 @@ func TestUpgradeNeedsNoFreeDescriptorForEachSocket(t *testing.T) {
 	caddy := harness.StartUpgradable(t, harness.Appf("%s udp/%[1]s {\necho\n}", addresses), nil)
 	last := fmt.Sprint("127.0.0.1:", first+ports-1)
 	harness.DialUDP(t, last).AskUntil("a", "a")
-	caddy.LimitDescriptors(caddy.Descriptors() * 5 / 3)
+	caddy.LimitDescriptors(caddy.Descriptors() * 3 / 2)
 	caddy.Upgrade(nil)
 	harness.Must(t, harness.Visit(last, nil, "a", "a"))
 	harness.DialUDP(t, last).AskUntil("a", "a")
