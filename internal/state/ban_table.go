@@ -6,13 +6,32 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+	"time"
 )
 
-// A banRecord holds no pointer, so that the garbage collector does not scan a million of them.
+// A banRecord takes 32 bytes and holds no pointer, so that the garbage collector does not scan a million of them.
 type banRecord struct {
-	high, low uint64
+	high, low uint64 // the address
+	since     int64
+	untilHigh int32 // with untilLow, in milliseconds
+	untilLow  uint16
 	size      prefixSize
-	term
+}
+
+func (b banRecord) term() term {
+	until := int64(b.untilHigh)<<16 | int64(b.untilLow)
+	if until > 0 {
+		until *= int64(time.Millisecond)
+	}
+	return term{b.since, until}
+}
+
+func (b *banRecord) setTerm(t term) {
+	until := max(t.until, undone)
+	if until > 0 {
+		until = max(until/int64(time.Millisecond), 1)
+	}
+	b.since, b.untilHigh, b.untilLow = t.since, int32(until>>16), uint16(until)
 }
 
 type prefixSize struct{ addressBits, bits uint8 }
@@ -51,7 +70,7 @@ func compareRanges(a, b banRecord) int {
 
 // sortBans puts bans in order, in place, and keeps the latest for each range.
 func sortBans(bans []banRecord) []banRecord {
-	slices.SortFunc(bans, func(a, b banRecord) int { return cmp.Or(compareRanges(a, b), b.compare(a.term)) })
+	slices.SortFunc(bans, func(a, b banRecord) int { return cmp.Or(compareRanges(a, b), b.term().compare(a.term())) })
 	return slices.CompactFunc(bans, func(a, b banRecord) bool { return compareRanges(a, b) == 0 })
 }
 
@@ -67,7 +86,7 @@ func latestOf(a, b []banRecord) iter.Seq[banRecord] {
 			case i == len(a), compareRanges(a[i], b[j]) > 0:
 				next = b[j]
 				j++
-			case a[i].compare(b[j].term) < 0:
+			case a[i].term().compare(b[j].term()) < 0:
 				i++
 				continue
 			default:
@@ -117,7 +136,7 @@ func (t *banTable) findRecord(wanted banRecord) (banRecord, bool) {
 func (t *banTable) news(bans []banRecord) []banRecord {
 	return bansWithout(bans, func(ban banRecord) bool {
 		known, _ := t.findRecord(ban)
-		return ban.compare(known.term) <= 0
+		return ban.term().compare(known.term()) <= 0
 	})
 }
 

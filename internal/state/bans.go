@@ -25,7 +25,7 @@ type Ban struct {
 }
 
 func (b banRecord) ban() Ban {
-	since, until := b.times()
+	since, until := b.term().times()
 	return Ban{b.prefix(), since, until}
 }
 
@@ -59,7 +59,7 @@ func (s *State) BanOf(prefix netip.Prefix) (Ban, bool) {
 		if int(size.addressBits) != address.BitLen() || int(size.bits) > prefix.Bits() {
 			continue
 		}
-		if b, found := table.find(netip.PrefixFrom(address, int(size.bits))); found && b.inForce(time.Now()) {
+		if b, found := table.find(netip.PrefixFrom(address, int(size.bits))); found && b.term().inForce(time.Now()) {
 			return b.ban(), true
 		}
 	}
@@ -69,10 +69,20 @@ func (s *State) BanOf(prefix netip.Prefix) (Ban, bool) {
 // Bans yields the bans in the order of their ranges.
 func (s *State) Bans() iter.Seq[Ban] { return bansInForce(s.bans.Load().each(), time.Now()) }
 
+func recordsInForce(records iter.Seq[banRecord], now time.Time) iter.Seq[banRecord] {
+	return func(yield func(banRecord) bool) {
+		for b := range records {
+			if b.term().inForce(now) && !yield(b) {
+				return
+			}
+		}
+	}
+}
+
 func bansInForce(records iter.Seq[banRecord], now time.Time) iter.Seq[Ban] {
 	return func(yield func(Ban) bool) {
-		for b := range records {
-			if b.inForce(now) && !yield(b.ban()) {
+		for b := range recordsInForce(records, now) {
+			if !yield(b.ban()) {
 				return
 			}
 		}
@@ -84,10 +94,7 @@ func (s *State) NewestBans(n int) (newest []Ban, total int) {
 	var chosen []banRecord
 	order := func(a, b banRecord) int { return cmp.Or(cmp.Compare(b.since, a.since), compareRanges(a, b)) }
 	now := time.Now()
-	for b := range s.bans.Load().each() {
-		if !b.inForce(now) {
-			continue
-		}
+	for b := range recordsInForce(s.bans.Load().each(), now) {
 		total++
 		if len(chosen) == n && (n == 0 || order(b, chosen[n-1]) > 0) {
 			continue
@@ -118,7 +125,7 @@ func (s *State) Unban(ranges []netip.Prefix) (lifted []netip.Prefix, err error) 
 	_, err = s.command(func(now time.Time) (changes, error) {
 		records = slices.DeleteFunc(records, func(b banRecord) bool {
 			known, found := s.bans.Load().findRecord(b)
-			return !found || !known.inForce(now)
+			return !found || !known.term().inForce(now)
 		})
 		for _, b := range records {
 			lifted = append(lifted, b.prefix())
@@ -142,13 +149,13 @@ func recordsOf(ranges []netip.Prefix) []banRecord {
 func (s *State) setTerms(records []banRecord, after func(latest term) term) {
 	var latest term
 	for _, b := range records {
-		if known, _ := s.bans.Load().findRecord(b); known.compare(latest) > 0 {
-			latest = known.term
+		if known, _ := s.bans.Load().findRecord(b); known.term().compare(latest) > 0 {
+			latest = known.term()
 		}
 	}
 	next := after(latest)
 	for i := range records {
-		records[i].term = next
+		records[i].setTerm(next)
 	}
 }
 
@@ -164,8 +171,8 @@ func (s *State) logBans(what string, records []banRecord) {
 	if len(records) > loggedRanges {
 		fields = append(fields, zap.Int("left_out", len(records)-loggedRanges))
 	}
-	_, until := records[0].times()
-	if !until.IsZero() && !slices.ContainsFunc(records, func(b banRecord) bool { return b.term != records[0].term }) {
+	_, until := records[0].term().times()
+	if !until.IsZero() && !slices.ContainsFunc(records, func(b banRecord) bool { return b.term() != records[0].term() }) {
 		fields = append(fields, zap.Time("until", until))
 	}
 	s.log().Info(what+" some addresses", fields...)
@@ -175,11 +182,17 @@ func (s *State) logBans(what string, records []banRecord) {
 func (s *State) publishBans(next *banTable) {
 	before := s.bans.Swap(next)
 	if len(next.older) != len(before.older) {
-		// Reading a long list takes several times the memory that it keeps, and Go is slow to give that back.
-		time.AfterFunc(time.Second, debug.FreeOSMemory)
+		s.freeMemorySoon()
 	}
 	if s.pruneTimer == nil && len(next.sizes) > 0 {
 		s.pruneTimer = time.AfterFunc(pruneInterval, s.pruneBans)
+	}
+}
+
+// freeMemorySoon is for after work on a long list, which takes several times the memory that stays. Go is slow to give that back.
+func (s *State) freeMemorySoon() {
+	if earlier := s.freeTimer.Swap(time.AfterFunc(2*time.Second, debug.FreeOSMemory)); earlier != nil {
+		earlier.Stop()
 	}
 }
 

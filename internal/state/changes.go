@@ -26,7 +26,7 @@ func (c changes) with(other changes) changes {
 func (c changes) without(unwanted func(term) bool) changes {
 	settings := maps.Clone(c.settings)
 	maps.DeleteFunc(settings, func(_ key, r record) bool { return unwanted(r.term) })
-	return changes{settings, bansWithout(c.bans, func(b banRecord) bool { return unwanted(b.term) })}
+	return changes{settings, bansWithout(c.bans, func(b banRecord) bool { return unwanted(b.term()) })}
 }
 
 func (c changes) inForce(now time.Time) changes {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"sync"
@@ -100,14 +101,25 @@ func (s *State) restore(saved contents) changes {
 	return s.merge(saved.changes)
 }
 
-// contents returns what a later process needs, and its version.
-func (s *State) contents() (contents, int) {
+// snapshot returns the document that a later process needs, or nil if it needs none, and its version.
+func (s *State) snapshot() (encoded []byte, version int) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.clusterName == "" { // so no older record can come, against which an ended one would be needed
-		return contents{changes: s.all().inForce(time.Now())}, s.version
+	all := contents{changes{settings: maps.Clone(s.records)}, s.clusterName, s.sending.with(s.unsent)}
+	bans, version := s.bans.Load().each(), s.version
+	s.mu.Unlock()
+
+	if all.cluster == "" { // so no older record can come, against which an ended one would be needed
+		all.changes, bans = all.inForce(time.Now()), recordsInForce(bans, time.Now())
 	}
-	return contents{s.all(), s.clusterName, s.sending.with(s.unsent)}, s.version
+	isEmpty := all.count()+all.unshared.count() == 0
+	for range bans {
+		isEmpty = false
+		break
+	}
+	if isEmpty {
+		return nil, version
+	}
+	return all.encodeWith(bans), version
 }
 
 // save brings the file up to date. Commands that come together share one write.
@@ -148,13 +160,16 @@ func (s *State) writeFile() (err error) {
 			return err
 		}
 	}
-	now, version := s.contents()
-	if now.count()+now.unshared.count() == 0 {
+	encoded, version := s.snapshot()
+	if len(s.bans.Load().older) > 0 {
+		defer s.freeMemorySoon()
+	}
+	if encoded == nil {
 		err = os.RemoveAll(f.path)
 	} else {
 		// That replaces the file in one step, after a sync.
 		directory := certmagic.FileStorage{Path: filepath.Dir(f.path)}
-		err = directory.Store(context.Background(), filepath.Base(f.path), now.encode())
+		err = directory.Store(context.Background(), filepath.Base(f.path), encoded)
 	}
 	if err != nil {
 		return fmt.Errorf("%s cannot be written: %w", f.path, err)

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -167,5 +168,22 @@ func TestUpgradeMovesTheSettingsAndOnlyTheNewProcessWrites(t *testing.T) {
 	old.Release(old.config.Load())
 	if exists(path) {
 		t.Error("the old process has written the file")
+	}
+}
+
+func TestEveryMixOfSettingsIsReadAsItWasWritten(t *testing.T) {
+	some := recordsOf(ranges("192.0.2.0/24", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128", "0.0.0.0/0"))
+	for i, until := range []int64{forever, undone, time.Date(2126, 1, 1, 0, 0, 0, 5e6, time.UTC).UnixNano()} {
+		some[i].setTerm(term{1, until})
+	}
+	settings := settingTable{{weight, Target{`unix//run/"a"`, "b"}}: {term{1, 2}, 3}}
+	mixes := []changes{{settingTable{}, []banRecord{}}, {settingTable{}, some}, {settings, []banRecord{}}, {settings, some}}
+	for _, all := range mixes {
+		for _, unshared := range mixes {
+			written := contents{all, "edge", unshared}
+			if read, err := decode(written.encode()); err != nil || !reflect.DeepEqual(read, written) {
+				t.Errorf("%s is read as %+v: %v", written.encode(), read, err)
+			}
+		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"net/netip"
 	"slices"
@@ -55,10 +56,59 @@ type contents struct {
 	unshared changes
 }
 
-func (c contents) encode() []byte {
-	// Nothing in a document can fail to be encoded.
-	encoded, _ := json.Marshal(document{format, c.cluster, c.stored(), c.unshared.stored()})
-	return append(encoded, '\n')
+func (c contents) encode() []byte { return c.encodeWith(slices.Values(c.bans)) }
+
+// encodeWith writes bans in place of c's own. It puts the JSON together from pieces, because
+// package json would need many times the memory for a million bans. None of those can fail to be encoded.
+func (c contents) encodeWith(bans iter.Seq[banRecord]) []byte {
+	pieces := object(document{Format: format, Cluster: c.cluster, storedChanges: c.settings.stored()}, bans)
+	if c.unshared.count() > 0 {
+		pieces = append(pieces, []byte(`,"unshared":`))
+		pieces = append(pieces, object(c.unshared.settings.stored(), slices.Values(c.unshared.bans))...)
+		pieces = append(pieces, []byte("}"))
+	}
+	return slices.Concat(append(pieces, []byte("}\n"))...)
+}
+
+// object returns the pieces of a JSON object, without its last brace: the fields of a struct, and then bans.
+func object(fields any, bans iter.Seq[banRecord]) [][]byte {
+	pieces := [][]byte{withoutLastBrace(fields)}
+	lists := rangesByTerm(bans)
+	if len(lists) == 0 {
+		return pieces
+	}
+	before := `,"bans":[`
+	if len(pieces[0]) == len("{") {
+		before = `"bans":[`
+	}
+	for _, t := range slices.SortedFunc(maps.Keys(lists), term.compare) {
+		pieces = append(pieces, []byte(before), withoutLastBrace(t.stored()), []byte(`,"ranges":[`), lists[t][1:], []byte("]}"))
+		before = ","
+	}
+	return append(pieces, []byte("]"))
+}
+
+func withoutLastBrace(fields any) []byte {
+	encoded, _ := json.Marshal(fields)
+	return encoded[:len(encoded)-1]
+}
+
+// rangesByTerm returns each term's ranges as JSON strings, with a comma before each.
+func rangesByTerm(bans iter.Seq[banRecord]) map[term][]byte {
+	longest := map[uint8]int{32: len(`,"255.255.255.255/32"`), 128: len(`,"ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128"`)}
+	room := map[term]int{}
+	for ban := range bans {
+		room[ban.term()] += longest[ban.size.addressBits]
+	}
+	lists := map[term][]byte{}
+	for t, size := range room {
+		lists[t] = make([]byte, 0, size)
+	}
+	for ban := range bans {
+		list := append(lists[ban.term()], `,"`...)
+		lists[ban.term()] = append(ban.prefix().AppendTo(list), '"')
+	}
+	return lists
 }
 
 func (t term) stored() storedTerm {
@@ -66,26 +116,14 @@ func (t term) stored() storedTerm {
 	return storedTerm{since.UTC(), until.UTC(), t.until == undone}
 }
 
-func (c changes) stored() (stored storedChanges) {
-	for _, k := range slices.SortedFunc(maps.Keys(c.settings), func(a, b key) int { return a.compare(b.Target) }) {
-		r := c.settings[k]
+func (table settingTable) stored() (stored storedChanges) {
+	for _, k := range slices.SortedFunc(maps.Keys(table), func(a, b key) int { return a.compare(b.Target) }) {
+		r := table[k]
 		if k.kind == drain {
 			stored.Drains = append(stored.Drains, storedSetting{k.Target, nil, r.stored()})
 		} else {
 			stored.Weights = append(stored.Weights, storedSetting{k.Target, &r.weight, r.stored()})
 		}
-	}
-
-	// One list for each term, written straight from the table: a million bans are too many to copy.
-	lists := map[term][]byte{}
-	for _, ban := range c.bans {
-		list := append(lists[ban.term], `,"`...)
-		lists[ban.term] = append(ban.prefix().AppendTo(list), '"')
-	}
-	for _, t := range slices.SortedFunc(maps.Keys(lists), term.compare) {
-		list := append(lists[t], ']')
-		list[0] = '['
-		stored.Bans = append(stored.Bans, storedBans{t.stored(), list})
 	}
 	return stored
 }
@@ -163,7 +201,7 @@ func decodeBans(lists []storedBans) ([]banRecord, error) {
 			if ban.size == (prefixSize{}) {
 				return nil, errors.New("a range is null")
 			}
-			ban.term = t
+			ban.setTerm(t)
 			all = append(all, ban)
 		}
 	}

@@ -24,9 +24,10 @@ type State struct {
 	config   atomic.Pointer[Config]
 	cluster  atomic.Pointer[cluster]
 
-	exchange *handover.Exchange
-	toOld    handover.Message[carriedContents, int]
-	file     file
+	exchange  *handover.Exchange
+	toOld     handover.Message[carriedContents, int]
+	file      file
+	freeTimer atomic.Pointer[time.Timer]
 
 	mu      sync.Mutex   // for changes, and for the fields below
 	records settingTable // those that have ended too

@@ -14,13 +14,18 @@ type carried struct {
 	Absent   map[Target]time.Duration
 }
 
-// carriedContents go as a document, so that one which cannot be read fails the upgrade.
-type carriedContents struct{ contents }
+// carriedContents leave as a document and arrive decoded, so that one which cannot be read fails the upgrade.
+type carriedContents struct {
+	document []byte
+	contents
+}
 
-func (c carriedContents) GobEncode() ([]byte, error) { return c.encode(), nil }
+func (c carriedContents) GobEncode() ([]byte, error) { return c.document, nil }
 
-func (c *carriedContents) GobDecode(encoded []byte) (err error) {
-	c.contents, err = decode(encoded)
+func (c *carriedContents) GobDecode(document []byte) (err error) {
+	if len(document) > 0 {
+		c.contents, err = decode(document)
+	}
 	return err
 }
 
@@ -33,8 +38,8 @@ func (s *State) joinUpgrades() {
 func (s *State) pack() carried {
 	s.file.mu.Lock()
 	defer s.file.mu.Unlock()
-	now, version := s.contents()
-	c := carried{Contents: carriedContents{now}, IsSaved: s.file.saved == version, Absent: map[Target]time.Duration{}}
+	encoded, version := s.snapshot()
+	c := carried{Contents: carriedContents{document: encoded}, IsSaved: s.file.saved == version, Absent: map[Target]time.Duration{}}
 	if s.file.known {
 		c.File = s.file.path
 	}
@@ -70,7 +75,7 @@ func (s *State) tellOldProcesses(news changes) (closed int) {
 	if news.count() == 0 || len(s.exchange.Old()) == 0 {
 		return 0
 	}
-	for _, n := range s.toOld.AskOld(carriedContents{contents{changes: news}}) {
+	for _, n := range s.toOld.AskOld(carriedContents{document: contents{changes: news}.encode()}) {
 		closed += n
 	}
 	return closed
