@@ -36,9 +36,36 @@ func (l *Limit) Admit(c *layer4.Client, kind Kind) (*Pass, error) {
 	if l.Options().MaxConnectionsPerIP > 0 {
 		l.Young.Add(c)
 	}
-	pass := &Pass{limit: l, client: KeyOf(address), kind: kind, earlier: PassOf(c)}
+	return l.newPass(c, kind), nil
+}
+
+func (l *Limit) newPass(c *layer4.Client, kind Kind) *Pass {
+	pass := &Pass{limit: l, client: KeyOf(c.RemoteAddr().Addr()), kind: kind, earlier: PassOf(c)}
 	c.SetValue(passKey{}, pass)
-	return pass, nil
+	return pass
+}
+
+// Names returns those of the limits that gave p and the earlier passes, for [Registry.Readmit]. It may be called on nil.
+func (p *Pass) Names() (names []Name) {
+	for ; p != nil; p = p.earlier {
+		names = append(names, p.limit.name)
+	}
+	return names
+}
+
+// Readmit counts a session that has moved here in an upgrade at the limits that it had passed, whatever they allow now.
+func (r *Registry) Readmit(c *layer4.Client, names []Name, onClose func(func(eventloop.Cause, error))) {
+	for _, name := range names {
+		r.mu.Lock()
+		l := r.limit(name)
+		l.Open.Acquire(None)
+		r.mu.Unlock()
+		pass := l.newPass(c, Datagram)
+		if pass.client != 0 {
+			l.Clients.Acquire(pass.client, None)
+		}
+		onClose(pass.Closed)
+	}
 }
 
 // PassOf returns a client's last Pass, or nil.
