@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -121,6 +122,15 @@ func TestSlowRequestIsAwaitedButAStoppedProcessIsNot(t *testing.T) {
 	message := handover.Handle(next, "slow", slow)
 	if replies := message.AskOld(struct{}{}); len(replies) != 1 || !replies[handovertest.OldPID] {
 		t.Errorf("the replies are %v, want that of the process that runs", replies)
+	}
+
+	var asking sync.WaitGroup
+	for range 800 {
+		asking.Go(func() { message.Ask(stopped, struct{}{}) })
+	}
+	asking.Wait()
+	if _, err := message.Ask(stopped, struct{}{}, int(os.Stderr.Fd())); !errors.Is(err, handover.ErrSilent) {
+		t.Errorf("after many requests, one with a descriptor gave %v", err)
 	}
 
 	handover.CloseAll(pair[1:])

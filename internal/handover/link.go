@@ -11,8 +11,9 @@ import (
 const (
 	// patience is how long a process may take to show that it is running. A request itself may take any time.
 	patience = time.Second
-	// maxUnanswered bounds the requests that pile up for a process that has been stopped.
-	maxUnanswered = 1024
+	// maxUnanswered bounds the requests that pile up for a process that has been stopped, so that
+	// its socket keeps room for the one that brings it a new link.
+	maxUnanswered = 32
 )
 
 var (
@@ -20,6 +21,8 @@ var (
 	ErrGone = errors.New("the other process has gone")
 	// ErrSilent says that the other process is not running just now. It may still get the request.
 	ErrSilent = errors.New("the other process does not answer")
+	// ErrCut says that such a process has no room for a request with descriptors, and that the link has been closed.
+	ErrCut = errors.New("the other process does not read its link")
 )
 
 // A Link carries requests both ways between two processes.
@@ -128,7 +131,7 @@ func (l *Link) expect() (uint64, <-chan frame) {
 
 func (l *Link) call(name string, body []byte, descriptors []int, patient bool) ([]byte, error) {
 	l.mu.Lock()
-	if len(l.unanswered) >= maxUnanswered {
+	if !patient && len(descriptors) == 0 && l.isOverdue() && len(l.unanswered) >= maxUnanswered {
 		l.mu.Unlock()
 		return nil, ErrSilent
 	}
@@ -154,10 +157,15 @@ func (l *Link) call(name string, body []byte, descriptors []int, patient bool) (
 			}
 			return reply.body, nil
 		case <-check.C:
-			// The descriptors must not be closed while they wait to be sent.
-			if !patient && l.isSilent() && (len(descriptors) == 0 || isClosed(sent)) {
+			if patient || !l.isSilent() {
+				continue
+			}
+			if len(descriptors) == 0 || isClosed(sent) {
 				return nil, ErrSilent
 			}
+			l.Close() // the caller must not close the descriptors while they wait to be sent
+			<-sent
+			return nil, ErrCut
 		}
 	}
 }
@@ -167,12 +175,17 @@ func (l *Link) isSilent() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.ping != nil && len(l.ping) == 0 {
-		return time.Since(l.pingSent) > patience
+		return l.isOverdue()
 	}
 	id, ping := l.expect()
 	l.ping, l.pingSent = ping, time.Now()
 	go l.write(frame{ID: id, Name: "ping"})
 	return false
+}
+
+// isOverdue is for a caller who holds the lock.
+func (l *Link) isOverdue() bool {
+	return l.ping != nil && len(l.ping) == 0 && time.Since(l.pingSent) > patience
 }
 
 func isClosed(event <-chan struct{}) bool {

@@ -63,7 +63,7 @@ func (m Message[Request, Reply]) AskNext(request Request, descriptors ...int) (r
 }
 
 // AskOld makes the request of all old processes at once, and returns the replies by their IDs.
-// One that has stopped answering is left out, and gets the request when it goes on.
+// One that has stopped answering is left out. When it goes on, it gets the first few requests that it has missed.
 func (m Message[Request, Reply]) AskOld(request Request) map[int]Reply {
 	var (
 		asking  sync.WaitGroup

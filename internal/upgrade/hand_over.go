@@ -203,16 +203,28 @@ func (o *oldProcess) giveWay() {
 func (o *oldProcess) passOnOlder() (reports []report, links []int) {
 	for pid, link := range o.exchange.Old() {
 		last := o.old.last(pid)
-		pair, err := handover.Pair()
+		end, err := o.relink(link)
+		o.exchange.RemoveOld(pid)
 		if err != nil {
 			o.log.Error("an old process will not be seen by the new one", zap.Int("pid", pid), zap.Error(err))
 			continue
 		}
-		_, _ = o.messages.follow.Ask(link, o.leader.pid, pair[0]) // it answers by closing the link
-		handover.CloseAll(pair[:1])
-		o.exchange.RemoveOld(pid)
 		reports = append(reports, last)
-		links = append(links, pair[1])
+		links = append(links, end)
 	}
 	return reports, links
+}
+
+func (o *oldProcess) relink(older *handover.Link) (end int, err error) {
+	pair, err := handover.Pair()
+	if err != nil {
+		return 0, err
+	}
+	_, err = o.messages.follow.Ask(older, o.leader.pid, pair[0]) // it answers by closing the link
+	if errors.Is(err, handover.ErrCut) {
+		handover.CloseAll(pair[:])
+		return 0, err
+	}
+	handover.CloseAll(pair[:1])
+	return pair[1], nil
 }

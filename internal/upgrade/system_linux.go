@@ -16,13 +16,16 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/caddyserver/caddy/v2"
+
 	"github.com/caddy-ioloop/ioloop/internal/handover"
 )
 
 // linux is the system of a real process.
 type linux struct {
-	exited   sync.Cond
-	statuses map[int]int // of the children that have been reaped, once reapAll runs
+	exited    sync.Cond
+	statuses  map[int]int // of the children that have been reaped, once reapAll runs
+	childless bool
 }
 
 func newSystem() system { return &linux{exited: sync.Cond{L: new(sync.Mutex)}} }
@@ -122,13 +125,13 @@ func (l *linux) reapAll() {
 	go func() {
 		for {
 			pid, status, err := wait(-1)
+			l.exited.L.Lock()
+			l.statuses[pid], l.childless = status, err != nil
+			l.exited.L.Unlock()
+			l.exited.Broadcast()
 			if err != nil {
 				return
 			}
-			l.exited.L.Lock()
-			l.statuses[pid] = status
-			l.exited.L.Unlock()
-			l.exited.Broadcast()
 		}
 	}()
 }
@@ -143,6 +146,9 @@ func (l *linux) await(pid int) int {
 	for {
 		if status, reaped := l.statuses[pid]; reaped {
 			return status
+		}
+		if l.childless { // a script started it, and had its status
+			return caddy.ExitCodeFailedQuit
 		}
 		l.exited.Wait()
 	}
