@@ -7,15 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"html/template"
-	"net"
 	"net/http"
-	"net/netip"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
@@ -42,6 +42,7 @@ type Page struct {
 	Allow []string `json:"allow,omitempty"`
 
 	allowed netaddr.Ranges
+	process *server.Process
 	history *history
 }
 
@@ -60,13 +61,14 @@ func (p *Page) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 // Provision implements caddy.Provisioner.
-func (p *Page) Provision(caddy.Context) (err error) {
+func (p *Page) Provision(ctx caddy.Context) (err error) {
 	if len(p.Allow) == 0 {
 		p.Allow = []string{"127.0.0.0/8", "::1"}
 	}
 	if p.allowed, err = netaddr.ParseRanges(p.Allow); err != nil {
 		return fmt.Errorf("allow: %w", err)
 	}
+	p.process = server.Of(root.Of(ctx))
 	p.history = useHistory()
 	return nil
 }
@@ -76,8 +78,15 @@ func (p *Page) Cleanup() error { return p.history.release() }
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
-	if !p.allows(r) {
-		return caddyhttp.Error(http.StatusForbidden, errors.New("this client is not in ioloop_status's allow"))
+	if err := p.checkAddress(r); err != nil {
+		return caddyhttp.Error(http.StatusForbidden, err)
+	}
+	if err := p.checkProxies(r); err != nil {
+		if r.ProtoMajor < 3 { // HTTP/3 forbids the header
+			w.Header().Set("Connection", "close") // so that no later request waits here while its loop gets stuck
+		}
+		http.Error(w, err.Error(), http.StatusForbidden)
+		return nil
 	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
@@ -94,16 +103,6 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Han
 		fmt.Sprintf("default-src 'none'; connect-src 'self'; img-src data:; style-src 'nonce-%s'; script-src 'nonce-%[1]s'", view.Nonce))
 	_, err := page.WriteTo(w)
 	return err
-}
-
-// allows goes by the address that Caddy takes for the client's. A Unix socket's clients have none, and its file guards it.
-func (p *Page) allows(r *http.Request) bool {
-	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
-	if client, err := netip.ParseAddr(text); err == nil {
-		return p.allowed.Contains(client)
-	}
-	_, isUnix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
-	return isUnix
 }
 
 var (

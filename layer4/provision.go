@@ -40,6 +40,7 @@ func (Host) ProvisionServer(ctx caddy.Context, r *Router, info *ServerInfo) erro
 	if err := r.Provision(ctx.WithValue(scopeKey{}, s)); err != nil {
 		return err
 	}
+	r.outlines = s.outlines
 	for _, part := range info.Logged {
 		if part.Source != nil && !part.isAmong(s.provided) {
 			return fmt.Errorf("log_append: {%s} can have no value on this server; it needs %s", part.Name, part.Source.Providers)
@@ -75,6 +76,7 @@ type scope struct {
 	provided []Part // with no Name, for all of a source
 	required []Part
 	marks    []any // of Precede
+	outlines []routeOutline
 }
 
 type scopeKey struct{}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -31,6 +30,8 @@ type Router struct {
 
 	// OnSilence serves a client that sends nothing while a matcher waits.
 	OnSilence *Silence `json:"on_silence,omitempty"`
+
+	outlines []routeOutline // in a server's own Router
 }
 
 // A Route is a chain of handlers, and the connections that it is for.
@@ -146,11 +147,9 @@ func (r *Router) Terminal() bool {
 func (route *Route) provision(ctx caddy.Context) (err error) {
 	s := scopeOf(ctx)
 	defer s.enterRoute(route.place)()
-	var names []string
-	for _, set := range route.MatchersRaw {
-		names = slices.AppendSeq(names, maps.Keys(set))
-	}
-	route.description = s.route + " (" + strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ") + ")"
+	names := route.matcherNames()
+	s.outline(&route.chain, names)
+	route.description = s.route + " (" + strings.Join(names, ", ") + ")"
 
 	rules, onward := s.server.TLSRules, s.server.OnwardRules
 	route.matchers, err = LoadMatcherSets(ctx, route.MatchersRaw)
@@ -174,6 +173,7 @@ func (route *Route) provision(ctx caddy.Context) (err error) {
 func (s *Silence) provision(ctx caddy.Context, matchingTimeout caddy.Duration) (err error) {
 	_, s.place = scopeOf(ctx).uniqueName("on_silence", "/")
 	defer scopeOf(ctx).enterRoute(s.place)()
+	scopeOf(ctx).outline(&s.chain, nil)
 	s.After = cmp.Or(s.After, defaultSilence)
 	if s.After < 0 || s.After >= matchingTimeout {
 		return fmt.Errorf("its %v must be above 0 and under matching_timeout, which is %v; change one of them",

@@ -19,6 +19,7 @@ type Config struct {
 	Loops       int
 	GracePeriod time.Duration
 	Servers     []*Server // those with sockets of their own
+	All         []*Server // with the wrappers
 	OnActive    []func()
 
 	sockets map[*socket]*Server

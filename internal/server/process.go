@@ -34,12 +34,13 @@ type Process struct {
 	State  *state.State
 	limits *limits.Registry
 
-	logs     *observe.Logs
-	log      *zap.Logger
-	exchange *handover.Exchange
-	watchers *tracing.Hub
-	old      oldProcesses
-	states   stateRegistry
+	logs      *observe.Logs
+	log       *zap.Logger
+	exchange  *handover.Exchange
+	watchers  *tracing.Hub
+	old       oldProcesses
+	askRelays relayQuestions
+	states    stateRegistry
 
 	// Loops read these. Each slice is replaced, and never changed.
 	workers    atomic.Pointer[[]*Worker]
@@ -73,6 +74,7 @@ func newProcess(r *root.Root) *Process {
 	p.workers.Store(new([]*Worker))
 	p.loopsInUse.Store(new([]*eventloop.Loop))
 	p.joinOldProcesses()
+	p.answerAboutRelays()
 	p.State, p.limits = state.Of(r), limits.Of(r)
 	p.State.OnBan(func() int { return p.closeBanned(r) })
 	return p

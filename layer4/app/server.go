@@ -60,6 +60,7 @@ func (s *Server) provision(ctx caddy.Context, app *App, listen []string, address
 		running.Networks |= address.Networks()
 	}
 	app.settings = append(app.settings, running.Settings)
+	app.config.All = append(app.config.All, running)
 	app.OnActive(func() { running.Activate(ctx) })
 	return running, layer4.Host{}.ProvisionServer(ctx, &s.Router, &running.ServerInfo)
 }

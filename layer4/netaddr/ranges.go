@@ -125,3 +125,9 @@ func (r Ranges) Contains(ip netip.Addr) bool {
 
 // Empty reports whether the set has no address.
 func (r Ranges) Empty() bool { return len(r.v4)+len(r.v6) == 0 }
+
+// IsEverything reports whether the set has all of IPv4 and all of IPv6.
+func (r Ranges) IsEverything() bool {
+	all := NewRanges([]netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")})
+	return slices.Equal(r.v4, all.v4) && slices.Equal(r.v6, all.v6)
+}

@@ -36,6 +36,7 @@ func TestStatusPageRefreshesItselfInChromiumAndSaysWhenItCannot(t *testing.T) {
 			case n == 2:
 				caddy.Admin(http.MethodPost, "/ioloop/upstreams/drain", `{"address": "`+upstream+`"}`)
 			}
+			r.Header["X-Forwarded-For"] = nil
 			httputil.NewSingleHostReverseProxy(target).ServeHTTP(w, r)
 		}))
 		defer front.Close()

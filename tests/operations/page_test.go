@@ -24,7 +24,6 @@ func startPage(t *testing.T, servers, options string) (*harness.Caddy, string) {
 func request(t *testing.T, method, url string) (status int, body string) {
 	r, err := http.NewRequest(method, url, nil)
 	harness.Must(t, err)
-	r.Header.Set("X-Forwarded-For", "192.0.2.1")
 	response, err := http.DefaultClient.Do(r)
 	harness.Must(t, err)
 	defer response.Body.Close()

@@ -164,6 +164,15 @@ func LocalAddr(fd int) netip.AddrPort { return name(unix.SYS_GETSOCKNAME, fd) }
 // RemoteAddr returns the address of a socket's peer, or zero for a Unix socket.
 func RemoteAddr(fd int) netip.AddrPort { return name(unix.SYS_GETPEERNAME, fd) }
 
+// RemotePath returns the name to which a Unix socket's peer is bound.
+func RemotePath(fd int) string {
+	peer, _ := unix.Getpeername(fd)
+	if named, ok := peer.(*unix.SockaddrUnix); ok {
+		return named.Name
+	}
+	return ""
+}
+
 func name(call uintptr, fd int) netip.AddrPort {
 	var a address
 	size := uint32(unsafe.Sizeof(a))

@@ -43,6 +43,7 @@ func Tune(int)                                            {}
 func Dup(syscall.RawConn) (int, error)                    { return 0, errUnsupported }
 func LocalAddr(int) netip.AddrPort                        { return netip.AddrPort{} }
 func RemoteAddr(int) netip.AddrPort                       { return netip.AddrPort{} }
+func RemotePath(int) string                               { return "" }
 func CheckTransparent() error                             { return errUnsupported }
 func Acknowledge(int)                                     {}
 func KeepAlive(int)                                       {}

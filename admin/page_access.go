@@ -1,0 +1,74 @@
+package admin
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddy-ioloop/ioloop/eventloop"
+)
+
+// forwardingHeaders are those by which a proxy shows that it speaks for somebody else.
+var forwardingHeaders = []string{"Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-Ip"}
+
+var (
+	errNotAllowed = errors.New("this client is not in ioloop_status's allow")
+
+	// With these the address that Caddy knows is a proxy's, and says nothing about the client.
+	errOwnProxy = errors.New("this request came through ioloop's proxy, which hides its client; " +
+		"connect directly, or pass the address on with proxy_protocol")
+	errUntrustedProxy = errors.New("this request came through a proxy that is not trusted; name it in Caddy's trusted_proxies")
+	errUnnamedClient  = errors.New("this request's proxy does not name the client in a header of Caddy's client_ip_headers")
+)
+
+// checkAddress goes by the address that Caddy takes for the client's. A Unix socket's clients have none, and its file guards it.
+func (p *Page) checkAddress(r *http.Request) error {
+	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
+	client, err := netip.ParseAddr(text)
+	_, isUnix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	if err == nil && p.allowed.Contains(client) || err != nil && isUnix {
+		return nil
+	}
+	return errNotAllowed
+}
+
+// checkProxies refuses a request whose client is hidden behind a proxy, unless every client is allowed anyway.
+func (p *Page) checkProxies(r *http.Request) error {
+	if p.allowed.IsEverything() {
+		return nil
+	}
+	if p.process.Dialled(peerOf(r)) {
+		return errOwnProxy
+	}
+	has := func(header string) bool { return len(r.Header.Values(header)) > 0 }
+	site := r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+	namesClient := slices.ContainsFunc(site.ClientIPHeaders, has)
+	trusted, _ := caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey).(bool)
+	switch {
+	case !namesClient && !slices.ContainsFunc(forwardingHeaders, has):
+		return nil
+	case !trusted:
+		return errUntrustedProxy
+	case !namesClient:
+		return errUnnamedClient
+	}
+	return nil
+}
+
+// peerOf gives the addresses of a PROXY header if there was one. Those are the client's own, and so none of our sockets'.
+func peerOf(r *http.Request) (peer eventloop.Peer) {
+	peer.From, _ = netip.ParseAddrPort(r.RemoteAddr)
+	switch local := r.Context().Value(http.LocalAddrContextKey).(type) {
+	case *net.TCPAddr:
+		peer.Port = uint16(local.Port)
+	case *net.UDPAddr:
+		peer.Port, peer.UDP = uint16(local.Port), true
+	case *net.UnixAddr:
+		peer.Path = local.Name
+	}
+	return peer
+}
