@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -169,9 +168,6 @@ func addressesFrom(ctx context.Context, resolver *net.Resolver, q Query) (addres
 		return nil, cmp.Or(err, NotFound(q.Host))
 	}
 	for _, address := range found {
-		if device, err := net.InterfaceByName(address.Zone); err == nil {
-			address.Zone = strconv.Itoa(device.Index)
-		}
 		ip, _ := netip.AddrFromSlice(address.IP)
 		addresses = append(addresses, ip.Unmap().WithZone(address.Zone))
 	}

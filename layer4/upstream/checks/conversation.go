@@ -106,10 +106,13 @@ func (d *exchangeDialogue) lacks(in []byte) error {
 type datagramCheck struct {
 	*eventloop.Future[struct{}]
 	target *upstream.Target
-	judge  func(datagram []byte) error
+	judge  datagramJudge
 }
 
-func askByDatagram(owner eventloop.Owner, t *upstream.Target, request string, judge func([]byte) error) *eventloop.Future[struct{}] {
+// A datagramJudge says whether a datagram decides the check, and what is wrong with it.
+type datagramJudge func(datagram []byte) (decides bool, err error)
+
+func askByDatagram(owner eventloop.Owner, t *upstream.Target, request string, judge datagramJudge) *eventloop.Future[struct{}] {
 	c := &datagramCheck{eventloop.NewFuture[struct{}](owner), t, judge}
 	flow, header, err := t.DialFlow()
 	if err != nil {
@@ -121,13 +124,16 @@ func askByDatagram(owner eventloop.Owner, t *upstream.Target, request string, ju
 	return c.Future
 }
 
-// OnDatagram implements eventloop.DatagramReceiver. One that does not pass fails the check only if no other comes in time.
+// OnDatagram implements eventloop.DatagramReceiver.
 func (c *datagramCheck) OnDatagram(_ *eventloop.Flow, datagram []byte) {
-	if err := c.judge(datagram); err != nil {
+	switch decides, err := c.judge(datagram); {
+	case !decides:
 		c.target.Lacks(err)
-		return
+	case err != nil:
+		c.SetError(err)
+	default:
+		c.SetResult(struct{}{})
 	}
-	c.SetResult(struct{}{})
 }
 
 // OnUnreachable implements eventloop.UnreachableReceiver.

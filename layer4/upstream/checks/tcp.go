@@ -87,7 +87,10 @@ func (c *TCP) ValidateTarget(t *upstream.Target) error {
 func (c *TCP) Start(owner eventloop.Owner, t *upstream.Target) *eventloop.Future[struct{}] {
 	// A message that is right for UDP is seldom right for TCP, as DNS shows, so the one check serves a pool that has both.
 	if t.UDP {
-		return askByDatagram(owner, t, c.steps[0].send, c.steps[0].expect.judge)
+		return askByDatagram(owner, t, c.steps[0].send, func(datagram []byte) (bool, error) {
+			err := c.steps[0].expect.judge(datagram)
+			return err == nil, err // another may come that matches
+		})
 	}
 	return converse(owner, t, &script{steps: c.steps})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -103,10 +104,10 @@ func parseFile(path string, content []byte) (list []upstream.Found, err error) {
 	}
 	type listed struct{ index, line int }
 	seen, number := map[string]listed{}, 0
-	for line := range strings.Lines(string(content)) {
+	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content))) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
-		words := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\r\n,", r) })
+		words := strings.Fields(strings.ReplaceAll(line, ",", " "))
 		if len(words) == 0 {
 			continue
 		}
@@ -132,6 +133,10 @@ func parseFile(path string, content []byte) (list []upstream.Found, err error) {
 func parseLine(words []string) (found upstream.Found, err error) {
 	if found.Address, err = upstream.CanonicalAddress(words[0]); err != nil {
 		return found, err
+	}
+	host, _, _ := net.SplitHostPort(found.Address)
+	if strings.Trim(host, "0123456789.") == "" && host != "" && net.ParseIP(host) == nil {
+		return found, fmt.Errorf("%s is not an IP address; write four numbers from 0 to 255, with no leading zeros", host)
 	}
 	found.Weight = 1
 	for _, word := range words[1:] {
