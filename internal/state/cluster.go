@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -64,7 +63,7 @@ func (s *State) join(config *Config) {
 	ctx, cancel := context.WithCancel(context.Background())
 	c := &cluster{name: config.Cluster, state: s, cancel: cancel, requests: make(chan chan struct{}, 64)}
 	c.config.Store(config)
-	c.roster.self = rand.Text() + ".json"
+	c.roster.self = s.id + ".json"
 	c.lastCall = make(chan struct{})
 	s.cluster.Store(c)
 
@@ -172,7 +171,7 @@ func (c *cluster) trouble() (since time.Time, err error) {
 	return time.Time{}, nil
 }
 
-// stop ends the rounds, and leaves the instance's record for a successor to replace.
+// stop ends the rounds, and leaves the instance's record for the next process to write.
 func (c *cluster) stop() {
 	if c != nil {
 		c.cancel()

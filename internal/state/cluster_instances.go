@@ -41,7 +41,7 @@ type upstreamUse struct {
 
 // A roster is what an instance knows of the instances.
 type roster struct {
-	self string // the name of its record, which is new for each process
+	self string // the name of its record, which is new after a restart
 
 	// Only keepCalling's goroutine uses these.
 	written   []upstreamUse
@@ -210,6 +210,8 @@ func (o other) useOf(target Target) upstreamUse {
 
 // Progress is how far a drain has come on a cluster's other instances.
 type Progress struct {
+	// Cluster is empty if this instance is in none, or has yet to load its config.
+	Cluster string `json:"cluster,omitempty"`
 	// Done says that all have the drain, and no connection to its upstream.
 	Done bool `json:"done"`
 	// Awaited are the instances for which that is not yet so, and Connections are theirs.
@@ -221,19 +223,25 @@ type Progress struct {
 
 // Elsewhere returns the progress of a target's drain, as last read. Ask again until it is done or has failed.
 func (s *State) Elsewhere(target Target) Progress {
-	c := s.cluster.Load()
-	if c == nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return Progress{Done: s.clusterName == ""} // or else it has yet to join, or has just left
+	s.mu.Lock()
+	name := s.clusterName
+	s.mu.Unlock()
+	p := Progress{Done: name == ""}
+	if c := s.cluster.Load(); c != nil {
+		p = c.progress(target)
 	}
+	p.Cluster = name
+	return p
+}
+
+func (c *cluster) progress(target Target) Progress {
 	if since, err := c.trouble(); err != nil {
 		if time.Since(since) < quietAfter {
 			return Progress{}
 		}
 		return Progress{Failure: err.Error()}
 	}
-	set, isDrained := s.DrainOf(target.Address, target.Pool)
+	set, isDrained := c.state.DrainOf(target.Address, target.Pool)
 	if !isDrained {
 		return Progress{}
 	}

@@ -43,20 +43,36 @@ func FileOf(instance string) string {
 	return filepath.Join(caddy.AppDataDir(), "ioloop", unfitForFileName.ReplaceAllString(instance, "_")+".json")
 }
 
+// Start is [State.Use] for a config that has none before it, so that Caddy has the settings when it says that it is ready.
+func (s *State) Start(config *Config) {
+	if s.config.Load() == nil {
+		s.Use(config)
+	}
+}
+
 // Use puts the saved and shared settings in force, and keeps them as config says from now on. It is for a config
 // that is about to get its first client: until then nothing is read or written. What fails is logged and reported.
 func (s *State) Use(config *Config) {
+	s.configuring.Lock()
+	defer s.configuring.Unlock()
 	if running := s.cluster.Load(); running != nil && running.name != config.Cluster {
 		s.cluster.Swap(nil).leave()
 	}
 	s.config.Store(config)
 	s.useFile(config.File)
 	s.useClusterName(config.Cluster)
-	if s.exchange.Phase() == handover.TakingOver {
-		s.exchange.AfterTakeOver(func() { go s.startKeeping() }) // it has all that the old process knew
+	if s.exchange.Phase() != handover.TakingOver {
+		s.startKeeping()
 		return
 	}
-	s.startKeeping()
+	// It has all that the old process knew, so the upgrade need not wait for a storage.
+	s.exchange.AfterTakeOver(func() {
+		go func() {
+			s.configuring.Lock()
+			defer s.configuring.Unlock()
+			s.startKeeping()
+		}()
+	})
 }
 
 // useClusterName has an instance bring its own settings to a cluster that is new to it.
@@ -73,6 +89,7 @@ func (s *State) useClusterName(name string) {
 	s.version++
 }
 
+// startKeeping needs the lock for configuring.
 func (s *State) startKeeping() {
 	config, running := s.config.Load(), s.cluster.Load()
 	if config == nil || s.exchange.Phase() == handover.Retired {
@@ -88,12 +105,14 @@ func (s *State) startKeeping() {
 
 // Release ends the use of a config's storage and logger, unless a later config has taken its place.
 func (s *State) Release(config *Config) {
+	s.configuring.Lock()
+	defer s.configuring.Unlock()
 	if config == nil || s.config.Load() != config {
 		return
 	}
 	s.cluster.Swap(nil).leave()
 	_ = s.save() // which logs its error
-	s.config.CompareAndSwap(config, nil)
+	s.config.Store(nil)
 }
 
 // A Report says how the settings are kept.

@@ -5,6 +5,7 @@
 package state
 
 import (
+	"crypto/rand"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -23,6 +24,9 @@ type State struct {
 	bans     atomic.Pointer[banTable]
 	config   atomic.Pointer[Config]
 	cluster  atomic.Pointer[cluster]
+
+	configuring sync.Mutex // held while a config is taken or given up
+	id          string     // of its record in a cluster
 
 	exchange  *handover.Exchange
 	toOld     handover.Message[carriedContents, int]
@@ -50,7 +54,7 @@ func Of(r *root.Root) *State { return root.Get(r, newState) }
 
 func newState(r *root.Root) *State {
 	s := &State{
-		exchange: handover.Of(r), records: settingTable{}, absent: map[Target]time.Time{},
+		id: rand.Text(), exchange: handover.Of(r), records: settingTable{}, absent: map[Target]time.Time{},
 		usage: func(Target) Usage { return Usage{} }, closeBanned: func() int { return 0 },
 	}
 	s.settings.Store(&settingTable{})

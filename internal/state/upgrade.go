@@ -8,6 +8,7 @@ import (
 
 // carried is what a new process gets from the old one.
 type carried struct {
+	ID       string
 	Contents carriedContents
 	File     string // unless the old one could not read it
 	IsSaved  bool
@@ -39,7 +40,7 @@ func (s *State) pack() carried {
 	s.file.mu.Lock()
 	defer s.file.mu.Unlock()
 	encoded, version := s.snapshot()
-	c := carried{Contents: carriedContents{document: encoded}, IsSaved: s.file.saved == version, Absent: map[Target]time.Duration{}}
+	c := carried{ID: s.id, Contents: carriedContents{document: encoded}, IsSaved: s.file.saved == version, Absent: map[Target]time.Duration{}}
 	if s.file.known {
 		c.File = s.file.path
 	}
@@ -52,6 +53,7 @@ func (s *State) pack() carried {
 }
 
 func (s *State) unpack(c carried) {
+	s.id = c.ID
 	s.restore(c.Contents.contents)
 	s.file.mu.Lock()
 	defer s.file.mu.Unlock()

@@ -171,6 +171,7 @@ func (a *App) Stop() error {
 func (a *App) Cleanup() error {
 	if a.process != nil {
 		a.process.Release(&a.config)
+		a.process.State.Release(a.state)
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 // clusterName is what every storage can have in a key.
 var clusterName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$`)
 
-// provisionState says where bans, drains and weights are kept. They are read only when the config becomes active.
+// provisionState says where bans, drains and weights are kept. They are read only when the config starts.
 func (a *App) provisionState(ctx caddy.Context) error {
 	cluster, err := layer4.ExpandGlobals(a.Cluster)
 	if err != nil {
@@ -35,9 +35,11 @@ func (a *App) provisionState(ctx caddy.Context) error {
 		config.File = state.FileOf(config.Instance)
 	}
 	a.state = config
-	a.OnActive(func() {
+	a.OnStart(func() error {
 		config.Storage = ctx.Storage()
-		a.process.State.Use(config)
+		a.process.State.Start(config)
+		return nil
 	})
+	a.OnActive(func() { a.process.State.Use(config) })
 	return nil
 }
