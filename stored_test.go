@@ -106,6 +106,9 @@ func (s sightings) field(owner reflect.Type, field reflect.StructField, value an
 	if config, ok := value.(map[string]any); ok && field.Tag.Get("caddy") == "namespace=ioloop.checks inline_key=name" {
 		s.module("ioloop.checks."+config["name"].(string), config)
 	}
+	if config, ok := value.(map[string]any); ok && field.Tag.Get("caddy") == "namespace=ioloop.policies inline_key=policy" {
+		s.module("ioloop.policies."+config["policy"].(string), config)
+	}
 	for _, element := range elements(value) {
 		switch config, _ := element.(map[string]any); field.Tag.Get("caddy") {
 		case "namespace=ioloop.handlers inline_key=handler":

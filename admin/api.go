@@ -30,6 +30,7 @@ const (
 	upstreamsPath   = "/ioloop/upstreams"
 	drainPath       = "/ioloop/upstreams/drain"
 	readyPath       = "/ioloop/upstreams/ready"
+	weightPath      = "/ioloop/upstreams/weight"
 	lookupsPath     = "/ioloop/lookups"
 
 	maxRequestBody = 32 << 20 // a million ranges
@@ -64,8 +65,10 @@ func (api) Routes() []caddy.AdminRoute {
 		route(http.MethodGet, connectionsPath, listConnections),
 		route(http.MethodDelete, connectionsPath+"/{id}", closeConnection),
 		route(http.MethodGet, upstreamsPath, listUpstreams),
-		route(http.MethodPost, drainPath, setDraining(true)),
-		route(http.MethodPost, readyPath, setDraining(false)),
+		route(http.MethodPost, drainPath, orderEndpoint((*upstream.Registry).Drain, true)),
+		route(http.MethodPost, readyPath, orderEndpoint((*upstream.Registry).Ready, false)),
+		route(http.MethodPost, weightPath, setWeight),
+		route(http.MethodDelete, weightPath, orderEndpoint((*upstream.Registry).ResetWeight, false)),
 		route(http.MethodDelete, lookupsPath, purgeLookups),
 	})
 	return append(routes, caddy.AdminRoute{Pattern: tracePath, Handler: caddy.AdminHandlerFunc(serveTrace)})
@@ -164,25 +167,6 @@ func closeConnection(r *http.Request) (any, error) {
 
 func notAnID(text string) error {
 	return fmt.Errorf("%q is not a connection's id; caddy ioloop connections lists them", text)
-}
-
-type upstreamName struct {
-	Address string `json:"address"`
-}
-
-func setDraining(draining bool) endpoint {
-	return func(r *http.Request) (any, error) {
-		var named upstreamName
-		if !readBody(r, &named) || named.Address == "" {
-			return nil, refusal(http.StatusBadRequest, errors.New(`the body must name one upstream; send for example {"address": "10.0.0.1:5432"}`))
-		}
-		status, err := upstream.SetDraining(named.Address, draining)
-		if err != nil {
-			return nil, refusal(http.StatusNotFound, err)
-		}
-		status.Connections += connectionsTo(status.Address, upgrade.Of(root.Process()).OldProcesses())
-		return status, nil
-	}
 }
 
 type purged struct {

@@ -23,7 +23,7 @@ func init() {
 			cmd.AddCommand(traceCommand(), explainCommand(), proxyCommand())
 			cmd.AddCommand(
 				statusCommand(), connectionsCommand(), closeCommand(), purgeCommand(), dialCommand(),
-				drainCommand(), readyCommand(),
+				drainCommand(), readyCommand(), weightCommand(),
 			)
 		},
 	})

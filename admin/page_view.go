@@ -67,7 +67,7 @@ func newPageView(now status, samples []sample, all bool) *pageView {
 	}
 
 	for _, p := range now.Pools {
-		s := newSection("Pool of "+p.Server+", route "+p.Route, v.members(p), all)
+		s := newSection("Pool "+textIf(p.Pool == "", "of "+p.Server+", route "+p.Route)+p.Pool, v.members(p), all)
 		s.look = max(s.look, poolStyle(p))
 		if p.Available > 0 { // clients are still served
 			s.look = min(s.look, warning)

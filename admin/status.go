@@ -60,7 +60,7 @@ func readStatus() status {
 	s := status{
 		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,
 		Loops: []loopStatus{}, Servers: []serverStatus{},
-		Upstreams: allUpstreams(), Pools: upstream.Pools(), OldProcesses: upgrade.Of(root.Process()).OldProcesses(),
+		Upstreams: registry().Upstreams(), Pools: registry().Pools(), OldProcesses: upgrade.Of(root.Process()).OldProcesses(),
 		Lookups: append([]lookup.Stats{}, lookup.Status()...),
 	}
 	for i, loop := range now.Loops {

@@ -14,8 +14,9 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
-	// These register the checks and sources that a pool may name.
+	// These register the checks, policies and sources that a pool may name.
 	_ "github.com/caddy-ioloop/ioloop/layer4/upstream/checks"
+	_ "github.com/caddy-ioloop/ioloop/layer4/upstream/policies"
 	_ "github.com/caddy-ioloop/ioloop/layer4/upstream/sources"
 )
 
@@ -23,13 +24,21 @@ func init() { caddy.RegisterModule(new(Handler)) }
 
 // Handler relays a connection or a UDP session to one of its upstreams.
 type Handler struct {
+	// Config has the handler's own upstreams, unless it uses a declared pool.
 	upstream.Config
+
+	// Pool names a declared pool.
+	Pool string `json:"pool,omitempty"`
+
+	// Port is dialled in place of each upstream's own, in a declared pool. It may have placeholders.
+	Port string `json:"port,omitempty"`
 
 	// Responses ends a UDP session once each of its datagrams has had so many replies. Zero expects none. Default: off.
 	Responses *int `json:"responses,omitempty"`
 
-	pool, datagrams *upstream.Pool // nil if no client of that kind comes here
-	sessions        *sessionOptions
+	pool     *upstream.Pool
+	port     layer4.Template
+	sessions *sessionOptions
 }
 
 // CaddyModule implements caddy.Module.
@@ -37,11 +46,18 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "ioloop.handlers.proxy", New: func() caddy.Module { return new(Handler) }}
 }
 
-// UnmarshalCaddyfile reads what [upstream.Config.ReadCaddyfile] shows, and in its block:
+// UnmarshalCaddyfile reads what [upstream.Config.ReadCaddyfile] shows, or:
+//
+//	proxy pool <name> {
+//		port <port>
+//	}
+//
+// Either block may also have:
 //
 //	responses <n>|off
 func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return h.ReadCaddyfile(directive.Read(d), directive.Options{
+	line := directive.Read(d)
+	own := directive.Options{
 		"responses": directive.Value(&h.Responses, "a whole number or off", "1", func(text string) (*int, bool) {
 			if strings.EqualFold(text, "off") {
 				return nil, true
@@ -49,7 +65,11 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			n, err := strconv.Atoi(text)
 			return &n, err == nil && n >= 0
 		}),
-	})
+	}
+	if len(line.Args) > 0 && strings.EqualFold(line.Args[0], "pool") {
+		return h.readPoolUse(line, own)
+	}
+	return h.ReadCaddyfile(line, own)
 }
 
 // Provision implements caddy.Provisioner.
@@ -61,15 +81,15 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	case *h.Responses < 0 || *h.Responses > math.MaxUint16:
 		return fmt.Errorf("responses is %d; write a number from 0 to 65535", *h.Responses)
 	}
-	h.sessions = &sessionOptions{responses: h.Responses, headerFirst: h.ProxyProtocolFirst}
-	h.pool, h.datagrams, err = upstream.NewPools(ctx, h.Config)
-	return err
+	h.sessions = &sessionOptions{responses: h.Responses}
+	return h.provisionPool(ctx)
 }
 
 // Cleanup implements caddy.CleanerUpper. Open connections go on.
 func (h *Handler) Cleanup() error {
-	h.pool.Close()
-	h.datagrams.Close()
+	if h.Pool == "" {
+		h.pool.Close()
+	}
 	return nil
 }
 

@@ -14,12 +14,16 @@ import (
 
 // sessionOptions are what sessions keep of a Handler. They are apart so that a session does not keep its config alive.
 type sessionOptions struct {
-	responses   *int
-	headerFirst bool
+	responses *int
 }
 
 // HandleSession implements layer4.SessionHandler.
 func (h *Handler) HandleSession(s *layer4.Session) {
+	port, err := h.portFor(&s.Client)
+	if err != nil {
+		s.CloseWith(layer4.CauseRefused, err)
+		return
+	}
 	d, ok := spareSessionDials.Get().(*sessionDial)
 	if !ok {
 		d = new(sessionDial)
@@ -28,7 +32,8 @@ func (h *Handler) HandleSession(s *layer4.Session) {
 	if d.client, d.options = s, h.sessions; h.Responses != nil {
 		s.ExpectReplies(uint16(*h.Responses))
 	}
-	d.search.StartSession(h.datagrams, s, split.Preferred(s, h.sessions), d)
+	d.search.Port = port
+	d.search.Start(h.pool, s, split.Preferred(s, h.sessions), d)
 }
 
 // A sessionDial finds a session an upstream, and lasts until that upstream's first reply. Nothing else
@@ -36,7 +41,7 @@ func (h *Handler) HandleSession(s *layer4.Session) {
 type sessionDial struct {
 	client  *layer4.Session
 	options *sessionOptions
-	search  upstream.Search
+	search  upstream.SessionSearch
 
 	untried []netip.AddrPort // of the chosen upstream
 	buffer  [2]netip.AddrPort
@@ -54,10 +59,10 @@ type sessionDial struct {
 // spareSessionDials saves a third of all that a session allocates, which a process with many idle ones seldom collects.
 var spareSessionDials sync.Pool
 
-// Connect implements upstream.Connector.
+// Connect implements upstream.SessionConnector.
 func (d *sessionDial) Connect() { d.search.Locate(d.buffer[:0], d.onLocated) }
 
-// GiveUp implements upstream.Connector.
+// GiveUp implements upstream.SessionConnector.
 func (d *sessionDial) GiveUp(cause eventloop.Cause, err error) { d.client.CloseWith(cause, err) }
 
 func (d *sessionDial) located(addresses []netip.AddrPort, err error) {
@@ -96,11 +101,11 @@ func (d *sessionDial) tryNextAddress(err error) {
 
 func (d *sessionDial) connected(server *eventloop.Flow, header []byte) {
 	if d.link == nil {
-		d.link = &flowLink{client: d.client, dial: d, check: d.search.Check()}
+		d.link = &flowLink{client: d.client, dial: d, checked: d.search.Checked()}
 		d.link.lease = d.search.Connected(server.RemoteAddr().Addr())
 		d.client.SetReceiver((*fromClient)(d.link))
 	}
-	d.link.use(server, header, d.options.headerFirst)
+	d.link.use(server, header, d.search.HeaderFirst())
 	if d.sent != nil {
 		d.link.send(d.sent)
 	}

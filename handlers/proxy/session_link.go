@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"fmt"
+	"net/netip"
 	"sync"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
@@ -12,13 +13,13 @@ import (
 
 // A flowLink is a session's flow to an upstream, and that flow's receiver.
 type flowLink struct {
-	client *layer4.Session
-	server *eventloop.Flow
-	lease  upstream.Lease
-	check  *upstream.Check
-	dial   *sessionDial // nil once the upstream has answered
-	header *flowHeader  // while datagrams need one
-	outage outage       // zero after each reply
+	client  *layer4.Session
+	server  *eventloop.Flow
+	lease   upstream.Lease
+	checked bool
+	dial    *sessionDial // nil once the upstream has answered
+	header  *flowHeader  // while datagrams need one
+	outage  outage       // zero after each reply
 }
 
 type flowHeader struct {
@@ -81,8 +82,8 @@ func (c *fromClient) OnDatagram(_ *layer4.Session, datagram []byte) {
 	if l.outage.awaitsSend() {
 		l.outage.sent(clock.Now())
 	}
-	if l.check != nil && l.outage.unanswered(clock.Now()) {
-		if why := l.lease.DownBy(l.check); why != nil {
+	if l.checked && l.outage.unanswered(clock.Now()) {
+		if why := l.lease.Standing(netip.Addr{}).Down; why != nil {
 			l.client.CloseWith(layer4.CauseUpstreamUnavailable, why)
 		}
 	}

@@ -128,7 +128,6 @@ type messages struct {
 // Of returns a root's Upgrader.
 func Of(r *root.Root) *Upgrader {
 	return root.Get(r, func(r *root.Root) *Upgrader {
-		shareUpstreams(handover.Of(r))
 		return newUpgrader(r, ownPath(), newSystem(), newService(r))
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 const (
@@ -36,6 +37,9 @@ type App struct {
 	// Servers are the listening addresses with their routes, under names of your choice.
 	Servers map[string]*Server `json:"servers,omitempty"`
 
+	// Pools are upstreams that any server or wrapper can use, by name. A reload that keeps a name keeps its pool.
+	Pools map[string]*upstream.Config `json:"pools,omitempty"`
+
 	// Loops is how many event loops new connections are spread over. Default: GOMAXPROCS.
 	Loops int `json:"loops,omitempty"`
 
@@ -49,6 +53,7 @@ type App struct {
 	config   server.Config
 	state    *state.Config
 	names    map[string]string // the addresses of the server that has each
+	pools    upstream.Pools
 	onStart  []func() error
 	onRouted []func()
 	settings []*server.Settings // of all servers and wrappers
@@ -98,6 +103,11 @@ func (a *App) Provision(ctx caddy.Context) error {
 		return err
 	}
 
+	var err error
+	a.pools, err = upstream.Declare(ctx, a, a.Pools)
+	if err != nil {
+		return err
+	}
 	taken := claimsOfCaddy(ctx)
 	for _, key := range slices.Sorted(maps.Keys(a.Servers)) {
 		server := a.Servers[key]
@@ -169,6 +179,7 @@ func (a *App) Stop() error {
 
 // Cleanup implements caddy.CleanerUpper. It may come without Start or Stop.
 func (a *App) Cleanup() error {
+	a.pools.Close()
 	if a.process != nil {
 		a.process.Release(&a.config)
 		a.process.State.Release(a.state)

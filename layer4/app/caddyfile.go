@@ -39,6 +39,9 @@ func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
 //		loops <n>
 //		grace_period <duration>
 //		cluster <name>
+//		pool <name> [<address>...] {
+//			<the options of proxy>
+//		}
 //		<address>... {
 //			name <text>
 //			idle_timeout <duration>
@@ -60,6 +63,7 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	options := directive.Options{
 		"loops":   directive.Count(&a.Loops),
 		"cluster": directive.String(&a.Cluster),
+		"pool":    a.parsePool,
 		"grace_period": directive.Value(&a.GracePeriod, "a duration", "4s", func(text string) (*caddy.Duration, bool) {
 			period, err := caddy.ParseDuration(text)
 			return new(caddy.Duration(period)), err == nil && period >= 0

@@ -42,6 +42,17 @@ func (t target) on(network string) target {
 	return t
 }
 
+func (t *target) port() uint16 {
+	if t.literal.IsValid() {
+		return t.literal.Port()
+	}
+	port, _ := strconv.ParseUint(t.address[strings.LastIndexByte(t.address, ':')+1:], 10, 16)
+	return uint16(port)
+}
+
+// ipVersion returns "4", "6", or "" for a network that has both.
+func ipVersion(network string) string { return network[len(strings.TrimRight(network, "46")):] }
+
 func parseTarget(text string) (target, error) {
 	address, err := netaddr.Parse(text)
 	if err != nil {
@@ -70,8 +81,22 @@ type addressTemplate struct {
 	port    layer4.Template // if this is empty, host expands to host:port
 }
 
+// hasScheme reports whether an address starts as a URL does.
+func hasScheme(text string) bool {
+	before, _, found := strings.Cut(text, "://")
+	return found && !strings.ContainsAny(before, "/{")
+}
+
 func compileAddress(parts layer4.Template) (*addressTemplate, error) {
 	t := &addressTemplate{network: "tcp"}
+	if hasScheme(parts[0].Text) {
+		var written string
+		for _, part := range parts {
+			written += cmp.Or(part.Text, "{"+part.Name+"}")
+		}
+		_, err := parseTarget(written) // for its advice
+		return nil, cmp.Or(err, errors.New("an address has no scheme; write host:port"))
+	}
 	if network, rest, found := strings.Cut(parts[0].Text, "/"); found {
 		address, err := netaddr.Parse(network + "/host:1")
 		if err != nil || address.IsUnixNetwork() {

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -11,7 +10,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
 
-// ReadCaddyfile reads a handler's directive, whose block may also have the options in own:
+// ReadCaddyfile reads a handler's directive, or a pool's from its name on. The block may also have the options in own:
 //
 //	proxy [<address>...] {
 //		upstream [<address>] {
@@ -33,10 +32,16 @@ import (
 //		proxy_protocol v1|v2 [first]
 //		proxy_protocol_tlv <type> <value>
 //		allow_hosts <pattern>...
-//		lb_policy <name> [<n>|<placeholder>]
+//		lb_policy <name> ...
 //		slow_start <duration>|off
 //		lb_try_duration <duration>|off
 //		lb_try_interval <duration>
+//		sticky [<placeholder>] {
+//			ttl <duration>
+//			max <n>
+//		}
+//		close_backups [<duration>]
+//		fail_on no_reply
 //		fail_duration <duration>|off
 //		max_fails <n>
 //		unhealthy_connection_count <n>
@@ -67,22 +72,7 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 			return err
 		}
 	}
-	balancing, passive := &c.LoadBalancing, &c.HealthChecks.Passive
-	options := directive.Options{
-		"upstream":                   c.readUpstream,
-		"dynamic":                    c.readDynamic,
-		"resolvers":                  directive.List(&c.Resolvers),
-		"slow_start":                 directive.OrOff(directive.Duration(&balancing.SlowStart)),
-		"allow_hosts":                directive.List(&c.AllowHosts),
-		"lb_policy":                  directive.Once(balancing.Selection.read),
-		"lb_try_duration":            directive.OrOff(directive.Duration(&balancing.TryDuration)),
-		"lb_try_interval":            directive.Duration(&balancing.TryInterval),
-		"fail_duration":              directive.Once(passive.readFailDuration),
-		"max_fails":                  directive.Count(&passive.MaxFails),
-		"unhealthy_connection_count": directive.OrOff(directive.Count(&passive.UnhealthyConnectionCount)),
-	}
-	maps.Copy(options, c.CaddyfileOptions())
-	maps.Copy(options, c.HealthChecks.activeOptions())
+	options := c.options()
 	maps.Copy(options, own)
 	ofUpstream := new(Upstream).options()
 	for _, inner := range line.Block() {
@@ -98,6 +88,32 @@ func (c *Config) ReadCaddyfile(line directive.Line, own directive.Options) error
 	}
 	return c.finishChecks(line)
 }
+
+func (c *Config) options() directive.Options {
+	balancing, passive := &c.LoadBalancing, &c.HealthChecks.Passive
+	options := directive.Options{
+		"upstream":                   c.readUpstream,
+		"dynamic":                    c.readDynamic,
+		"resolvers":                  directive.List(&c.Resolvers),
+		"slow_start":                 directive.OrOff(directive.Duration(&balancing.SlowStart)),
+		"allow_hosts":                directive.List(&c.AllowHosts),
+		"lb_policy":                  directive.Once(balancing.readPolicy),
+		"lb_try_duration":            directive.OrOff(directive.Duration(&balancing.TryDuration)),
+		"lb_try_interval":            directive.Duration(&balancing.TryInterval),
+		"sticky":                     directive.Once(c.readSticky),
+		"close_backups":              directive.Once(balancing.readCloseBackups),
+		"fail_on":                    directive.Choice(&passive.FailOn, failOnNoReply),
+		"fail_duration":              directive.Once(passive.readFailDuration),
+		"max_fails":                  directive.Count(&passive.MaxFails),
+		"unhealthy_connection_count": directive.OrOff(directive.Count(&passive.UnhealthyConnectionCount)),
+	}
+	maps.Copy(options, c.CaddyfileOptions())
+	maps.Copy(options, c.HealthChecks.activeOptions())
+	return options
+}
+
+// IsOption reports whether a pool's block may have a line of that name.
+func IsOption(name string) bool { return new(Config).options()[name] != nil }
 
 func (u *Upstream) options() directive.Options {
 	return u.with(directive.Options{"dial": directive.List(&u.Dial)})
@@ -134,7 +150,7 @@ func (c *Config) readUpstream(l directive.Line) error {
 // addUpstream checks here what it can of the address, because here an error can give the line.
 func (c *Config) addUpstream(l directive.Line, u *Upstream) error {
 	err := checkOneAddress(u.Dial)
-	if err == nil && !strings.Contains(u.Dial[0], "{") {
+	if err == nil && (!strings.Contains(u.Dial[0], "{") || hasScheme(u.Dial[0])) {
 		_, err = parseTarget(u.Dial[0])
 	}
 	if err != nil {
@@ -144,25 +160,12 @@ func (c *Config) addUpstream(l directive.Line, u *Upstream) error {
 	return nil
 }
 
-func (s *Selection) read(l directive.Line) (err error) {
-	if len(l.Args) == 0 || len(l.Args) > 2 {
-		return l.Errorf("takes a policy's name, and weights go in each upstream's block; write for example lb_policy least_conn")
+func (b *LoadBalancing) readCloseBackups(l directive.Line) error {
+	if l.Bare() == nil {
+		b.CloseBackups = defaultCloseBackups
+		return nil
 	}
-	s.Policy = strings.ToLower(l.Args[0])
-	switch {
-	case len(l.Args) == 1, !slices.Contains(policyNames, s.Policy):
-	case s.Policy == policyHash:
-		s.Key = l.Args[1]
-		return l.NoBlock() // its placeholders are read when the config loads
-	default:
-		if s.Choose, err = strconv.Atoi(l.Args[1]); err != nil || s.Choose == 0 {
-			return l.Errorf("%q is not a whole number above 1; write for example lb_policy random_choose 2", l.Args[1])
-		}
-	}
-	if _, err := s.compile(); err != nil {
-		return l.Errorf("%w", err)
-	}
-	return l.NoBlock()
+	return directive.OrOff(directive.Duration(&b.CloseBackups))(l)
 }
 
 func (p *PassiveChecks) readFailDuration(l directive.Line) error {

@@ -1,12 +1,12 @@
 package upstream
 
 import (
-	"errors"
 	"net/netip"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
 )
 
 // A HealthCheck asks whether an upstream works. It is a Caddy module in the namespace ioloop.checks.
@@ -33,7 +33,7 @@ type PrimaryCheck interface {
 }
 
 // ErrNoVerdict, wrapped in a check's error, says that it could not tell. The upstream's state stays as it is.
-var ErrNoVerdict = errors.New("the check could not tell")
+var ErrNoVerdict = health.ErrNoVerdict
 
 // A Target is what one check tests.
 type Target struct {

@@ -1,130 +1,142 @@
 package upstream
 
 import (
-	"math/rand/v2"
-	"slices"
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/queue"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
 )
 
-// maxFailingTries is how many of the upstreams that are known to be failing a client tries in one round.
-const maxFailingTries = 3
+const (
+	// maxFailingTries is how many of the members that are known to be failing a client tries in one round.
+	maxFailingTries = 3
 
-// A choice is what a pool has for one client at one moment.
-type choice struct {
-	entry     *entry // nil if there is none
-	undecided bool   // one that would be preferred has yet to be checked, or found
-	full      bool   // one that could have been chosen has no room
+	// sourcePatience is how long a client waits for a source's first answer. A lookup with a dead name server takes less.
+	sourcePatience = 30 * time.Second
+)
+
+// chosen is what a pool has for one client at one moment.
+type chosen struct {
+	member *member // nil if there is none
+	by     string  // what chose it
+
+	// With no member.
+	undecidedUntil time.Duration // if one that would be preferred has yet to be checked or found: how long to wait for that
+	full           bool          // one that could have been chosen has no room
+	queue          *queue.Queue  // to wait in, if not the pool's
+	why            error
+
+	// For a sticky client.
+	key    sticky.Key
+	keyed  bool
+	memory sticky.Memory
+	bound  bool // it may have its remembered upstream, and no other
 }
 
-// A chooser makes one choice.
-type chooser struct {
-	*Pool
-	key     hashKey
-	round   *round // nil before any attempt has failed
-	patient bool   // the client can wait for an undecided entry
+func (s *search) choose(at time.Duration) (c chosen) {
+	snap := s.live.snapshot.Load()
+	if snap.pool.config.Sticky != nil && s.recall(&c, snap, at) {
+		return c
+	}
+	c.member, c.by = s.preferredMember(snap), "an earlier session"
+	if c.member == nil {
+		s.choice.round, s.choice.sawFull = s.round, false
+		c.member, c.undecidedUntil = s.askPolicy(snap, at)
+		c.by, c.full = snap.pool.policyName, s.choice.sawFull
+	}
+	return c
 }
 
-func (c *chooser) choose() choice {
-	s := c.snapshot.Load()
-	chosen, drawn := choice{}, false
-	if c.round != nil {
-		chosen.entry, drawn = c.walkOn(s.entries)
+// askPolicy tries the members that work, by priority, and then those that are failing.
+func (s *search) askPolicy(snap *snapshot, at time.Duration) (_ *member, undecidedUntil time.Duration) {
+	p := snap.pool
+	checkedBy, foundBy := s.arrived+p.config.HealthChecks.patience(), s.arrived+sourcePatience
+	awaits := func(priority int) bool {
+		return snap.awaited != nothingAwaited && snap.awaited <= priority && at < foundBy
 	}
-	if !drawn && len(s.entries) > maxScanned {
-		chosen.entry, drawn = c.draw(s)
+	wanted := working
+	if p.traits.Repeatable && at < checkedBy {
+		wanted |= 1 << checking
 	}
-	if !drawn {
-		if chosen = c.scan(s.entries); chosen.entry != nil && c.round != nil && len(c.round.tried) > maxScanned {
-			c.startWalk(chosen.entry.rank(), len(s.entries))
+	for _, t := range snap.tiers {
+		if awaits(t.priority) {
+			return nil, foundBy
+		}
+		m := s.choice.pick(p, t, wanted)
+		if m == nil && at < checkedBy {
+			m = s.choice.pick(p, t, 1<<checking)
+		}
+		if m != nil && m.class(s.network) == checking {
+			return nil, checkedBy
+		}
+		if m != nil {
+			return m, 0
 		}
 	}
-	e := chosen.entry
-	awaited := c.patient && s.awaited != unusableRank && (e == nil || s.awaited <= e.rank())
-	if awaited || e != nil && e.checkedHealth() != Up {
-		return choice{undecided: true}
+	if awaits(nothingAwaited) {
+		return nil, foundBy
 	}
-	return chosen
-}
-
-// rankOf is unusableRank for an entry that this client cannot have, even if it has room.
-func (c *chooser) rankOf(e *entry) rank {
-	r := e.rank()
-	if c.round != nil && (c.round.tried[e] || c.round.excludes(r)) || !c.patient && e.checkedHealth() == Checking {
-		return unusableRank
+	if s.round != nil && s.round.failingTried >= maxFailingTries {
+		return nil, 0
 	}
-	return r
-}
-
-func (c *chooser) scan(entries []*entry) (chosen choice) {
-	best, candidates := unusableRank, make([]*entry, 0, maxScanned)
-	for _, e := range entries {
-		switch r := c.rankOf(e); {
-		case r > best || r == unusableRank:
-		case e.full():
-			chosen.full = true
-		case r < best:
-			best, candidates = r, append(candidates[:0], e)
-		default:
-			candidates = append(candidates, e)
+	for _, t := range snap.tiers {
+		if m := s.choice.pick(p, t, 1<<failing); m != nil {
+			return m, 0
 		}
 	}
-	for n := 0; n < maxDraws && len(candidates) > 0; n++ {
-		e := c.policy.pick(candidates, &c.key)
-		if c.policy.admits(e, &c.key) {
-			return choice{entry: e}
-		}
-		if n == 0 {
-			chosen.entry = e // in case all are starting slowly
-		}
-		i := slices.Index(candidates, e)
-		candidates = slices.Delete(candidates, i, i+1)
-	}
-	return chosen
+	return nil, 0
 }
 
-// A walk goes once through the entries of a rank, for a client that very many have failed. It spares a scan for each try.
-type walk struct {
-	rank      rank
-	next, end int
-}
-
-func (c *chooser) startWalk(r rank, size int) {
-	start := 0
-	if c.policy.kind == byHash {
-		start = int(c.key.hash(0) % uint64(size))
-	} else if c.policy.kind != inOrder {
-		start = rand.IntN(size)
+// note adds a line to the trace of a client that is watched.
+func (s *search) note(m *member, text string) {
+	switch trace := s.client.Trace(); {
+	case !trace.Watched():
+	case m == nil:
+		trace.Printf("%v: %s", s.pool().place, text)
+	default:
+		trace.Printf("upstream %s: %s", m.target.name, text)
 	}
-	c.round.walk = walk{r, start, start + size}
 }
 
-func (c *chooser) walkOn(entries []*entry) (_ *entry, found bool) {
-	for w := &c.round.walk; w.next < w.end && w.rank != unusableRank && len(entries) > 0; w.next++ {
-		if e := entries[w.next%len(entries)]; c.rankOf(e) <= w.rank && !e.full() {
-			return e, true
+// maxExplained is how many of the members that were passed over a trace names.
+const maxExplained = 10
+
+// explain counts an attempt, and tells a watcher why it goes where it does.
+func (s *search) explain(c chosen) {
+	trace := s.client.Trace()
+	if trace != nil && c.member != nil {
+		trace.Dials++
+	}
+	if !trace.Watched() {
+		return
+	}
+	named := 0
+	for _, m := range s.live.snapshot.Load().members {
+		why := m.drawback(s.network)
+		if why != "" && m != c.member && !s.round.excludes(m) && named < maxExplained {
+			named++
+			s.note(m, "passed over, it "+why)
 		}
 	}
-	return nil, false
+	if c.member != nil {
+		s.note(c.member, "chosen by "+c.by)
+	}
 }
 
-// draw chooses from the index, and reports whether that has settled the matter.
-func (c *chooser) draw(s *snapshot) (fallback *entry, settled bool) {
-	x := c.index.Load()
-	stale := x.changes != c.changes.Load()
-	switch {
-	case stale && x.rank >= failingRank, x.snapshot != s:
-		return nil, false
-	case len(x.entries) == 0 || c.round != nil && c.round.excludes(x.rank):
-		return nil, !stale
+func (m *member) drawback(n network) string {
+	switch c := m.condition(); {
+	case c.has(isDown):
+		return "is down"
+	case c.has(isDraining):
+		return "is draining"
+	case c.has(isWeightless):
+		return "has weight 0"
+	case c.has(isChecking):
+		return "has not passed its first check"
+	case c.has(failsTCP << n):
+		return "is failing"
+	case m.full():
+		return "is full"
 	}
-	for n := range maxDraws {
-		e := x.draw(c.policy, &c.key, n)
-		switch {
-		case c.rankOf(e) > x.rank || e.full():
-		case c.policy.admits(e, &c.key):
-			return e, true
-		case fallback == nil:
-			fallback = e
-		}
-	}
-	return fallback, fallback != nil
+	return ""
 }

@@ -2,28 +2,29 @@ package upstream
 
 import (
 	"cmp"
-	"errors"
+	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddy-ioloop/ioloop/internal/names"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
 
 const (
 	defaultTryInterval  = caddy.Duration(250 * time.Millisecond)
+	defaultCloseBackups = caddy.Duration(30 * time.Second)
 	defaultFailDuration = caddy.Duration(10 * time.Second)
+
+	failOnNoReply = "no_reply"
 )
 
-// Config describes a pool. A handler embeds it.
+// Config describes a pool. A handler embeds it, and the app has one for each declared pool.
 type Config struct {
 	// Upstreams are the servers to choose from.
 	Upstreams []*Upstream `json:"upstreams,omitempty"`
 
-	// Dynamic finds more of them in DNS.
+	// Dynamic has the sources that find more of them.
 	Dynamic DynamicList `json:"dynamic_upstreams,omitempty" caddy:"namespace=ioloop.sources inline_key=source"`
 
 	// Resolvers are the name servers to ask about every name here. Default: the system's.
@@ -37,14 +38,17 @@ type Config struct {
 	// LoadBalancing says how an upstream is chosen.
 	LoadBalancing LoadBalancing `json:"load_balancing,omitzero"`
 
+	// Sticky, if set, sends each client where it went before. Only a declared pool can have it.
+	Sticky *Sticky `json:"sticky,omitempty"`
+
 	// HealthChecks says how an upstream is found to be unfit.
 	HealthChecks HealthChecks `json:"health_checks,omitzero"`
 }
 
 // LoadBalancing says how an upstream is chosen.
 type LoadBalancing struct {
-	// Selection chooses among the upstreams that are fit.
-	Selection Selection `json:"selection,omitzero"`
+	// Selection is the [Policy] that chooses among the upstreams that are fit. Default: random.
+	Selection json.RawMessage `json:"selection,omitempty" caddy:"namespace=ioloop.policies inline_key=policy"`
 
 	// TryDuration is for how long a client waits while the upstreams are tried again and again. Default: each is tried once.
 	TryDuration caddy.Duration `json:"try_duration,omitempty"`
@@ -54,6 +58,9 @@ type LoadBalancing struct {
 
 	// SlowStart is the time over which an upstream that comes up grows to its weight. Default: none.
 	SlowStart caddy.Duration `json:"slow_start,omitempty"`
+
+	// CloseBackups resets the connections to backups once a main upstream has been back for this long. Default: off.
+	CloseBackups caddy.Duration `json:"close_backups,omitempty"`
 }
 
 // HealthChecks says how an upstream is found to be unfit.
@@ -67,96 +74,24 @@ type HealthChecks struct {
 
 // PassiveChecks learn from clients' connections.
 type PassiveChecks struct {
-	// FailDuration is how long a failed dial is remembered, and how often a failing upstream is probed. Zero remembers none. Default: 10s.
+	// FailDuration is how long a failed dial is remembered, and how often a failing upstream is tested. Zero remembers none. Default: 10s.
 	FailDuration *caddy.Duration `json:"fail_duration,omitempty"`
 
 	// MaxFails is how many remembered failures make an upstream the last to be tried. Default: 1.
 	MaxFails int `json:"max_fails,omitempty"`
 
+	// FailOn, if "no_reply", makes it a failure for an upstream to end a connection before its first byte.
+	FailOn string `json:"fail_on,omitempty"`
+
 	// UnhealthyConnectionCount is the max_connections of upstreams that have none of their own.
 	UnhealthyConnectionCount int `json:"unhealthy_connection_count,omitempty"`
-}
-
-func (p *Pool) provisionOptions(ctx caddy.Context) (err error) {
-	balancing, passive := p.config.LoadBalancing, p.config.HealthChecks.Passive
-	if err := cmp.Or(
-		notNegative("lb_try_duration", balancing.TryDuration),
-		notNegative("lb_try_interval", balancing.TryInterval),
-		notNegative("slow_start", balancing.SlowStart),
-		notNegative("fail_duration", passive.failDuration()),
-		notNegative("max_fails", passive.MaxFails),
-		notNegative("unhealthy_connection_count", passive.UnhealthyConnectionCount),
-	); err != nil {
-		return err
-	}
-	if err := p.config.Common.Provision(ctx); err != nil {
-		return err
-	}
-	if p.resolvers, err = names.ParseServers(p.config.Resolvers); err != nil {
-		return err
-	}
-	if p.allowed, err = ParseHostPatterns(p.config.AllowHosts); err != nil {
-		return fmt.Errorf("allow_hosts: %w", err)
-	}
-	if p.policy, err = balancing.Selection.compile(); err != nil {
-		return fmt.Errorf("lb_policy: %w", err)
-	}
-	p.policy.key.Require(ctx)
-	p.policy.slowStart = time.Duration(balancing.SlowStart)
-	if active := p.config.HealthChecks.Active; active != nil {
-		return active.provision(ctx)
-	}
-	return nil
-}
-
-// refuseUnusedOptions returns an error for an option that could have no effect.
-func (p *Pool) refuseUnusedOptions() error {
-	has := func(test func(*entry) bool) bool { return slices.ContainsFunc(p.listed, test) }
-	dynamic := len(p.sources) > 0
-	balancing, passive := p.config.LoadBalancing, p.config.HealthChecks.Passive
-	switch {
-	case len(p.config.AllowHosts) > 0 && !has((*entry).hasOpenHost):
-		return errors.New("allow_hosts limits placeholders, and no upstream has one in its host; remove it")
-	case len(p.config.Resolvers) > 0 && !dynamic && !has(func(e *entry) bool { return e.hasOpenHost() || e.hostName != "" }):
-		return errors.New("resolvers are for host names, and no upstream has one; remove them")
-	case balancing.TryInterval > 0 && balancing.TryDuration == 0:
-		return errors.New("lb_try_interval is the pause between rounds, and there is only one; add for example lb_try_duration 5s")
-	case balancing.SlowStart > 0 && !dynamic && len(p.listed) == 1:
-		return errors.New("slow_start sends clients to the other upstreams, and there is only one; remove it")
-	case passive.MaxFails > 0 && passive.failDuration() == 0:
-		return errors.New("max_fails counts remembered failures, and fail_duration is off; remove one of the two")
-	case p.config.HealthChecks.Active != nil && !dynamic && !has(func(e *entry) bool { return e.checks != nil }):
-		return errors.New("an address with a placeholder has no health; remove the health_ options or, if its host is fixed, add a health_port")
-	case (passive.MaxFails > 0 || passive.FailDuration != nil) && !dynamic && !has(func(e *entry) bool { return e.template == nil }):
-		return errors.New("an address with a placeholder has no health; remove fail_duration and max_fails")
-	}
-	return p.refuseUnusedWeights()
-}
-
-func (p *Pool) refuseUnusedWeights() error {
-	name := p.policy.name
-	if name != policyFirst && name != policyRoundRobin {
-		return nil
-	}
-	all := slices.Clone(p.listed)
-	for _, source := range p.sources {
-		all = append(all, &source.model)
-	}
-	weights := map[int]int{} // by priority
-	for _, e := range all {
-		if other := weights[e.priority]; e.weight > 0 && other > 0 && e.weight != other {
-			return fmt.Errorf("lb_policy %s does not look at weights; remove them, or write lb_policy %s", name, policyWeightedRoundRobin)
-		}
-		weights[e.priority] = cmp.Or(e.weight, weights[e.priority])
-	}
-	return nil
 }
 
 func (b LoadBalancing) tryInterval() time.Duration {
 	return time.Duration(cmp.Or(b.TryInterval, defaultTryInterval))
 }
 
-// patience is how long a client waits for a first check, or a source's first answer.
+// patience is how long a client waits for a first check.
 func (h HealthChecks) patience() time.Duration {
 	if h.Active == nil {
 		return time.Duration(defaultCheckTimeout)

@@ -2,62 +2,73 @@ package upstream
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
 )
 
-// sessionOwner is a session as an [Owner]. It has no way to be cut but to end.
+// sessionOwner is a session as an owner. It has no way to be cut but to end.
 type sessionOwner struct{ *layer4.Session }
 
 func (s sessionOwner) Abort(cause eventloop.Cause, err error) { s.CloseWith(cause, err) }
 
-// StartSession is Start for a pool of [layer4.Datagrams]. The upstream at the preferred
-// address, if that is valid, is tried first, provided that it may have new clients.
-//
-// The connector's Connect calls Locate, then ConnectFlow. It calls Connected once it has
-// a flow, Served at the first reply, and Refused if no address of the upstream is left.
-func (s *Search) StartSession(p *Pool, session *layer4.Session, preferred netip.AddrPort, connector Connector) {
-	*s = Search{pool: p, client: &session.Client, owner: sessionOwner{session}, connector: connector, arrived: now()}
+// A SessionConnector is a handler's side of a [SessionSearch].
+type SessionConnector interface {
+	// Connect calls Locate, then ConnectFlow. It calls Connected once it has a flow,
+	// Answered at the first reply, and Refused if no address of the upstream is left.
+	Connect()
+
+	// GiveUp ends the session, for which no upstream is left.
+	GiveUp(cause eventloop.Cause, err error)
+}
+
+// A SessionSearch finds a UDP session an upstream. It belongs to the session's loop, and may be used again once it has ended.
+type SessionSearch struct {
+	// Port, unless it is zero, takes the place of each upstream's own.
+	Port uint16
+
+	search
+	handler SessionConnector
+}
+
+// Start tries the upstream at the preferred address first, if that is valid and may have new clients.
+func (s *SessionSearch) Start(p *Pool, session *layer4.Session, preferred netip.AddrPort, handler SessionConnector) {
+	s.handler = handler
+	s.search = search{client: &session.Client, owner: sessionOwner{session}, connector: s, network: udp, port: s.Port}
 	if preferred.IsValid() {
 		s.preferred = new(preferred)
 	}
-	s.begin()
+	s.start(p)
 }
 
-// preferredEntry returns nil if there is none that the client can have.
-func (s *Search) preferredEntry() *entry {
+func (s *SessionSearch) connect()                                { s.handler.Connect() }
+func (s *SessionSearch) giveUp(cause eventloop.Cause, err error) { s.handler.GiveUp(cause, err) }
+
+// preferredMember returns nil if there is none that the client can have.
+func (s *search) preferredMember(snap *snapshot) *member {
 	if s.preferred == nil || s.round != nil {
 		return nil
 	}
-	for _, e := range s.pool.snapshot.Load().entries {
-		if e.isAt(*s.preferred) && e.available() && !e.full() {
-			return e
+	for _, m := range snap.members {
+		samePort := m.template != nil || s.port != 0 || m.target.port() == s.preferred.Port()
+		if samePort && m.isAt(s.preferred.Addr()) && m.class(udp) == available && !m.full() {
+			return m
 		}
 	}
 	return nil
 }
 
-func (e *entry) isAt(address netip.AddrPort) bool {
-	if e.template == nil && e.target.port() != address.Port() {
-		return false
-	}
-	return e.target.literal.Addr() == address.Addr() || e.name != nil && slices.Contains(e.name.Addresses(), address.Addr())
-}
-
-func (t *target) port() uint16 {
-	_, text, _ := net.SplitHostPort(t.address)
-	port, _ := parsePort(text)
-	return uint16(port)
+func (m *member) isAt(ip netip.Addr) bool {
+	return m.target.literal.Addr() == ip || m.name != nil && slices.Contains(m.name.Addresses(), ip)
 }
 
 // Locate calls found, now or later, with the chosen upstream's addresses in the order in which to try them.
 // They are appended to buffer. It is called with ErrCanceled if the session ends first.
-func (s *Search) Locate(buffer []netip.AddrPort, found func([]netip.AddrPort, error)) {
+func (s *SessionSearch) Locate(buffer []netip.AddrPort, found func([]netip.AddrPort, error)) {
 	to := s.target
 	if to.literal.IsValid() {
 		found(append(buffer, to.literal), nil)
@@ -72,69 +83,67 @@ func (s *Search) Locate(buffer []netip.AddrPort, found func([]netip.AddrPort, er
 		}
 		found(buffer, err)
 	}
-	lookup := s.entry.resolve(s.owner, to.network, to.host)
-	if lookup.Done() {
+	lookup := s.member.resolve(s.owner, to.network, to.host)
+	switch {
+	case lookup.Done():
 		resolved(lookup.Result())
-	} else {
+	case s.member.name != nil && s.member.name.Answer() == nil: // a first lookup may take longer than dial_timeout
+		lookup.AddDoneCallback(resolved)
+	default:
 		eventloop.WithTimeout(s.owner, s.DialTimeout(), lookup).AddDoneCallback(resolved)
 	}
 }
 
 // DialTimeout returns the chosen upstream's dial_timeout.
-func (s *Search) DialTimeout() time.Duration { return s.pool.config.Timeout() }
+func (s *SessionSearch) DialTimeout() time.Duration { return s.member.pool.config.Timeout() }
+
+// HeaderFirst reports whether only a session's first datagram gets the PROXY header.
+func (s *SessionSearch) HeaderFirst() bool { return s.member.pool.config.ProxyProtocolFirst }
+
+// Checked reports whether the chosen upstream has an active check.
+func (s *SessionSearch) Checked() bool { return s.member.checks != nil }
 
 // ConnectFlow opens a flow to one of the addresses from Locate. The header, if any, goes in front of its datagrams.
-func (s *Search) ConnectFlow(to netip.AddrPort) (flow *eventloop.Flow, header []byte, err error) {
-	d, err := s.entry.plan.For(s.client, s.target.host)
+func (s *SessionSearch) ConnectFlow(to netip.AddrPort) (flow *eventloop.Flow, header []byte, err error) {
+	d, err := s.member.plan.For(s.client, s.target.host)
 	if err != nil {
 		return nil, nil, refusedError{err}
 	}
-	if err := s.entry.permit(s.client, to); err != nil {
+	if err := s.member.permit(s.client, to); err != nil {
 		return nil, nil, err
 	}
 	if !reaches(s.target.network, to.Addr()) {
 		return nil, nil, refusedError{fmt.Errorf("%s cannot be reached over %s", to.Addr(), s.target.network)}
 	}
-	if flow, err = d.ConnectFlow(s.owner, to); err == nil && d.Header != nil {
+	flow, err = d.ConnectFlow(s.owner, to)
+	if err == nil && d.Header != nil {
 		header = d.Header(nil)
 	}
 	return flow, header, err
 }
 
-// Answered is Served for a flow to the given address.
-func (s *Search) Answered(from netip.Addr) {
-	if s.Served(); s.entry.name != nil {
-		s.entry.member.noteWorking(from)
-	}
+// Connected says that there is a flow to the given address.
+func (s *SessionSearch) Connected(to netip.Addr) Lease { return s.connected(to) }
+
+// Cancel ends a search whose session has left before Connected.
+func (s *SessionSearch) Cancel() { s.cancel() }
+
+// Served says that the upstream has not refused the session.
+func (s *SessionSearch) Served() { s.answered() }
+
+// Answered is Served for a reply from the given address.
+func (s *SessionSearch) Answered(from netip.Addr) {
+	s.answered()
+	s.member.noteWorking(from)
 }
 
-// Refused is Failed for an upstream all of whose addresses have been tried.
-func (s *Search) Refused(err error) {
-	if isOurShortage(err) && !s.pool.config.Transparent { // the next upstream would fare no better
-		s.Cancel()
-		s.giveUp(eventloop.CauseOverLimit, err)
+// Refused says that all of the upstream's addresses have been tried, and goes on to the next.
+func (s *SessionSearch) Refused(err error) {
+	if health.IsOurShortage(err) && !s.member.pool.config.Transparent { // the next upstream would fare no better
+		s.cancel()
+		s.search.giveUp(eventloop.CauseOverLimit, err)
 		return
 	}
 	s.remote = netip.Addr{}
-	s.Failed(err)
-}
-
-// offerTrial takes the place of a probe where we have no datagram that the upstream would answer.
-// The next session that the policy gives it shows whether it works, and goes on to another if not.
-func (p *passive) offerTrial() {
-	if p.outage.Load() != nil && !p.trial.Swap(true) {
-		p.member.eachEntry(func(e *entry) {
-			if e.passive == p {
-				e.pool.changed()
-			}
-		})
-	}
-	p.scheduleProbe()
-}
-
-// takeTrial is for the session that has chosen e.
-func (e *entry) takeTrial() {
-	if p := e.passive; p != nil && p.trial.Load() && p.trial.Swap(false) {
-		e.pool.changed()
-	}
+	s.failed(err)
 }

@@ -1,6 +1,9 @@
 // Package upstream connects clients to other servers.
 //
-// A [Pool] is the upstreams that one handler chooses
-// from, and a [Search] finds one of them for a client. What is known about an
-// address belongs to the process: [Upstreams] reports it, and [SetDraining] changes it.
+// A [Pool] has upstreams. Its [Source]s find them, its [HealthCheck] judges them, and its [Policy] chooses among them:
+// those three are Caddy modules. A handler gets a connection with a [Request]. What is known of an address belongs
+// to the process, and the [Registry] reports it.
+//
+// Inside, a backend is an address in the whole process, and a seat is that address in one pool, through reloads.
+// A member is a seat's holder under one config, with that config's options.
 package upstream

@@ -1,119 +1,255 @@
 package upstream
 
 import (
+	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
+	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
+	"github.com/caddy-ioloop/ioloop/internal/resolve"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
 )
 
-// now is a time that fits in an atomic, on a clock that nobody sets.
-func now() time.Duration { return clock.Now() }
+type network = health.Network
 
-// A member is what the process knows about an address, whichever configs and routes name it.
+const (
+	tcp = health.TCP
+	udp = health.UDP
+)
+
+// A member is an upstream as one config's pool sees it.
 type member struct {
-	open        atomic.Int64 // connections, those being dialled included
-	draining    atomic.Bool
-	wanted      atomic.Bool  // a client has found it full
-	onlyListens atomic.Bool  // see Search.Listened
-	readyAt     atomic.Int64 // when it joined others, or stopped draining
+	state atomic.Uint32 // a condition
+	upAt  atomic.Int64  // when its slow start began
 
-	name        string
-	created     time.Duration
-	lastWorking atomic.Pointer[netip.Addr] // of a host name's addresses
-	stats       *stats
-	tracked     layer4.PerLoop[trackedClients]
+	// These are set when it joins the registry.
+	count  *count
+	seat   *seat
+	health *health.Tester
+	name   *resolve.Watch // nil unless there is a hostName
 
-	entriesLock sync.Mutex // to read entries without the registry's lock, and to change them
-	entries     []*entry
+	currentWeight int // with an operator's override; changed with both the registry's lock and the backend's
 
-	// Guarded by the registry's lock.
-	monitors    []*monitor
-	passives    []*passive
-	forgetTimer *time.Timer
+	blueprint
 }
 
-// reserve counts one more connection, unless there are limit already. Zero is no limit.
-func (m *member) reserve(limit int) bool {
-	for {
-		n := m.open.Load()
-		if limit > 0 && n >= int64(limit) {
-			return false
-		}
-		if m.open.CompareAndSwap(n, n+1) {
+// A condition is what a member's health and an operator's settings come to.
+type condition uint32
+
+const (
+	isListed condition = 1 << iota
+	isWeightless
+	isDraining
+	isDown
+	isChecking
+	failsTCP // and shifted by a network, as the next is
+	_
+	triesTCP // though failing, it may have one client
+	_
+)
+
+func (c condition) has(any condition) bool { return c&any != 0 }
+
+// A class says how a member may be chosen.
+type class uint8
+
+const (
+	unusable class = iota
+	available
+	onTrial  // as good as available, for one client
+	checking // worth waiting for
+	failing  // the last resort
+	numClasses
+)
+
+// classes has a bit for each.
+type classes uint8
+
+const working classes = 1<<available | 1<<onTrial
+
+func (set classes) has(c class) bool { return set&(1<<c) != 0 }
+
+func (c condition) class(n network) class {
+	switch {
+	case !c.has(isListed) || c.has(isWeightless|isDraining|isDown):
+		return unusable
+	case c.has(isChecking):
+		return checking
+	case c.has(triesTCP << n):
+		return onTrial
+	case c.has(failsTCP << n):
+		return failing
+	}
+	return available
+}
+
+// A census counts a pool's members by class, so that nobody looks through a pool for what is not there.
+type census [numClasses]atomic.Int32
+
+func (c *census) hasAny(wanted classes) bool {
+	for class := available; class < numClasses; class++ {
+		if wanted.has(class) && c[class].Load() > 0 {
 			return true
 		}
 	}
+	return false
 }
 
-// full, when it says yes, has the next release call the clients that are waiting.
-func (m *member) full(limit int) bool {
-	if m.open.Load() < int64(limit) {
-		return false
-	}
-	m.wanted.Store(true)
-	return m.open.Load() >= int64(limit)
-}
+func (m *member) condition() condition { return condition(m.state.Load()) }
 
-func (m *member) release() {
-	if m.open.Add(-1); m.wanted.Load() && m.wanted.Swap(false) {
-		m.eachEntry(func(e *entry) { e.pool.queue.callNext() })
-	}
-}
+func (m *member) class(n network) class { return m.condition().class(n) }
 
-func (m *member) addEntry(e *entry) {
-	m.entriesLock.Lock()
-	defer m.entriesLock.Unlock()
-	e.position, m.entries = len(m.entries), append(m.entries, e)
-}
+func (m *member) full() bool { return m.limit > 0 && m.count.full(m.limit) }
 
-// removeEntry makes no search, since thousands of routes may name one address.
-func (m *member) removeEntry(e *entry) {
-	m.entriesLock.Lock()
-	defer m.entriesLock.Unlock()
-	last := len(m.entries) - 1
-	m.entries[e.position], m.entries[last].position = m.entries[last], e.position
-	m.entries = slices.Delete(m.entries, last, last+1)
-}
-
-func (m *member) eachEntry(f func(*entry)) {
-	m.entriesLock.Lock()
-	defer m.entriesLock.Unlock()
-	for _, e := range m.entries {
-		f(e)
-	}
-}
-
-// announce tells the pools that a change affects, and logs it for each.
-func (m *member) announce(level zapcore.Level, change string, why error, affects func(*entry) bool) {
-	m.eachEntry(func(e *entry) {
-		if affects(e) {
-			e.pool.changed()
-			e.pool.healthLog.log(level, "upstream "+m.name+" "+change, m.logField(), zap.Error(why))
+// refresh works out the member's condition, after any change to what that rests on. Call it with the backend's lock.
+func (m *member) refresh() {
+	c := isListed
+	add := func(holds bool, bit condition) {
+		if holds {
+			c |= bit
 		}
-	})
+	}
+	verdict := m.health.Verdict()
+	add(m.currentWeight == 0, isWeightless)
+	add(m.seat.draining, isDraining)
+	add(verdict.State == health.Down, isDown)
+	add(verdict.State == health.Checking, isChecking)
+	for n := range health.Networks {
+		add(m.health.Outage(n) != nil, failsTCP<<n)
+		add(m.health.OffersTrial(n), triesTCP<<n)
+	}
+	m.upAt.Store(int64(max(m.backAt(), m.seat.backend.joinedAt)))
+	m.become(c)
 }
 
-func (m *member) logField() zap.Field { return zap.String("upstream", m.name) }
+// backAt returns when the member last stopped being down, failing or drained, or zero.
+func (m *member) backAt() time.Duration { return max(m.health.UpAt(), m.seat.readyAt) }
 
-func (m *member) noteWorking(address netip.Addr) {
-	if last := m.lastWorking.Load(); address.IsValid() && (last == nil || *last != address) {
-		m.lastWorking.Store(new(address))
+// become is the one place where a member's condition changes. Call it with the backend's lock.
+func (m *member) become(after condition) {
+	before, improved := m.condition(), false
+	if before == after {
+		return
+	}
+	for n := range health.Networks { // so that the census is never short
+		m.pool.census[n][after.class(n)].Add(1)
+		improved = improved || after.class(n) == available && before.class(n) != available
+	}
+	m.state.Store(uint32(after))
+	for n := range health.Networks {
+		m.pool.census[n][before.class(n)].Add(-1)
+	}
+	m.pool.changed(improved)
+	if improved {
+		m.scheduleFailback()
 	}
 }
 
-func (m *member) lastWorkingFirst(addresses []netip.Addr) []netip.Addr {
-	if last := m.lastWorking.Load(); last != nil {
+// addresses returns those of a host name that may have clients, with the one that last worked first.
+func (m *member) addresses() []netip.Addr {
+	addresses := m.health.Verdict().Passing
+	if len(addresses) == 0 {
+		addresses = m.name.Addresses()
+	}
+	if last := m.seat.backend.lastWorking.Load(); last != nil {
 		if i := slices.Index(addresses, *last); i > 0 {
 			return slices.Concat(addresses[i:], addresses[:i])
 		}
 	}
 	return addresses
 }
+
+func (m *member) noteWorking(address netip.Addr) {
+	last := &m.seat.backend.lastWorking
+	if known := last.Load(); m.name != nil && address.IsValid() && (known == nil || *known != address) {
+		last.Store(new(address))
+	}
+}
+
+// resolve is a dialer's Resolve.
+func (m *member) resolve(owner eventloop.Owner, network, host string) *eventloop.Future[[]netip.Addr] {
+	if m.name == nil {
+		return m.pool.registry.names.Resolver(m.resolvers)(owner, network, host)
+	}
+	f := eventloop.NewFuture[[]netip.Addr](owner)
+	if addresses := m.addresses(); len(addresses) > 0 {
+		f.SetResult(addresses)
+	} else {
+		m.name.Resolve(f)
+	}
+	return f
+}
+
+// permit returns an error if a client may not be sent to an address.
+func (m *member) permit(c *layer4.Client, to netip.AddrPort) error {
+	if c.CameInOn(to) {
+		return errLoop
+	}
+	if m.pool.config.Transparent && c.RemoteAddr().Addr().Unmap().Is4() != to.Addr().Is4() {
+		return refusedError{fmt.Errorf("transparent: %s is not of the client's IP version", to.Addr())}
+	}
+	return nil
+}
+
+// rules returns how the member is judged.
+func (m *member) rules() health.Rules {
+	passive := m.pool.config.HealthChecks.Passive
+	lookup := m.hostName + " " + string(m.resolvers)
+	rules := health.Rules{DialKey: m.plan.Key() + lookup, MaxFails: cmp.Or(passive.MaxFails, 1)}
+	if m.template == nil { // or the client chose the address
+		rules.FailDuration = passive.failDuration()
+	}
+	if c := m.checks; c != nil {
+		rules.CheckKey = c.key(m.subject()) + lookup
+		rules.Interval, rules.Timeout, rules.Rise, rules.Fall = time.Duration(c.Interval), time.Duration(c.Timeout), c.Rise, c.Fall
+	}
+	return rules
+}
+
+// tests returns what the member's tester runs.
+func (m *member) tests() *health.Subject {
+	with := func(c *checker) func(eventloop.Owner, netip.Addr) health.Test {
+		return func(owner eventloop.Owner, ip netip.Addr) health.Test {
+			run := c.start(owner, m.subject(), ip)
+			return health.Test{Result: run.Future, Sockets: run.sockets}
+		}
+	}
+	// The protocol is named, or a dial of MySQL's port would be warned of as a plain check.
+	dials := &ActiveChecks{Timeout: caddy.Duration(2 * m.pool.config.Timeout()), Protocol: []byte{}}
+	s := &health.Subject{Addresses: m.eachAddress, Dial: with(&checker{ActiveChecks: dials, module: justDial{}})}
+	if m.checks != nil {
+		s.Check = with(m.checks)
+		if m.checks.port == 0 && m.pool.networks&layer4.Datagrams != 0 {
+			s.CheckNetwork = udp
+		}
+	}
+	return s
+}
+
+func (m *member) eachAddress(owner eventloop.Owner, f func([]netip.Addr, error)) {
+	if m.name == nil {
+		f([]netip.Addr{{}}, nil)
+		return
+	}
+	addresses := eventloop.NewFuture[[]netip.Addr](owner)
+	m.name.Resolve(addresses)
+	addresses.AddDoneCallback(f)
+}
+
+// justDial passes as soon as it has connected.
+type justDial struct{}
+
+func (justDial) Start(owner eventloop.Owner, t *Target) *eventloop.Future[struct{}] {
+	result := eventloop.NewFuture[struct{}](owner)
+	t.Dial().AddDoneCallback(func(_ *eventloop.Stream, err error) { settle(result, err) })
+	return result
+}
+
+func now() time.Duration { return clock.Now() }

@@ -1,166 +1,292 @@
 package upstream
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/internal/names"
+	"github.com/caddy-ioloop/ioloop/internal/loglimit"
 	"github.com/caddy-ioloop/ioloop/internal/resolve"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/queue"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
 )
 
-// A Pool is the upstreams that one handler chooses from. All loops share it.
+// A Pool is the upstreams that a config gives one handler, or gives a name. All loops share it.
+// Once a reload has replaced a declared pool, it stands for the new one.
 type Pool struct {
-	config Config
-	Place
-	datagrams bool // its clients are UDP sessions
+	registry *Registry
+	place    Place
+	config   Config
+	networks layer4.Networks // of the clients that can reach it
+	users    []Place         // of a declared pool
 
-	listed    []*entry // those that the config names
-	sources   []*source
-	policy    *policy
-	allowed   HostPatterns
-	resolvers resolve.Servers
-	names     *names.Cache
-	hasUDP    bool
+	listed     []*member // those that the config names
+	feeds      []*feed
+	policy     Policy
+	policyName string
+	traits     Traits
+	allowed    HostPatterns
+	resolvers  resolve.Servers
+	log        *zap.Logger
 
-	snapshot atomic.Pointer[snapshot]
-	index    atomic.Pointer[index] // follows the snapshot and its health, a little later
-	changes  atomic.Uint64
-	indexing atomic.Bool
-	queue    queue
-	replies  atomic.Int32 // mayOnlyListen, onlyListen or sendReplies
+	live   *livePool // from when its config is active
+	phase  atomic.Int32
+	census [health.Networks]census
 
-	outdated  atomic.Bool   // it has left the registry, and its checks or sources have stopped
-	revival   *Pool         // its latest copy; guarded by the registry's lock
-	revivedAt time.Duration // if it is such a copy
-
-	healthLog *limitedLog // apart, so that its timer does not keep the pool alive
+	availability sync.Mutex
+	exhausted    [health.Networks]bool // as last logged
 }
 
-// A Place says which handler a pool belongs to.
+// These are a Pool's phases, in order. They change under the registry's lock.
+const (
+	provisioned int32 = iota
+	joining
+	running
+	retired // its config has gone, and some of that config's clients may still come
+	stopped
+)
+
+// A livePool is what a declared pool keeps through reloads. A handler's own pool has one to itself.
+type livePool struct {
+	snapshot atomic.Pointer[snapshot]
+	changes  atomic.Uint64 // of the snapshot, or of a member's state
+	searches atomic.Int64  // that are waiting or dialling
+	queue    queue.Queue
+	sticky   *sticky.Table // nil unless it is declared
+
+	configs int // that may still send it clients; guarded by the registry's lock
+}
+
+// A Place names a pool: a declared one by its name, and any other by its handler's server and route.
 type Place struct {
+	Pool   string `json:"pool,omitempty"`
 	Server string `json:"server"`
 	Route  string `json:"route"`
 }
 
-func (p Place) String() string { return "server " + p.Server + ", route " + p.Route }
+func (p Place) String() string {
+	if p.Pool != "" {
+		return "pool " + p.Pool
+	}
+	return "server " + p.Server + ", route " + p.Route
+}
+
+func (p Place) compare(other Place) int {
+	return cmp.Or(cmp.Compare(p.Server, other.Server), cmp.Compare(p.Route, other.Route), cmp.Compare(p.Pool, other.Pool))
+}
 
 func (p Place) logFields() []zap.Field {
+	if p.Pool != "" {
+		return []zap.Field{zap.String("pool", p.Pool)}
+	}
 	return []zap.Field{zap.String("server", p.Server), zap.String("route", p.Route)}
 }
 
-// A snapshot is a pool's membership. It does not change.
-type snapshot struct {
-	entries []*entry
-	// awaited is the best rank that a source which has not answered could bring, or unusableRank.
-	awaited rank
+func placeOf(ctx caddy.Context) Place {
+	server, route := layer4.PlaceOf(ctx)
+	return Place{Server: server, Route: route}
 }
 
-// NewPool is for a handler's Provision. It leaves the process's state alone, since the config may yet fail.
-func NewPool(ctx caddy.Context, config Config) (*Pool, error) { return newPool(ctx, config, false) }
-
-func newPool(ctx caddy.Context, config Config, datagrams bool) (*Pool, error) {
-	if len(config.Upstreams)+len(config.Dynamic) == 0 || slices.Contains(config.Upstreams, nil) {
-		return nil, errors.New("needs an upstream; write for example proxy 127.0.0.1:8080")
+// NewPool is for a handler's Provision, and Close for its Cleanup. It changes nothing in the process, since the config may yet fail.
+func NewPool(ctx caddy.Context, config Config) (*Pool, error) {
+	if config.Sticky != nil {
+		return nil, errStickyNeedsName
 	}
-	p := &Pool{config: config, datagrams: datagrams, names: names.Of(root.Of(ctx))}
-	p.Server, p.Route = layer4.PlaceOf(ctx)
-	p.queue.interval = config.LoadBalancing.tryInterval()
-	if err := p.provisionOptions(ctx); err != nil {
-		return nil, err
-	}
-	if err := p.provisionNetworks(layer4.NetworksOf(ctx)); err != nil {
-		return nil, err
-	}
-	p.healthLog = &limitedLog{summary: p.String() + " has had more changes of health than are logged", fields: p.logFields()}
-	for _, u := range config.Upstreams {
-		e, err := u.compile(ctx, p)
-		if err != nil {
-			return nil, fmt.Errorf("upstream %s: %w", strings.Join(u.Dial, " "), err)
-		}
-		p.listed = append(p.listed, e)
-	}
-	if err := p.loadSources(ctx); err != nil {
-		return nil, err
-	}
-	if err := p.refuseUnusedOptions(); err != nil {
-		return nil, err
-	}
-
 	app, err := layer4.AppOf(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if config.Transparent {
+	p := &Pool{place: placeOf(ctx), config: config, networks: layer4.NetworksOf(ctx)}
+	if err := p.provision(ctx, app); err != nil {
+		return nil, err
+	}
+	if config.ProxyProtocolFirst && p.networks&layer4.Datagrams == 0 {
+		return nil, errors.New("proxy_protocol: first is for UDP, and no session comes here; remove it")
+	}
+	return p, p.suitRoute(ctx)
+}
+
+// Pools are a config's declared pools, by name.
+type Pools map[string]*Pool
+
+// Declare is for the app's Provision, and Close for its Cleanup.
+func Declare(ctx caddy.Context, app layer4.App, configs map[string]*Config) (Pools, error) {
+	pools := Pools{}
+	for _, name := range slices.Sorted(maps.Keys(configs)) {
+		if err := CheckPoolName(name); err != nil {
+			return nil, err
+		}
+		p := &Pool{place: Place{Pool: name}, config: *cmp.Or(configs[name], new(Config))}
+		if err := p.provision(ctx, app); err != nil {
+			return nil, fmt.Errorf("pool %s: %w", name, err)
+		}
+		pools[name] = p
+	}
+	return pools, nil
+}
+
+// CheckPoolName refuses a name that could be taken for an address or a flag.
+func CheckPoolName(name string) error {
+	if name == "" || name[0] == '-' || strings.ContainsAny(name, ":/{},") || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' }) {
+		return fmt.Errorf("%q is not a name for a pool; write for example pool app 10.0.0.1:8080", name)
+	}
+	return nil
+}
+
+// Close closes each pool.
+func (pools Pools) Close() {
+	for _, p := range pools {
+		p.Close()
+	}
+}
+
+// Declared is for the Provision of a handler that uses a declared pool. The handler must not close it.
+func Declared(ctx caddy.Context, name string) (*Pool, error) {
+	app, err := layer4.AppOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var pools Pools
+	if declarer, ok := app.(interface{ DeclaredPools() Pools }); ok {
+		pools = declarer.DeclaredPools()
+	}
+	p := pools[name]
+	if len(pools) == 0 {
+		return nil, fmt.Errorf("there is no pool %q; declare it in the ioloop block, as pool %s <address>...", name, name)
+	}
+	if p == nil {
+		return nil, fmt.Errorf("there is no pool %q; %s", name, directive.Suggest(name, slices.Collect(maps.Keys(pools))))
+	}
+	p.networks |= layer4.NetworksOf(ctx)
+	p.users = append(p.users, placeOf(ctx))
+	if err := p.suitRoute(ctx); err != nil {
+		return nil, fmt.Errorf("pool %s: %w", name, err)
+	}
+	return p, nil
+}
+
+func (p *Pool) provision(ctx caddy.Context, app layer4.App) error {
+	p.registry = Of(root.Of(ctx))
+	p.log = layer4.Log().With(loglimit.Topic(p.place.String() + " has had more changes of health than are logged")).With(p.place.logFields()...)
+	if err := p.compile(ctx); err != nil {
+		return err
+	}
+	if p.config.Transparent {
 		app.OnStart(p.checkTransparent)
 	}
-	app.OnStart(startFirstTestLoop)
-	app.OnActive(func() { registry.join(p) })
-	return p, nil
+	app.OnStart(p.registry.lab.Start)
+	app.OnActive(func() { p.registry.start(p) })
+	app.OnRouted(func() { p.registry.routed(p) })
+	return nil
 }
 
 func (p *Pool) checkTransparent() error {
 	if err := eventloop.CheckTransparent(); err != nil {
 		return fmt.Errorf("%v: transparent needs the capability CAP_NET_ADMIN (%w); "+
-			"give it to Caddy, for example with AmbientCapabilities=CAP_NET_ADMIN in its systemd unit", p.Place, err)
+			"give it to Caddy, for example with AmbientCapabilities=CAP_NET_ADMIN in its systemd unit", p.place, err)
 	}
 	return nil
 }
 
-// Close is for a handler's Cleanup, and may be called on a nil Pool. Open connections, and clients that are waiting, go on.
-func (p *Pool) Close() { registry.leave(p) }
+// Close says that the pool's config has gone. The pool serves on until that config's last client has an upstream. It may be nil.
+func (p *Pool) Close() {
+	if p != nil {
+		p.registry.retire(p)
+	}
+}
 
-// takeSnapshot is called with the registry's lock.
-func (p *Pool) takeSnapshot() {
-	s := &snapshot{entries: slices.Clone(p.listed), awaited: unusableRank}
-	for _, source := range p.sources {
-		if s.entries = append(s.entries, source.entries...); !source.answered {
-			s.awaited = min(s.awaited, rank(2*source.model.priority))
+// Replaced reports whether the pool's config has gone.
+func (p *Pool) Replaced() bool { return p.phase.Load() >= retired }
+
+// Pins reports whether the pool keeps each client with one upstream, by sticky or by hashing.
+func (p *Pool) Pins() bool { return p.config.Sticky != nil || p.traits.Hashed }
+
+// Describe returns a line for each upstream and source, as they would be for a client. The pool need not have started.
+func (p *Pool) Describe(c *layer4.Client) (lines []string) {
+	for _, m := range p.listed {
+		line := m.target.name
+		if m.template != nil {
+			to, err := m.template.expand(c, p.allowed)
+			if err != nil {
+				line += ": " + err.Error()
+			} else {
+				line = to.name
+			}
 		}
-	}
-	p.snapshot.Store(s)
-}
-
-// changed is called, from any goroutine, after the membership or an entry's rank has changed.
-func (p *Pool) changed() {
-	if p.changes.Add(1); !p.indexing.Swap(true) {
-		go p.reindex()
-	}
-}
-
-// indexPause, times what an index took to build, is left before the next, so that a storm of changes costs little.
-const indexPause = 10
-
-func (p *Pool) reindex() {
-	for {
-		began, before := now(), p.index.Load()
-		x := p.buildIndex(before)
-		p.index.Store(x)
-		p.queue.callAll(x.available > before.available)
-		p.reportAvailability(before, x)
-		time.Sleep(indexPause * (now() - began))
-
-		p.indexing.Store(false)
-		if p.changes.Load() == x.changes || p.indexing.Swap(true) {
-			return
+		if m.weight != 1 {
+			line += fmt.Sprint(", weight ", m.weight)
 		}
+		if m.Backup {
+			line += ", backup"
+		}
+		lines = append(lines, line)
 	}
+	for _, f := range p.feeds {
+		lines = append(lines, f.String())
+	}
+	return lines
 }
 
-func (p *Pool) reportAvailability(before, x *index) {
-	switch {
-	case x.exhausted && !before.exhausted:
-		layer4.Log().Warn(p.String()+" has no available upstream", p.logFields()...)
-	case before.exhausted && !x.exhausted:
-		layer4.Log().Info(p.String()+" has an available upstream again", p.logFields()...)
+// servedNetworks has TCP for a pool that nothing uses.
+func (p *Pool) servedNetworks() []network {
+	switch p.networks {
+	case layer4.Datagrams:
+		return []network{udp}
+	case layer4.Streams | layer4.Datagrams:
+		return []network{tcp, udp}
+	}
+	return []network{tcp}
+}
+
+// placeFor tells the UDP side of a handler's own pool from its TCP side, if it has both.
+func (p *Pool) placeFor(n network) Place {
+	place := p.place
+	if n == udp && p.networks&layer4.Streams != 0 && place.Pool == "" {
+		place.Route += "/udp"
+	}
+	return place
+}
+
+// changed is called, from any goroutine, after the snapshot or a member's state has changed.
+func (p *Pool) changed(improved bool) {
+	if p.phase.Load() == joining {
+		return
+	}
+	p.live.changes.Add(1)
+	p.live.queue.CallAll(improved)
+	p.logAvailability()
+}
+
+func (p *Pool) logAvailability() {
+	p.availability.Lock()
+	defer p.availability.Unlock()
+	awaiting := p.live.snapshot.Load().awaited != nothingAwaited
+	for _, n := range p.servedNetworks() {
+		undecided := awaiting || p.census[n].hasAny(1<<checking)
+		exhausted := !p.census[n].hasAny(1<<available) && (p.exhausted[n] || !undecided)
+		if exhausted == p.exhausted[n] {
+			continue
+		}
+		p.exhausted[n] = exhausted
+		switch place := p.placeFor(n); {
+		case p.phase.Load() != running:
+		case exhausted:
+			layer4.Log().Warn(place.String()+" has no available upstream", place.logFields()...)
+		default:
+			layer4.Log().Info(place.String()+" has an available upstream again", place.logFields()...)
+		}
 	}
 }

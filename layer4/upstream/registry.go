@@ -1,177 +1,363 @@
 package upstream
 
 import (
+	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/internal/handover"
+	"github.com/caddy-ioloop/ioloop/internal/names"
 	"github.com/caddy-ioloop/ioloop/internal/resolve"
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/state"
+	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
 )
 
-// leaveRetry is how often a member or a pool that no config has is looked at, while it is still in use.
-const leaveRetry = time.Second
+// sweepInterval is how often a pool or an address that no config has is looked at, while it is still in use.
+const sweepInterval = time.Second
 
-// registry holds the running config's pools, and every member that is in use. No loop ever takes its lock.
-var registry = members{byName: map[string]*member{}, pools: map[*Pool]poolState{}}
+// A Registry holds a process's pools, and every address that is in use. No loop may call its methods.
+type Registry struct {
+	state    *state.State
+	names    *names.Cache
+	lab      *health.Lab
+	metrics  *metrics
+	cutOrder handover.Message[cut, bool]
 
-type members struct {
-	sync.Mutex
-	byName map[string]*member
-	pools  map[*Pool]poolState
+	lock      sync.Mutex
+	pools     map[Place][]*Pool // that have started and not stopped, the oldest first
+	declared  map[string]*livePool
+	backends  map[string]*backend
+	inherited inheritance
+
+	// What no config has, until nobody uses it.
+	idlePools    map[*livePool]bool
+	idleBackends map[*backend]bool
+	sweeper      *time.Timer
 }
 
-type poolState uint8
+// Of returns a process's Registry.
+func Of(r *root.Root) *Registry { return root.Get(r, newRegistry) }
 
-const (
-	absent poolState = iota
-	running
-	leaving // its config has gone, and clients still wait for it
-)
-
-// join comes before the previous config's pools leave, so what both use is never without a user.
-func (r *members) join(p *Pool) {
-	r.Lock()
-	defer r.Unlock()
-	r.enter(p, running)
+func newRegistry(process *root.Root) *Registry {
+	r := &Registry{
+		state: state.Of(process), names: names.Of(process), lab: health.NewLab(layer4.Log()), metrics: newMetrics(),
+		pools: map[Place][]*Pool{}, declared: map[string]*livePool{}, backends: map[string]*backend{},
+		idlePools: map[*livePool]bool{}, idleBackends: map[*backend]bool{},
+	}
+	r.state.Watch(r.settingsChanged)
+	r.state.AskPools(r.usage)
+	r.joinUpgrades(handover.Of(process))
+	return r
 }
 
-func (r *members) enter(p *Pool, state poolState) {
-	r.pools[p] = state
-	p.indexing.Store(true) // there is no snapshot to index yet
-	entries := slices.Clone(p.listed)
-	for _, s := range p.sources {
-		s.watch(func() { r.follow(p, s) })
-		added, _ := s.update()
-		entries = append(entries, added...)
+// start comes before the previous config's pools retire, so what both use is never without a user.
+func (r *Registry) start(p *Pool) {
+	ctx, stop := context.WithCancel(context.Background())
+	r.inheritLists(p)
+	for _, f := range p.feeds {
+		f.stop = stop
+		f.Watch(ctx, func(list []Found, err error) {
+			f.note(list, err)
+			r.follow(p, f)
+		})
 	}
-	r.add(entries, func(e *entry) bool { return r.byName[e.target.name] != nil })
-	p.takeSnapshot()
-	p.index.Store(p.buildIndex(new(index)))
-	p.indexing.Store(false)
-	if p.index.Load().changes != p.changes.Load() {
-		p.changed()
+
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	p.live = r.livePoolFor(p.place.Pool)
+	p.live.configs++
+	delete(r.idlePools, p.live)
+	before := p.live.snapshot.Load()
+	p.phase.Store(joining)
+	r.pools[p.place] = append(r.pools[p.place], p)
+	for _, f := range p.feeds {
+		f.update()
+	}
+	members := p.members()
+	r.join(members, slices.ContainsFunc(members, func(m *member) bool { return r.backends[m.target.name] != nil }))
+	if options := p.config.Sticky; options != nil {
+		p.live.sticky.SetLimits(options.ttl(), options.most())
+	}
+	p.publish()
+	p.logAvailability() // which only takes note, while the pool is joining
+	p.phase.Store(running)
+	p.changed(true)
+	if before != nil {
+		r.stop(before.pool)
 	}
 }
 
-// follow brings a pool into step with a source's new answer.
-func (r *members) follow(p *Pool, s *source) {
-	r.Lock()
-	defer r.Unlock()
-	if r.pools[p] == absent {
-		return
-	}
-	wasAnswered := s.answered
-	added, removed := s.update()
-	r.add(added, func(*entry) bool { return wasAnswered })
-	p.takeSnapshot()
-	p.changed()
-	for _, e := range removed {
-		r.remove(e)
-	}
-}
-
-// add attaches entries to the process's state. If any has been serving, those that are new start slowly.
-func (r *members) add(entries []*entry, serving func(*entry) bool) {
-	late := slices.ContainsFunc(entries, serving)
-	for _, e := range entries {
-		m := r.byName[e.target.name]
-		switch {
-		case e.hasOpenHost():
-			m = &member{name: e.target.name, stats: openHostStats()} // only to count this config's connections
-		case m == nil:
-			m = &member{name: e.target.name, created: now(), stats: newStats(e.target.name)}
-			m.inheritDrain()
-			if r.byName[m.name] = m; late {
-				m.readyAt.Store(int64(m.created))
+// inheritLists has a source's last list serve until its successor, in a new config or a new process, gives one.
+func (r *Registry) inheritLists(p *Pool) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	for _, f := range p.feeds {
+		list := r.inherited.Lists[f.key]
+		for _, earlier := range r.pools[p.place] {
+			for _, other := range earlier.feeds {
+				if other.key == f.key && other.applied != nil {
+					list = other.applied.list
+				}
 			}
 		}
-		e.attach(m)
-	}
-}
-
-func (e *entry) attach(m *member) {
-	e.member = m
-	if e.hostName != "" {
-		e.name = e.pool.names.Watch(resolve.QueryFor(e.resolvers, e.target.network, e.hostName), resolve.DefaultRefresh, func() {
-			registry.Lock() // which waits for attach to finish
-			defer registry.Unlock()
-			e.nameChanged()
-		})
-	}
-	if e.template == nil && e.pool.config.HealthChecks.Passive.failDuration() > 0 {
-		e.passive = m.passiveFor(e)
-	}
-	if e.checks != nil {
-		e.monitor = m.monitorFor(e)
-		e.check = &Check{e.monitor.checkKey, e.pool.Place, now()}
-	}
-	e.shareListening()
-	m.addEntry(e)
-	if e.monitor != nil && e.monitor.users == 1 {
-		e.monitor.loop.Post(e.monitor.start)
-	}
-}
-
-// leave may be called for a pool that never joined.
-func (r *members) leave(p *Pool) {
-	r.Lock()
-	defer r.Unlock()
-	if r.pools[p] == absent {
-		return
-	}
-	if p.queue.waiting() > 0 {
-		r.pools[p] = leaving
-		time.AfterFunc(leaveRetry, func() { r.leave(p) })
-		return
-	}
-	delete(r.pools, p)
-	if p.config.HealthChecks.Active != nil || len(p.sources) > 0 {
-		p.outdated.Store(true)
-		p.changes.Add(1) // these two reach a client that has only just begun to wait
-		p.queue.callAll(false)
-	}
-	for _, s := range p.sources {
-		s.stop()
-	}
-	for _, e := range p.snapshot.Load().entries {
-		if r.remove(e); e.monitor != nil && e.monitor.users == 0 {
-			e.member.reviewClients(e.check.key)
+		if len(list) > 0 {
+			f.note(list, nil)
 		}
 	}
 }
 
-func (r *members) remove(e *entry) {
-	m := e.member
-	if e.name != nil {
-		e.name.Stop()
+func (r *Registry) livePoolFor(name string) *livePool {
+	if name == "" {
+		return new(livePool)
 	}
-	if e.passive != nil {
-		e.passive.drop()
-		m.passives = slices.DeleteFunc(m.passives, func(p *passive) bool { return p.users == 0 })
+	if r.declared[name] == nil {
+		r.declared[name] = &livePool{sticky: sticky.New()}
 	}
-	if e.monitor != nil {
-		e.monitor.drop()
-		m.monitors = slices.DeleteFunc(m.monitors, func(other *monitor) bool { return other.users == 0 })
+	return r.declared[name]
+}
+
+// follow brings a pool into step with a source's new report.
+func (r *Registry) follow(p *Pool, f *feed) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	if phase := p.phase.Load(); phase == provisioned || phase == stopped {
+		return
 	}
-	if m.removeEntry(e); len(m.entries) == 0 {
-		m.draining.Store(false)
-		r.forgetWhenUnused(m)
+	hadAnswered := f.applied != nil
+	added, removed := f.update()
+	r.join(added, hadAnswered)
+	p.publish()
+	for _, m := range removed {
+		r.leave(m, true)
+	}
+	p.changed(len(added) > 0)
+}
+
+// join attaches members to the process's state. If late is set, those whose addresses are new start slowly.
+func (r *Registry) join(members []*member, late bool) {
+	for _, m := range members {
+		b := r.backends[m.target.name]
+		switch {
+		case m.hasOpenHost(): // only to count this config's connections
+			b = r.newBackend(m.target.name, r.metrics.of(openHostLabel))
+		case b == nil:
+			b = r.backendFor(m.target.name)
+			if late {
+				b.joinedAt = b.created
+			}
+		}
+		r.attach(m, b)
 	}
 }
 
-func (r *members) forgetWhenUnused(m *member) {
-	switch {
-	case len(m.entries) > 0 || r.byName[m.name] != m:
-	case m.open.Load() == 0:
-		delete(r.byName, m.name)
-		dialSeconds.DeleteLabelValues(m.name)
-	case m.forgetTimer != nil:
-		m.forgetTimer.Reset(leaveRetry)
-	default:
-		m.forgetTimer = time.AfterFunc(leaveRetry, func() {
-			r.Lock()
-			defer r.Unlock()
-			r.forgetWhenUnused(m)
+func (r *Registry) newBackend(name string, stats *stats) *backend {
+	return &backend{registry: r, name: name, created: now(), stats: stats, seats: map[Place]*seat{}, testers: map[*health.Tester]int{}}
+}
+
+func (r *Registry) backendFor(name string) *backend {
+	if r.backends[name] == nil {
+		r.backends[name] = r.newBackend(name, r.metrics.of(name))
+	}
+	return r.backends[name]
+}
+
+func (r *Registry) attach(m *member, b *backend) {
+	m.health = r.testerFor(m.rules(), b)
+	if m.hostName != "" {
+		query := resolve.QueryFor(m.resolvers, m.target.network, m.hostName)
+		m.name = r.names.Watch(query, resolve.DefaultRefresh, func() {
+			r.lock.Lock() // which waits for attach to finish
+			defer r.lock.Unlock()
+			m.health.AddressesChanged()
 		})
 	}
+
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	place := m.pool.place
+	if b.seats[place] == nil {
+		b.seats[place] = &seat{backend: b, place: place, count: b.countFor(place.Pool)}
+	}
+	m.seat = b.seats[place]
+	m.count = m.seat.count
+	m.seat.members = append(m.seat.members, m)
+	r.applySettings(m)
+	m.seat.elect()
+	m.closeIfUnhealthy()
+
+	m.health.Use(m.tests())
+	b.testers[m.health]++
+	if b.testers[m.health] == 1 {
+		m.health.Start()
+	}
+}
+
+// testerFor returns the tester that an address has for these rules, or a new one that starts from what is known.
+func (r *Registry) testerFor(rules health.Rules, b *backend) *health.Tester {
+	for t := range b.testers {
+		if t.Rules == rules {
+			return t
+		}
+	}
+	t := r.lab.NewTester(rules, len(r.backends), b.healthChanged)
+	for i, findings := range r.inherited.Health[b.name] {
+		t.Inherit(findings)
+		if findings.CheckKey == rules.CheckKey && findings.DialKey == rules.DialKey { // t will soon know better
+			r.inherited.Health[b.name][i] = health.Findings{}
+		}
+	}
+	for other := range b.testers {
+		t.Inherit(other.Findings())
+	}
+	return t
+}
+
+// leave undoes attach. A member that is not unlisted keeps its last condition, for a client that still comes to its pool.
+func (r *Registry) leave(m *member, unlist bool) {
+	b := m.seat.backend
+	if m.name != nil {
+		m.name.Stop()
+	}
+	b.testers[m.health]--
+	if b.testers[m.health] == 0 {
+		delete(b.testers, m.health)
+		m.health.Stop()
+	}
+
+	b.lock.Lock()
+	m.seat.members = slices.DeleteFunc(m.seat.members, func(other *member) bool { return other == m })
+	m.seat.elect()
+	if unlist {
+		m.become(0)
+	}
+	forgotten := b.forgetIfUnused(m.seat)
+	b.lock.Unlock()
+	if !forgotten || len(b.seats) == 0 {
+		r.forgetWhenUnused(b)
+	}
+}
+
+// forgetIfUnused reports false if the seat waits only for its connections to close. Call it with both locks.
+func (b *backend) forgetIfUnused(s *seat) bool {
+	if len(s.members) > 0 {
+		return true
+	}
+	if s.leases.Load() > 0 {
+		return false
+	}
+	delete(b.seats, s.place)
+	return true
+}
+
+func (r *Registry) forgetWhenUnused(b *backend) {
+	if len(b.seats) > 0 || b.connections("") > 0 {
+		r.idleBackends[b] = true
+		r.sweepLater()
+		return
+	}
+	delete(r.idleBackends, b)
+	if r.backends[b.name] == b {
+		delete(r.backends, b.name)
+		r.metrics.forget(b.name)
+	}
+}
+
+// retire may be called for a pool that never started.
+func (r *Registry) retire(p *Pool) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	if !p.phase.CompareAndSwap(running, retired) {
+		return
+	}
+	for _, m := range p.members() {
+		m.seat.backend.lock.Lock()
+		m.seat.elect()
+		m.seat.backend.lock.Unlock()
+	}
+}
+
+// routed is called once no client of a pool's config is still being routed.
+func (r *Registry) routed(p *Pool) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	if p.phase.Load() == provisioned {
+		return
+	}
+	p.live.configs--
+	if p.live.configs == 0 {
+		r.stopWhenUnused(p.live)
+	}
+}
+
+func (r *Registry) stopWhenUnused(live *livePool) {
+	if live.searches.Load() > 0 {
+		r.idlePools[live] = true
+		r.sweepLater()
+		return
+	}
+	delete(r.idlePools, live)
+	p := live.snapshot.Load().pool
+	delete(r.declared, p.place.Pool)
+	r.stop(p)
+}
+
+// stop ends a pool's sources and checks.
+func (r *Registry) stop(p *Pool) {
+	p.phase.Store(stopped)
+	r.pools[p.place] = slices.DeleteFunc(r.pools[p.place], func(other *Pool) bool { return other == p })
+	if len(r.pools[p.place]) == 0 {
+		delete(r.pools, p.place)
+	}
+	for _, f := range p.feeds {
+		f.stop()
+	}
+	hasSuccessor := p.live.snapshot.Load().pool != p
+	for _, m := range p.members() {
+		r.leave(m, hasSuccessor)
+	}
+}
+
+func (r *Registry) sweepLater() {
+	if r.sweeper == nil {
+		r.sweeper = time.AfterFunc(sweepInterval, r.sweep)
+	}
+}
+
+func (r *Registry) sweep() {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	r.sweeper = nil
+	for _, live := range slices.Collect(maps.Keys(r.idlePools)) {
+		r.stopWhenUnused(live)
+	}
+	for _, b := range slices.Collect(maps.Keys(r.idleBackends)) {
+		settled := true
+		b.lock.Lock()
+		for _, s := range b.seats {
+			settled = b.forgetIfUnused(s) && settled
+		}
+		b.lock.Unlock()
+		if settled && len(b.seats) > 0 {
+			delete(r.idleBackends, b)
+		} else {
+			r.forgetWhenUnused(b)
+		}
+	}
+}
+
+// running returns the running config's pools, in order. Call it with the lock.
+func (r *Registry) running() (all []*Pool) {
+	for _, place := range slices.SortedFunc(maps.Keys(r.pools), Place.compare) {
+		for _, p := range r.pools[place] {
+			if !p.Replaced() {
+				all = append(all, p)
+			}
+		}
+	}
+	return all
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/queue"
 )
 
 var (
@@ -23,252 +24,352 @@ var (
 // A refusedError says that this client may not go to an upstream, which is no fault of the upstream's.
 type refusedError struct{ error }
 
-// An Owner is a client's connection or session.
-type Owner interface {
+// An owner is a client's connection or session.
+type owner interface {
 	eventloop.Owner
 	OnClose(func(eventloop.Cause, error))
 	Abort(eventloop.Cause, error)
 }
 
-// A Connector is a handler's side of a [Search].
-type Connector interface {
-	// Connect tries the upstream that has been chosen, and then calls Connected, Failed or Cancel.
-	Connect()
-
-	// GiveUp ends the client, for which no upstream is left.
-	GiveUp(cause eventloop.Cause, err error)
+// A connector is the part of a search that differs between TCP and UDP.
+type connector interface {
+	// connect tries the member that has been chosen, and then calls connected, failed or cancel.
+	connect()
+	// giveUp says that no member is left.
+	giveUp(cause eventloop.Cause, err error)
 }
 
-// A Search finds a client an upstream. It belongs to the client's loop, and may be used again once it has ended.
-type Search struct {
-	pool      *Pool
+// A search finds a client an upstream. It belongs to the client's loop, and may be used again once it has ended.
+type search struct {
+	live      *livePool
 	client    *layer4.Client
-	owner     Owner
-	connector Connector
-	arrived   time.Duration
+	owner     owner
+	connector connector
+	network   network
+	port      uint16          // in place of each member's own, or zero
 	preferred *netip.AddrPort // of a session
+	arrived   time.Duration
+	counted   bool // among the pool's searches
 
+	choice Choice
 	attempt
 	round *round // nil until an attempt fails
-	wait  *wait  // nil unless it is in the pool's queue
+	wait  *wait  // nil unless it is in a queue
 }
 
-// A round tries each upstream at most once.
+// An attempt is a search's use of one member.
+type attempt struct {
+	member       *member
+	target       *target
+	lease        Lease      // until it has connected
+	remote       netip.Addr // once it has
+	began        time.Duration
+	knownFailing bool
+}
+
+// A round tries each member at most once.
 type round struct {
-	number           uint64 // the queue's
-	tried            map[*entry]bool
-	failingTried     int
-	walk             walk
-	failedAddresses  map[hostAddress]bool
-	failed           map[destination]error // that would fail any client; only kept under lb_try_duration
-	dialErr, refusal error
+	number          uint64 // the queue's
+	tried           map[*member]bool
+	dropped         map[*member]bool // that ended this client's connection, and get no second one in any round
+	failingTried    int
+	failedAddresses map[hostAddress]bool
+	failed          queue.Failures // only kept under lb_try_duration
+
+	dialErr, dropErr, refusal error
 }
 
-func (r *round) noteFailed(to destination, err error) {
-	if r.failed == nil {
-		r.failed = map[destination]error{}
-	}
-	r.failed[to] = err
-}
-
-// A hostAddress is one of the addresses of an entry's host name.
+// A hostAddress is one of the addresses of a member's host name.
 type hostAddress struct {
-	entry   *entry
+	member  *member
 	address netip.Addr
 }
 
-func (r *round) excludes(of rank) bool { return of >= failingRank && r.failingTried >= maxFailingTries }
+func (r *round) excludes(m *member) bool { return r != nil && (r.tried[m] || r.dropped[m]) }
 
-type wait struct {
-	waiter
-	*eventloop.Future[struct{}]
-	timeout *eventloop.Timer
-	until   time.Duration
-}
-
-// Start calls the connector's Connect or GiveUp, now or later. It calls neither once the owner has ended.
-func (s *Search) Start(p *Pool, client *layer4.Client, owner Owner, connector Connector) {
-	*s = Search{pool: p, client: client, owner: owner, connector: connector, arrived: now()}
-	s.begin()
-}
-
-func (s *Search) begin() {
-	if s.pool.queue.inLine.Load() > 0 {
-		s.waitUntil(cmp.Or(s.lastTry(), s.lastWait()), false)
+// start calls the connector's connect or giveUp, now or later. It calls neither once the owner has ended.
+func (s *search) start(p *Pool) {
+	s.live, s.arrived = p.live, now()
+	s.choice.Client, s.choice.network = s.client, s.network
+	s.enter()
+	if s.live.queue.HasLine() {
+		s.note(nil, "waits behind earlier clients")
+		s.waitIn(&s.live.queue, cmp.Or(s.lastTry(), s.arrived+s.pool().config.HealthChecks.patience()), false)
 	} else {
 		s.tryNext()
 	}
 }
 
+// pool returns the one whose settings apply now, which for a declared pool is the newest.
+func (s *search) pool() *Pool { return s.live.snapshot.Load().pool }
+
+// enter keeps the pool's sources and checks running, until leave.
+func (s *search) enter() {
+	if !s.counted {
+		s.counted = true
+		s.live.searches.Add(1)
+	}
+}
+
+func (s *search) leave() {
+	if s.counted {
+		s.counted = false
+		s.live.searches.Add(-1)
+	}
+}
+
 // lastTry is the end of lb_try_duration, or zero if that is off.
-func (s *Search) lastTry() time.Duration {
-	if limit := s.pool.config.LoadBalancing.TryDuration; limit > 0 {
+func (s *search) lastTry() time.Duration {
+	if limit := s.pool().config.LoadBalancing.TryDuration; limit > 0 {
 		return s.arrived + time.Duration(limit)
 	}
 	return 0
 }
 
-// lastWait is when the client stops waiting for an undecided upstream.
-func (s *Search) lastWait() time.Duration {
-	return max(s.arrived, s.pool.revivedAt) + s.pool.config.HealthChecks.patience()
-}
+// maxRechoices bounds how often a client that finds nothing looks again, because the pool changed while it looked.
+const maxRechoices = 3
 
-func (s *Search) choose(at time.Duration) choice {
-	if e := s.preferredEntry(); e != nil {
-		return choice{entry: e}
-	}
-	c := chooser{Pool: s.pool, key: s.pool.policy.keyFor(s.client), round: s.round, patient: at < s.lastWait()}
-	return c.choose()
-}
-
-func (s *Search) tryNext() {
-	for {
-		at, changes := now(), s.pool.changes.Load()
-		if s.pool.outdated.Load() {
-			s.followRevival()
-			return
-		}
+func (s *search) tryNext() {
+	s.enter()
+	for rechoices := 0; ; {
+		at, changes := now(), s.live.changes.Load()
 		chosen := s.choose(at)
-		e := chosen.entry
-		if e == nil {
+		switch {
+		case chosen.member != nil:
+			if s.take(chosen, at) {
+				s.connector.connect()
+				return
+			}
+		case s.live.changes.Load() != changes && rechoices < maxRechoices:
+			rechoices++
+		default:
 			s.endRound(chosen, changes)
 			return
 		}
-		if err := s.aimAt(e); err != nil {
-			s.noteTried(e).refusal = fmt.Errorf("upstream %s: %w", e.target.name, err)
-		} else if !s.leavesToEarlierClients(at) && e.member.reserve(e.limit) { // or another loop took its last place
-			s.began, s.reserved = at, true
-			e.takeTrial()
-			s.stopWaiting()
-			if trace := s.client.Trace(); trace != nil {
-				trace.Dials++
-			}
-			s.connector.Connect()
-			return
-		}
 	}
 }
 
-// leavesToEarlierClients rules out the chosen upstream for this round, with others like it, if it is failing or has failed
-// a client that waits. So one that comes back serves that client first, and a long line does not dial it once each.
-func (s *Search) leavesToEarlierClients(at time.Duration) bool {
-	if !s.pool.queue.anyAside.Load() || at >= s.lastTry() {
+// take reserves a connection of the chosen member. If it reports false, choose again.
+func (s *search) take(chosen chosen, at time.Duration) bool {
+	m := chosen.member
+	if err := s.aimAt(m); err != nil {
+		s.noteFailure(refusedError{fmt.Errorf("upstream %s: %w", m.target.name, err)})
 		return false
 	}
-	if p := s.entry.passive; p != nil && !p.trial.Load() {
-		if failing := p.outage.Load(); failing != nil {
-			r := s.currentRound()
-			r.failingTried, r.dialErr = maxFailingTries, cmp.Or(r.dialErr, failing.why)
+	if s.leavesToEarlierClients(at) {
+		return false
+	}
+	lease, ok := m.reserve(m.limit)
+	if !ok { // another loop took its last place
+		return false
+	}
+	if !chosen.bound && s.isWithdrawn(m) || !s.remember(chosen, &lease) {
+		lease.end(false)
+		return false
+	}
+	s.lease, s.began = lease, at
+	m.health.TakeTrial(s.network)
+	s.stopWaiting()
+	s.explain(chosen)
+	return true
+}
+
+// isWithdrawn looks again once the connection is counted. So nobody comes to an upstream that was seen to be drained and idle.
+func (s *search) isWithdrawn(m *member) bool {
+	if m.pool.phase.Load() == stopped { // and no longer follows the settings
+		if _, draining := m.pool.registry.state.DrainOf(m.target.name, m.pool.place.Pool); draining {
+			s.noteTried(m)
 			return true
 		}
 	}
-	failed := s.pool.queue.failedWith(s.destination())
+	c := m.condition()
+	return c.has(isDraining) || !c.has(isListed)
+}
+
+// aimAt fills in a member's placeholders, and the port.
+func (s *search) aimAt(m *member) (err error) {
+	s.attempt = attempt{member: m, target: &m.target, knownFailing: m.condition().has(failsTCP << s.network)}
+	if m.template != nil {
+		s.target, err = m.template.expand(s.client, m.pool.allowed)
+		if err != nil {
+			return err
+		}
+	}
+	switch unix := s.target.network == "unix"; {
+	case unix && s.client.CameInOnPath(s.target.address):
+		return errLoop
+	case unix && (s.port != 0 || s.network == udp):
+		return errors.New("a Unix socket has no ports, and takes no UDP")
+	case s.port != 0 && s.port != s.target.port():
+		s.target = new(tcpTarget(s.target.network, s.target.host, uint64(s.port)))
+	}
+	return nil
+}
+
+// onOtherPort reports whether the client is for a port other than the member's own, which says nothing of the member.
+func (s *search) onOtherPort(m *member) bool { return s.port != 0 && s.port != m.target.port() }
+
+func (s *search) destination() queue.Destination {
+	if s.target != &s.member.target {
+		return queue.Destination{Upstream: s.member, Address: s.target.address}
+	}
+	return queue.Destination{Upstream: s.member}
+}
+
+// leavesToEarlierClients rules out the chosen member for this round, with others like it, if it is failing or has failed
+// a client that waits. So one that comes back serves that client first, and a long line does not dial it once each.
+func (s *search) leavesToEarlierClients(at time.Duration) bool {
+	if !s.live.queue.HasAside() || at >= s.lastTry() {
+		return false
+	}
+	if outage := s.member.health.Outage(s.network); outage != nil && !s.member.health.OffersTrial(s.network) && s.port == 0 {
+		r := s.noteTried(s.member)
+		r.failingTried, r.dialErr = maxFailingTries, cmp.Or(r.dialErr, outage.Why)
+		return true
+	}
+	failed := s.live.queue.FailedWith(s.destination())
 	for to, err := range failed {
 		r := s.currentRound()
-		r.noteFailed(to, err)
-		r.tried[to.entry], r.dialErr = true, cmp.Or(r.dialErr, err)
+		r.failed[to], r.tried[to.Upstream.(*member)], r.dialErr = err, true, cmp.Or(r.dialErr, err)
 	}
 	return len(failed) > 0
 }
 
-func (s *Search) currentRound() *round {
+func (s *search) currentRound() *round {
 	if s.round == nil {
-		s.round = &round{number: s.pool.queue.round.Load(), tried: map[*entry]bool{}}
+		s.round = &round{number: s.live.queue.Round(), tried: map[*member]bool{}, dropped: map[*member]bool{}, failed: queue.Failures{}}
 	}
 	return s.round
 }
 
-func (s *Search) noteTried(e *entry) *round {
+func (s *search) noteTried(m *member) *round {
 	r := s.currentRound()
-	if r.tried[e] = true; s.knownFailing {
+	r.tried[m] = true
+	if s.knownFailing {
 		r.failingTried++
 	}
 	return r
 }
 
 // endRound has the client wait, or gives up. The choice was made after the pool's given number of changes.
-func (s *Search) endRound(chosen choice, changes uint64) {
+func (s *search) endRound(chosen chosen, changes uint64) {
 	var r round
 	if s.round != nil {
 		r = *s.round
 	}
-	onlyRefused := r.refusal != nil && r.dialErr == nil && len(r.tried) >= len(s.pool.snapshot.Load().entries)
+	size := len(s.live.snapshot.Load().members)
+	hopeless := r.dialErr == nil && len(r.tried)+len(r.dropped) > 0 && (len(r.tried)+len(r.dropped) >= size || chosen.bound)
+	line := cmp.Or(chosen.queue, &s.live.queue)
 	switch {
-	case chosen.undecided:
-		s.waitUntil(s.lastWait(), true)
-	case now() < s.lastTry() && !onlyRefused:
-		s.waitUntil(s.lastTry(), s.round != nil && !chosen.full)
-	case onlyRefused:
-		s.giveUp(layer4.CauseRefused, r.refusal)
+	case chosen.undecidedUntil != 0:
+		s.note(nil, "waits for a first check, or a source's first answer")
+		s.waitIn(line, chosen.undecidedUntil, true)
+	case now() < s.lastTry() && !hopeless:
+		s.note(nil, "waits for an upstream")
+		s.waitIn(line, s.lastTry(), !chosen.full && (s.round != nil || chosen.bound))
+	case hopeless && r.dropErr == nil:
+		s.giveUp(layer4.CauseRefused, cmp.Or(r.refusal, errAllUnfit))
 		return
 	case r.dialErr == nil && chosen.full:
-		s.giveUp(eventloop.CauseOverLimit, errAllFull)
+		s.giveUp(eventloop.CauseOverLimit, cmp.Or(chosen.why, errAllFull))
 		return
 	default:
-		s.giveUp(layer4.CauseUpstreamUnavailable, cmp.Or(r.dialErr, s.pool.whyNone()))
+		s.giveUp(layer4.CauseUpstreamUnavailable, cmp.Or(r.dialErr, r.dropErr, chosen.why, s.whyNone()))
 		return
 	}
-	if s.pool.changes.Load() != changes { // perhaps too early to find it waiting
-		s.pool.queue.put(&s.wait.waiter, false)
+	if s.live.changes.Load() != changes { // perhaps too early to find it waiting
+		line.Put(&s.wait.Waiter, false)
 	}
 }
 
 // whyNone explains a pool that has nothing to try.
-func (p *Pool) whyNone() error {
-	if err := p.sourceError(); err != nil {
-		return err
-	}
-	if p.index.Load().rank < failingRank && p.config.HealthChecks.Active != nil && p.index.Load().available == 0 {
+func (s *search) whyNone() error {
+	p := s.pool()
+	if p.census[s.network].hasAny(1 << checking) {
 		return errUnchecked
 	}
-	return errAllUnfit
+	return cmp.Or(p.sourceError(), errAllUnfit)
 }
 
-func (s *Search) giveUp(cause eventloop.Cause, err error) {
+func (s *search) giveUp(cause eventloop.Cause, err error) {
 	s.stopWaiting()
+	s.leave()
+	s.explain(chosen{})
 	if entry := layer4.Log().Check(zap.WarnLevel, "a connection got no upstream: "+cause.String()); entry != nil {
-		entry.Write(s.client.LogField(), zap.String("route", s.pool.Route), zap.Error(err))
+		place := s.pool().placeFor(s.network)
+		where := zap.String("route", place.Route)
+		if place.Pool != "" {
+			where = zap.String("pool", place.Pool)
+		}
+		entry.Write(s.client.LogField(), where, zap.Error(err))
 	}
-	s.connector.GiveUp(cause, err)
+	s.connector.giveUp(cause, err)
 }
 
-// waitUntil has the client choose again when it is called, and in any case at the given time.
-func (s *Search) waitUntil(until time.Duration, aside bool) {
-	w, q := s.wait, &s.pool.queue
-	if w == nil {
-		w = &wait{Future: eventloop.NewFuture[struct{}](s.owner)}
-		w.waiter = waiter{arrived: s.arrived, loop: s.owner.Loop(), call: func() {
-			if !w.Done() {
-				s.resume(s.round != nil && s.round.number != q.round.Load())
-			}
-		}}
-		w.AddDoneCallback(func(struct{}, error) { q.remove(&w.waiter) })
-		s.wait = w
+// A wait is a client's time in a queue.
+type wait struct {
+	queue.Waiter
+	*eventloop.Future[struct{}]
+	queue   *queue.Queue
+	timeout *eventloop.Timer
+	until   time.Duration
+}
+
+// waitIn has the client choose again when it is called, and in any case at the given time.
+func (s *search) waitIn(q *queue.Queue, until time.Duration, aside bool) {
+	if s.wait != nil && s.wait.queue != q {
+		s.stopWaiting()
 	}
+	if s.wait == nil {
+		s.wait = s.newWait(q)
+	}
+	w := s.wait
 	if w.until != until {
 		w.timeout.Cancel()
-		w.until, w.timeout = until, eventloop.CallLater(w, until-now(), func() {
+		w.until, w.timeout = until, eventloop.CallLater(w.Future, until-now(), func() {
 			w.until = 0
 			s.resume(true)
 		})
 	}
-	if w.failed = nil; s.round != nil {
-		w.failed = s.round.failed
+	w.Failed = nil
+	if s.round != nil {
+		w.Failed = s.round.failed
 	}
-	q.put(&w.waiter, aside)
+	q.Put(&w.Waiter, aside)
 }
 
-func (s *Search) resume(newRound bool) {
-	if newRound && s.lastTry() != 0 {
+func (s *search) newWait(q *queue.Queue) *wait {
+	w := &wait{Future: eventloop.NewFuture[struct{}](s.owner), queue: q}
+	w.Waiter = queue.Waiter{Arrived: s.arrived, Interval: s.pool().config.LoadBalancing.tryInterval(), Loop: s.owner.Loop()}
+	w.Call = func() {
+		if !w.Done() {
+			s.resume(s.round != nil && s.round.number != s.live.queue.Round())
+		}
+	}
+	w.AddDoneCallback(func(_ struct{}, err error) {
+		if err != nil && s.wait == w { // the client has gone
+			q.Remove(&w.Waiter)
+			s.leave()
+		}
+	})
+	return w
+}
+
+func (s *search) resume(newRound bool) {
+	if before := s.round; newRound && before != nil && s.lastTry() != 0 {
 		s.round = nil
+		if len(before.dropped) > 0 {
+			r := s.currentRound()
+			r.dropped, r.dropErr = before.dropped, before.dropErr
+		}
 	}
 	s.tryNext()
 }
 
-func (s *Search) stopWaiting() {
+func (s *search) stopWaiting() {
 	if w := s.wait; w != nil {
 		s.wait = nil
-		s.pool.queue.remove(&w.waiter)
+		w.queue.Remove(&w.Waiter)
 		w.SetResult(struct{}{})
 	}
 }

@@ -2,13 +2,13 @@ package upstream
 
 import (
 	"cmp"
-	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/internal/clock"
-	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/internal/state"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
 )
 
 // Health is whether an upstream works, as far as is known.
@@ -17,39 +17,56 @@ type Health string
 // An upstream has one of these.
 const (
 	Up       Health = "up"
-	Failing  Health = "failing"  // clients or probes could not use it, and it is tried last
+	Failing  Health = "failing"  // clients could not use it, and it is tried last
 	Checking Health = "checking" // its first active check has not ended, and it gets nothing yet
-	Down     Health = "down"     // an active check says so, and it gets nothing from that check's routes
+	Down     Health = "down"     // an active check says so, and it gets nothing from that check's pools
 )
 
-var bestFirst = []Health{Up, Failing, Checking, Down}
+func (h Health) compare(other Health) int {
+	bestFirst := []Health{Up, Failing, Checking, Down}
+	return cmp.Compare(slices.Index(bestFirst, h), slices.Index(bestFirst, other))
+}
 
 // Status is what is known about an upstream's address.
 type Status struct {
-	Address     string    `json:"address"`
-	State       Health    `json:"state"`
-	Since       time.Time `json:"since"`
-	Reason      string    `json:"reason,omitempty"` // why it is not up
-	Connections int       `json:"connections"`
-	Draining    bool      `json:"draining"`
-	Removed     bool      `json:"removed,omitempty"` // no pool has it, and it is listed for its connections
+	Address     string     `json:"address"`
+	State       Health     `json:"state"`
+	Since       time.Time  `json:"since"`
+	Reason      string     `json:"reason,omitempty"` // why it is not up
+	Connections int        `json:"connections"`      // with those of old processes
+	Draining    bool       `json:"draining"`
+	Removed     bool       `json:"removed,omitempty"` // no pool has it, and it is listed for its connections or overrides
+	Overrides   []Override `json:"overrides,omitempty"`
 }
 
-// PoolStatus is what one handler knows about its upstreams.
+// An Override is a drain or a weight that an operator has set.
+type Override struct {
+	Pool   string    `json:"pool,omitempty"` // empty for every pool
+	Drain  bool      `json:"drain"`
+	Weight int       `json:"weight"` // unless it is a drain
+	Since  time.Time `json:"since"`
+	Until  time.Time `json:"until,omitzero"`
+}
+
+// PoolStatus is what one pool knows about its upstreams.
 type PoolStatus struct {
 	Place
-	Available int           `json:"available"` // upstreams that are up and may have new clients
-	Waiting   int           `json:"waiting"`   // clients
-	Reason    string        `json:"reason,omitempty"`
-	Upstreams []EntryStatus `json:"upstreams"`
+	UsedBy     []Place        `json:"used_by,omitempty"` // of a declared pool
+	Policy     string         `json:"policy"`
+	Available  int            `json:"available"` // upstreams that are up and may have new clients
+	Waiting    int            `json:"waiting"`   // clients
+	StickyKeys int            `json:"sticky_keys,omitempty"`
+	Reason     string         `json:"reason,omitempty"`
+	Upstreams  []MemberStatus `json:"upstreams"`
 }
 
-// EntryStatus is an upstream's status in one pool.
-type EntryStatus struct {
+// MemberStatus is an upstream's status in one pool.
+type MemberStatus struct {
 	Status
-	Weight         int  `json:"weight"`
+	Weight         int  `json:"weight"` // that is in force
 	Backup         bool `json:"backup"`
 	MaxConnections int  `json:"max_connections,omitempty"`
+	Placeholder    bool `json:"placeholder,omitempty"` // clients choose a part of its address, and it is not checked
 
 	// These are the address's, in all pools. Bytes are counted as each connection closes.
 	Closed     int64 `json:"closed"`
@@ -58,168 +75,178 @@ type EntryStatus struct {
 	DialErrors int64 `json:"dial_errors"`
 }
 
-// Upstreams returns, in order, the addresses that the running config has or that still have connections.
-// Of one that is checked in several ways it gives the best verdict. It must not be called from a loop.
-func Upstreams() []Status {
-	registry.Lock()
-	defer registry.Unlock()
-	all := make([]Status, 0, len(registry.byName))
-	for _, m := range registry.byName {
-		all = append(all, m.status())
-	}
-	slices.SortFunc(all, func(a, b Status) int { return cmp.Compare(a.Address, b.Address) })
+// Upstreams returns, in order, the addresses that the running config has, or that still have connections or overrides.
+// Of one that is checked in several ways it gives the best verdict.
+func (r *Registry) Upstreams() []Status {
+	all, _ := r.UpstreamsIn("") // which fails only for a name
 	return all
 }
 
-// status leaves out the routes that do not check the member, if any does: they know less.
-func (m *member) status() Status {
-	var best *Status
-	for _, e := range m.entries {
-		if e.monitor != nil || len(m.monitors) == 0 {
-			if s := e.status(); best == nil || isBetter(s, *best, len(m.monitors) > 0) {
-				best = &s
+// UpstreamsIn is Upstreams for one declared pool.
+func (r *Registry) UpstreamsIn(pool string) ([]Status, error) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	overrides, addresses := r.overrides(), map[string]bool{}
+	for address, b := range r.backends {
+		addresses[address] = b.connections(pool) > 0 || slices.ContainsFunc(b.membersIn(pool), func(m *member) bool { return !m.pool.Replaced() })
+	}
+	for address, set := range overrides {
+		addresses[address] = addresses[address] || len(applying(set, pool)) > 0
+	}
+	all := []Status{}
+	for _, address := range slices.Sorted(maps.Keys(addresses)) {
+		if addresses[address] {
+			all = append(all, r.statusWith(state.Target{Address: address, Pool: pool}, overrides[address]))
+		}
+	}
+	if len(all) == 0 {
+		return all, r.checkDeclared(pool)
+	}
+	return all, nil
+}
+
+// overrides returns them by address.
+func (r *Registry) overrides() map[string][]Override {
+	all := map[string][]Override{}
+	for _, set := range r.state.Drains() {
+		all[set.Address] = append(all[set.Address], Override{Pool: set.Pool, Drain: true, Since: set.Since, Until: set.Until})
+	}
+	for _, set := range r.state.Weights() {
+		all[set.Address] = append(all[set.Address], Override{Pool: set.Pool, Weight: set.Weight, Since: set.Since, Until: set.Until})
+	}
+	return all
+}
+
+func (r *Registry) overridesOf(t state.Target) []Override {
+	return applying(r.overrides()[t.Address], t.Pool)
+}
+
+// applying returns those that apply in one declared pool, or for "" all.
+func applying(all []Override, pool string) []Override {
+	return slices.DeleteFunc(slices.Clone(all), func(o Override) bool { return pool != "" && o.Pool != "" && o.Pool != pool })
+}
+
+func (r *Registry) statusOf(t state.Target) Status { return r.statusWith(t, r.overridesOf(t)) }
+
+// statusWith leaves out the pools that do not check the address, if any does: they know less.
+// Without checks it prefers bad news, since a pool that says up may only have had no client.
+func (r *Registry) statusWith(t state.Target, overrides []Override) Status {
+	s := Status{State: Up, Removed: true}
+	if b := r.backends[t.Address]; b != nil {
+		members := slices.DeleteFunc(b.membersIn(t.Pool), func(m *member) bool { return m.pool.Replaced() })
+		checked := slices.ContainsFunc(members, func(m *member) bool { return m.checks != nil })
+		s.Since = clock.Time(b.created)
+		for _, m := range members {
+			for _, n := range m.pool.servedNetworks() {
+				own := m.status(n)
+				order := own.State.compare(s.State)
+				if checked == (m.checks != nil) && (s.Removed || checked && order < 0 || !checked && order > 0) {
+					s = own
+				}
 			}
 		}
+		s.Connections = b.connections(t.Pool)
+	} else if len(overrides) > 0 {
+		s.Since = overrides[0].Since
 	}
-	if best == nil {
-		removed := (&entry{member: m}).status()
-		removed.Removed = true
-		return removed
-	}
-	return *best
+	s.Address, s.Overrides = t.Address, applying(overrides, t.Pool)
+	_, s.Draining = r.state.DrainOf(t.Address, t.Pool)
+	return s
 }
 
-// isBetter prefers bad news without checks, where a route that says up may only have had no client.
-func isBetter(s, than Status, checked bool) bool {
-	order := cmp.Compare(slices.Index(bestFirst, s.State), slices.Index(bestFirst, than.State))
-	return checked && order < 0 || !checked && order > 0
-}
-
-func (e *entry) status() Status {
-	m := e.member
-	s := Status{Address: m.name, State: Up, Connections: int(m.open.Load()), Draining: m.draining.Load()}
-	since, why := m.created, error(nil)
-	if e.passive != nil {
-		since = max(since, time.Duration(e.passive.upAt.Load()))
-		if failing := e.passive.outage.Load(); failing != nil {
-			s.State, since, why = Failing, failing.since, failing.why
-		}
+func (m *member) status(n network) Status {
+	s := Status{Address: m.target.name, State: Up, Connections: int(m.count.open.Load()), Draining: m.condition().has(isDraining)}
+	verdict, outage := m.health.Verdict(), m.health.Outage(n)
+	since, why := max(m.health.UpAt(), cmp.Or(verdict.Since, m.seat.backend.created)), error(nil)
+	switch {
+	case verdict.State == health.Down:
+		s.State, since, why = Down, verdict.Since, verdict.Why
+	case verdict.State == health.Checking:
+		s.State, since = Checking, verdict.Since
+	case outage != nil:
+		s.State, since, why = Failing, outage.Since, outage.Why
 	}
-	if e.monitor != nil {
-		if v := e.monitor.verdict.Load(); v.health != Up {
-			s.State, since, why = v.health, v.since, v.why
-		} else if s.State == Up {
-			since = max(since, v.since)
-		}
-	}
-	if s.Since = clock.Time(since); why != nil {
+	s.Since = clock.Time(since)
+	if why != nil {
 		s.Reason = why.Error()
 	}
 	return s
 }
 
-// Pools returns the running config's pools, in order. It must not be called from a loop.
-func Pools() []PoolStatus {
-	registry.Lock()
-	defer registry.Unlock()
-	all := []PoolStatus{}
-	for p, state := range registry.pools {
-		if state == running {
-			all = append(all, p.status())
+// Pools returns the running config's pools: the declared ones by name, and then the others by server and route.
+// A handler's own pool that has both TCP and UDP clients comes twice, and a declared one has the worse of the two.
+func (r *Registry) Pools() []PoolStatus {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	all, overrides := []PoolStatus{}, r.overrides()
+	for _, p := range r.running() {
+		networks := p.servedNetworks()
+		if p.place.Pool != "" {
+			all = append(all, p.status(networks, overrides))
+			continue
+		}
+		for _, n := range networks {
+			all = append(all, p.status([]network{n}, overrides))
 		}
 	}
-	for p, state := range registry.pools {
-		if i := slices.IndexFunc(all, func(s PoolStatus) bool { return state == leaving && s.Place == p.Place }); i >= 0 {
-			all[i].Waiting += p.queue.waiting()
-		}
-	}
-	slices.SortFunc(all, func(a, b PoolStatus) int { return a.compare(b.Place) })
 	return all
 }
 
-func (p Place) compare(other Place) int {
-	return cmp.Or(cmp.Compare(p.Server, other.Server), cmp.Compare(len(p.Route), len(other.Route)), cmp.Compare(p.Route, other.Route))
+// Available returns how many upstreams of a declared pool may have new clients, and whether the running config has that pool.
+func (r *Registry) Available(name string) (n int, known bool) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	for _, p := range r.pools[Place{Pool: name}] {
+		if !p.Replaced() {
+			return p.available(p.servedNetworks()), true
+		}
+	}
+	return 0, false
 }
 
-func (p *Pool) status() PoolStatus {
-	s := PoolStatus{Place: p.Place, Waiting: p.queue.waiting(), Upstreams: []EntryStatus{}}
+func (p *Pool) available(networks []network) int {
+	first, last := networks[0], networks[len(networks)-1]
+	return int(min(p.census[first][available].Load(), p.census[last][available].Load()))
+}
+
+func (p *Pool) status(networks []network, overrides map[string][]Override) PoolStatus {
+	s := PoolStatus{Place: p.placeFor(networks[0]), UsedBy: p.users, Policy: p.policyName, Available: p.available(networks)}
+	s.Upstreams = []MemberStatus{}
 	if err := p.sourceError(); err != nil {
 		s.Reason = err.Error()
 	}
-	entries, lowest := p.snapshot.Load().entries, backupPriority
-	for _, e := range entries {
-		lowest = min(lowest, e.priority)
+	if p.config.Sticky != nil {
+		s.StickyKeys = p.live.sticky.Len()
 	}
-	for _, e := range entries {
-		if e.available() {
-			s.Available++
+	for _, other := range p.registry.pools[p.place] { // a replaced pool's clients are still this route's
+		if s.Place == p.place && (other == p || other.Replaced()) {
+			s.Waiting += other.live.queue.Len()
 		}
-		stats := e.member.stats
-		status := EntryStatus{
-			Status: e.status(), Weight: e.weight, Backup: e.Backup || e.priority > lowest, MaxConnections: e.limit,
-			BytesIn: stats.bytesIn.Load(), BytesOut: stats.bytesOut.Load(), DialErrors: stats.dialErrors.Load(),
+	}
+	snap, isBackup := p.live.snapshot.Load(), map[*member]bool{}
+	for _, m := range snap.backups {
+		isBackup[m] = true
+	}
+	for _, m := range snap.members {
+		stats := m.seat.backend.stats
+		status := MemberStatus{
+			Status: m.status(networks[0]), Weight: m.currentWeight, Backup: isBackup[m], MaxConnections: m.limit,
+			Placeholder: m.template != nil && m.checks == nil,
+			BytesIn:     stats.bytesIn.Load(), BytesOut: stats.bytesOut.Load(), DialErrors: stats.dialErrors.Load(),
+		}
+		if status.State == Up {
+			status.Status = m.status(networks[len(networks)-1])
+		}
+		for _, o := range overrides[m.target.name] {
+			if (o.Pool == "" || o.Pool == p.place.Pool) && (o.Drain || p.traits.Weighted) {
+				status.Overrides = append(status.Overrides, o)
+			}
 		}
 		for cause := range stats.closes {
 			status.Closed += stats.closes[cause].Load()
 		}
+		s.Waiting += m.count.queue.Len()
 		s.Upstreams = append(s.Upstreams, status)
 	}
 	return s
-}
-
-// A Drain is the outcome of [SetDraining].
-type Drain struct {
-	Status
-	// LastOf has the pools that now have no upstream to give a client.
-	LastOf []Place `json:"last_of,omitempty"`
-}
-
-// SetDraining stops or resumes new connections to an address, for as long as a pool has it.
-// It fails only if there is no such upstream. It must not be called from a loop.
-func SetDraining(address string, draining bool) (Drain, error) {
-	registry.Lock()
-	defer registry.Unlock()
-	m, err := registry.find(address)
-	if err != nil {
-		return Drain{}, err
-	}
-	if m.draining.Swap(draining) != draining {
-		change := " is draining"
-		if !draining {
-			change = " is no longer draining"
-			m.readyAt.Store(int64(now()))
-		}
-		layer4.Log().Info("upstream "+m.name+change, m.logField())
-	}
-	drain := Drain{Status: m.status()}
-	for _, e := range m.entries {
-		p := e.pool
-		p.changed()
-		usable := func(e *entry) bool { return e.rank() != unusableRank }
-		if draining && registry.pools[p] == running && !slices.ContainsFunc(p.snapshot.Load().entries, usable) {
-			drain.LastOf = append(drain.LastOf, p.Place)
-		}
-	}
-	slices.SortFunc(drain.LastOf, Place.compare)
-	drain.LastOf = slices.Compact(drain.LastOf)
-	return drain, nil
-}
-
-func (r *members) find(address string) (*member, error) {
-	if parsed, err := parseTarget(address); err == nil {
-		address = parsed.name
-	}
-	if m := r.byName[address]; m != nil && len(m.entries) > 0 {
-		return m, nil
-	}
-	var known []string
-	for name, m := range r.byName {
-		if len(m.entries) > 0 {
-			known = append(known, name)
-		}
-	}
-	if len(known) == 0 {
-		return nil, fmt.Errorf("there is no upstream %q: the config has none with a fixed address", address)
-	}
-	return nil, fmt.Errorf("there is no upstream %q; %s", address, directive.Suggest(address, known))
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
+	"github.com/caddy-ioloop/ioloop/internal/resolve"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
 )
@@ -52,54 +54,89 @@ type Options struct {
 	dial.Options
 }
 
-// compile returns an entry that lacks only its address.
-func (o *Options) compile(ctx caddy.Context, p *Pool) (e entry, err error) {
-	e = entry{Options: o, pool: p, weight: 1, resolvers: p.resolvers}
-	e.limit = cmp.Or(o.MaxConnections, p.config.HealthChecks.Passive.UnhealthyConnectionCount)
-	if o.Weight != nil {
-		e.weight = *o.Weight
-	}
-	if o.Backup {
-		e.priority = backupPriority
-	}
-	if e.weight < 0 || e.weight > maxWeight {
-		return e, fmt.Errorf("weight is %d; write a number from 1 to %d, or 0 for no new clients", e.weight, maxWeight)
-	}
-	if e.checks, err = p.config.HealthChecks.Active.checkerFor(ctx, o); err != nil {
-		return e, err
-	}
-	e.plan, err = o.Provision(ctx, &p.config.Common)
-	return e, cmp.Or(err, notNegative("max_connections", o.MaxConnections))
+// A blueprint is all that a config, or a source, says of one upstream. It does not change.
+type blueprint struct {
+	weight, limit int
+	priority      int // lower is preferred
+
+	*Options
+	pool      *Pool
+	target    target
+	written   layer4.Template  // the address as the config has it
+	template  *addressTemplate // if that has placeholders
+	hostName  string           // to resolve; empty unless the host is a fixed name
+	tlsHost   string           // the default server name
+	resolvers resolve.Servers
+	checks    *checker // nil without active checks
+	plan      dial.Plan
 }
 
-func (u *Upstream) compile(ctx caddy.Context, p *Pool) (*entry, error) {
+// compile returns a blueprint that lacks only its address.
+func (o *Options) compile(ctx caddy.Context, p *Pool) (b blueprint, err error) {
+	b = blueprint{Options: o, pool: p, weight: 1, resolvers: p.resolvers}
+	b.limit = cmp.Or(o.MaxConnections, p.config.HealthChecks.Passive.UnhealthyConnectionCount)
+	if o.Weight != nil {
+		b.weight = *o.Weight
+	}
+	if o.Backup {
+		b.priority = backupPriority
+	}
+	if b.weight < 0 || b.weight > maxWeight {
+		return b, fmt.Errorf("weight is %d; write a number from 1 to %d, or 0 for no new clients", b.weight, maxWeight)
+	}
+	b.checks, err = p.config.HealthChecks.Active.checkerFor(ctx, o)
+	if err != nil {
+		return b, err
+	}
+	b.plan, err = o.Provision(ctx, &p.config.Common)
+	return b, cmp.Or(err, notNegative("max_connections", o.MaxConnections))
+}
+
+func (u *Upstream) compile(ctx caddy.Context, p *Pool) (b blueprint, err error) {
 	if err := checkOneAddress(u.Dial); err != nil {
-		return nil, err
+		return b, err
 	}
-	e, err := u.Options.compile(ctx, p)
+	b, err = u.Options.compile(ctx, p)
 	if err != nil {
-		return nil, err
+		return b, err
 	}
-	address, err := layer4.CompileTemplate(u.Dial[0])
-	if err == nil && len(address) > 0 {
-		err = p.checkNetwork(address[0].Text)
-	}
+	b.written, err = layer4.CompileTemplate(u.Dial[0])
 	if err != nil {
-		return nil, err
+		return b, err
 	}
-	address.Require(ctx)
-	if text, fixed := address.Fixed(); fixed {
-		err = e.setFixedAddress(text)
+	if text, fixed := b.written.Fixed(); fixed {
+		err = b.setFixedAddress(text)
 	} else {
-		err = e.setTemplate(u.Dial[0], address)
+		err = b.setTemplate(u.Dial[0], slices.Clone(b.written))
 	}
-	if err != nil {
-		return nil, err
-	}
-	if err = e.validate(); err == nil && !e.localAddrsSuit(e.target.host) { // with a placeholder, saved configs have this and must load
+	if err == nil && b.template != nil && b.localAddrsSuit("") && !b.localAddrsSuit(b.target.host) { // saved configs have this, and must load
 		ctx.Logger().Warn("local_addr is not used, because none is of the same IP version as the upstream; add one that is", zap.String("upstream", u.Dial[0]))
 	}
-	return &e, err
+	return b, err
+}
+
+// at returns the blueprint of one of a source's upstreams.
+func (b blueprint) at(place placement) blueprint {
+	b.weight *= min(place.weight, math.MaxUint16)
+	b.priority += place.priority
+	b.setTarget(place.target, place.tlsHost, place.hostName)
+	return b
+}
+
+func (b *blueprint) setTarget(to target, tlsHost, hostName string) {
+	b.target, b.tlsHost = to, tlsHost
+	if !to.literal.IsValid() && !b.plan.Proxied() {
+		b.hostName = hostName
+	}
+	if !b.hasOpenHost() {
+		b.plan = b.plan.To(tlsHost)
+	}
+}
+
+func (b *blueprint) hasOpenHost() bool { return b.template != nil && !b.template.hasFixedHost() }
+
+func (b *blueprint) subject() subject {
+	return subject{b.target, b.plan, b.tlsHost, b.pool.networks&layer4.Datagrams != 0, b.pool.config.HeaderVersion()}
 }
 
 func checkOneAddress(addresses []string) error {
@@ -114,58 +151,63 @@ func checkOneAddress(addresses []string) error {
 		strings.Join(addresses, " "), addresses[1], addresses[0])
 }
 
-func (e *entry) setFixedAddress(text string) error {
+func (b *blueprint) setFixedAddress(text string) error {
 	to, err := parseTarget(text)
 	if err != nil {
 		return err
 	}
-	network, err := narrowNetwork(e.pool.network(to.network), e.ResolverPreference)
+	network, err := narrowNetwork(b.pool.network(to.network), b.ResolverPreference)
 	if ip, _ := netip.ParseAddr(to.host); err == nil && !reaches(network, ip) {
 		return fmt.Errorf("%s cannot be reached over %s; remove the network or the resolver_preference", ip, network)
 	}
-	e.setTarget(to.on(network), to.host)
+	b.setTarget(to.on(network), to.host, to.host)
 	return err
 }
 
-func (e *entry) setTemplate(text string, address layer4.Template) (err error) {
-	if e.template, err = compileAddress(address); err != nil {
+func (b *blueprint) setTemplate(text string, address layer4.Template) (err error) {
+	b.template, err = compileAddress(address)
+	if err != nil {
 		return err
 	}
-	if len(e.pool.config.AllowHosts) == 0 && e.template.clientChoosesHost() {
+	if len(b.pool.config.AllowHosts) == 0 && b.template.clientChoosesHost() {
 		return errors.New("a client could name any host; add for example allow_hosts *.example.com, or allow_hosts * for an open relay")
 	}
-	e.template.network, err = narrowNetwork(e.pool.network(e.template.network), e.ResolverPreference)
-	to := target{network: e.template.network, name: text}
-	if e.template.hasFixedHost() {
-		to = e.template.fixedTarget()
+	b.template.network, err = narrowNetwork(b.pool.network(b.template.network), b.ResolverPreference)
+	to := target{network: b.template.network, name: text}
+	if b.template.hasFixedHost() {
+		to = b.template.fixedTarget()
 	}
-	e.setTarget(to, to.host)
-	if e.hasOpenHost() || e.checks != nil && e.checks.port == 0 {
-		e.checks = nil
+	b.setTarget(to, to.host, to.host)
+	if b.hasOpenHost() || b.checks != nil && b.checks.port == 0 {
+		b.checks = nil
 	}
 	return err
 }
 
 // localAddrsSuit reports whether a dial to host can use one of the local addresses, if there are any. A name suits both IP versions.
-func (e *entry) localAddrsSuit(host string) bool {
+func (b *blueprint) localAddrsSuit(host string) bool {
 	remote, _ := netip.ParseAddr(host)
-	return len(e.LocalAddrs) == 0 || slices.ContainsFunc(e.plan.Bare().LocalAddrs, func(local netip.AddrPort) bool {
+	return len(b.LocalAddrs) == 0 || slices.ContainsFunc(b.plan.Bare().LocalAddrs, func(local netip.AddrPort) bool {
 		ip := local.Addr().Unmap()
-		return reaches(e.target.network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
+		return reaches(b.target.network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
 	})
 }
 
 // validate returns an error if the options do not suit the address.
-func (e *entry) validate() error {
-	if err := e.plan.Suits(e.target.network); err != nil {
+func (b *blueprint) validate() error {
+	network := b.target.network
+	if b.pool.networks&layer4.Datagrams != 0 {
+		network = strings.Replace(network, "tcp", "udp", 1)
+	}
+	if err := b.plan.Suits(network); err != nil {
 		return err
 	}
 	switch {
-	case !e.localAddrsSuit(""), e.template == nil && !e.localAddrsSuit(e.target.host):
+	case !b.localAddrsSuit(""), b.template == nil && !b.localAddrsSuit(b.target.host):
 		return errors.New("local_addr: none is of the same IP version as the upstream; add one that is")
-	case e.checks != nil:
-		return e.checks.suits(e.subject())
-	case e.HealthURI != "":
+	case b.checks != nil:
+		return b.checks.suits(b.subject())
+	case b.HealthURI != "":
 		return errors.New("an address with a placeholder has no health; remove its health_uri")
 	}
 	return nil

@@ -29,7 +29,7 @@ func TestProxyConfigErrorsSayWhatToWrite(t *testing.T) {
 		"misspelt option":    {option("lb_polcy first"), "Caddyfile:5", "did you mean lb_policy?"},
 		"misplaced option":   {option("tls_server_name a"), "Caddyfile:5", "upstream <address> {"},
 		"misspelt policy":    {option("lb_policy least_con"), "Caddyfile:5", "did you mean least_conn?"},
-		"policy with number": {option("lb_policy first 2"), "only random_choose"},
+		"policy with number": {option("lb_policy first 2"), `takes no arguments; remove "2"`},
 		"unused weight":      {option("lb_policy round_robin\n" + upstreamWith("b:1", "weight 2")), "route default", "weighted_round_robin"},
 		"huge weight":        {upstream("a:1", "weight 10001"), "from 1 to 10000"},
 		"unused interval":    {option("lb_try_interval 1s"), "lb_try_duration"},

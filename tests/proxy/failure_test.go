@@ -4,7 +4,6 @@ package proxy_test
 
 import (
 	"bufio"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -84,124 +83,6 @@ func TestAFailingUpstreamStaysSoAndIsProbedInPlaceOfClients(t *testing.T) {
 		expectUpstreamMetric(t, server.Caddy, "dial_errors_total", clogged, "1")
 		expectUpstreamMetric(t, server.Caddy, "healthy", clogged, "0")
 	}
-}
-
-func TestOnlyAProbeThatPassesBringsAnUnusedUpstreamBack(t *testing.T) {
-	t.Parallel()
-	address := harness.FreeAddr(t)
-	server := harness.Serve(t, proxyWith(upstreamWith(address), "fail_duration 20ms"))
-	expectNoUpstream(t, server, "connection refused")
-	closing := harness.ListenOn(t, address, nil, func(net.Conn) {})
-	harness.Eventually(t, "probes, or the upstream to be called healthy", func() bool {
-		return closing.Accepted() >= 3 || upstreamMetric(server.Caddy, "healthy", address) == "1"
-	})
-	expectUpstreamMetric(t, server.Caddy, "healthy", address, "0")
-
-	closing.Close()
-	harness.ListenOn(t, address, nil, harness.Echo) // says nothing, and stays open
-	server.WaitLog("upstream " + address + " takes connections again")
-}
-
-// brokenUpstreams accept, and then fail before their first byte. Each returns its address and its options.
-var brokenUpstreams = map[string]func(t *testing.T) (address, options string){
-	"resets": func(t *testing.T) (string, string) {
-		return harness.Listen(t, func(conn net.Conn) { harness.Reset(conn) }).Addr, ""
-	},
-	"closes": func(t *testing.T) (string, string) { return harness.Listen(t, func(net.Conn) {}).Addr, "" },
-	"wants a certificate": func(t *testing.T) (string, string) {
-		ca := harness.NewCA(t)
-		config := ca.Server()
-		config.ClientAuth = tls.RequireAndVerifyClientCert
-		return harness.ListenOn(t, harness.FreeAddr(t), config, harness.Echo).Addr, "tls_trust_pool file " + ca.File
-	},
-}
-
-func TestASilentClientGoesOnFromAnUpstreamThatFailsBeforeItsFirstByte(t *testing.T) {
-	t.Parallel()
-	for name, start := range brokenUpstreams {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			broken, options := start(t)
-			u, _ := letteredUpstreams(t, 1)
-			server := harness.Serve(t, proxyWith("lb_policy least_conn", "fail_duration 1h", upstreamWith(broken, options), upstreamWith(u[0].Addr)))
-			expectLetters(t, server, "aaaaa")
-			expectUpstreamMetric(t, server.Caddy, "healthy", broken, "0")
-			expectUpstreamMetric(t, server.Caddy, "dial_errors_total", broken, "1")
-			awaitUpstreamMetric(t, server.Caddy, "connections", broken, "0")
-		})
-	}
-}
-
-func TestAClientThatHasSentStartsAProbeWhichFindsABrokenUpstream(t *testing.T) {
-	t.Parallel()
-	for name, start := range brokenUpstreams {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			broken, options := start(t)
-			server := harness.Serve(t, "@hello regexp hello 5\nroute @hello {\n"+
-				proxyWith("lb_policy first", "fail_duration 1h", upstreamWith(broken, options), upstreamWith(harness.Listen(t, harness.Echo).Addr))+"\n}")
-			server.Visit("hello", "hello") // which may be lost
-			server.WaitLog("upstream " + broken + " is failing")
-			harness.Must(t, server.Visit("hello", "hello"))
-		})
-	}
-}
-
-func TestNoClientCanDemoteAnUpstreamThatWorks(t *testing.T) {
-	t.Parallel()
-	for name, test := range map[string]struct {
-		option string
-		client func(client, server *harness.Conn)
-	}{
-		"by what it sends": {"", func(client, server *harness.Conn) {
-			client.Send("cancel")
-			server.Expect("cancel")
-		}},
-		"by closing": {"", func(client, server *harness.Conn) {
-			client.HalfClose()
-			server.ExpectEOF()
-		}},
-		"by its address": {"proxy_protocol v1", func(_, server *harness.Conn) { server.ReceiveLine() }},
-		"by its silence": {"", func(client, _ *harness.Conn) { client.ExpectSilence(1500 * time.Millisecond) }},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			upstream := harness.Listen(t, nil)
-			server := harness.Serve(t, proxyWith(upstreamWith(upstream.Addr), test.option))
-			client, accepted := server.Dial(), upstream.Accept()
-			test.client(client, accepted)
-			accepted.Close()
-			client.ExpectEOF()
-			if name != "by its silence" {
-				upstream.Accept().ReceiveAll() // the probe, to its end
-			}
-			expectUpstreamMetric(t, server.Caddy, "healthy", upstream.Addr, "1")
-			if len(server.Logs("is failing")) > 0 {
-				t.Error("the upstream was blamed")
-			}
-		})
-	}
-}
-
-func TestAnUpstreamThatOnlyListensStillGetsItsClientsBytes(t *testing.T) {
-	t.Parallel()
-	upstream := harness.Listen(t, nil)
-	client, server := harness.Serve(t, "proxy "+upstream.Addr).Dial(), upstream.Accept()
-	server.HalfClose()
-	client.ExpectEOF()
-	client.Send("a log line")
-	server.Expect("a log line")
-}
-
-func TestWithoutFailuresAnUpstreamThatOnlyListensKeepsItsSilentClient(t *testing.T) {
-	t.Parallel()
-	upstream, other := harness.Listen(t, nil), harness.Listen(t, harness.Greet("other"))
-	proxy := harness.Serve(t, proxyWith(upstreamWith(upstream.Addr), upstreamWith(other.Addr), "lb_policy first", "fail_duration off"))
-	client, server := proxy.Dial(), upstream.Accept()
-	server.HalfClose()
-	client.ExpectEOF()
-	client.Send("a log line")
-	server.Expect("a log line")
 }
 
 func TestALargePoolThatGoesDownDoesNotFloodTheLog(t *testing.T) {

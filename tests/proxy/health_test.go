@@ -217,9 +217,9 @@ func TestReloadsThatChangeEveryUpstreamLeaveNothingBehind(t *testing.T) {
 	heap, goroutines, descriptors := server.Heap(), server.Goroutines(), server.Descriptors()
 	reload(5, 35)
 
-	if series := strings.Count(server.Get("/metrics"), "\ncaddy_ioloop_upstream_dial_errors_total{"); series != 100 {
-		t.Errorf("100 upstreams have %d series", series)
-	}
+	harness.Eventually(t, "100 upstreams to have 100 series", func() bool {
+		return strings.Count(server.Get("/metrics"), "\ncaddy_ioloop_upstream_dial_errors_total{") == 100
+	})
 	harness.Eventually(t, "the old configs to be let go", func() bool {
 		return server.Goroutines() <= goroutines+2 && server.Descriptors() <= descriptors && server.Heap() < heap+1<<20
 	})

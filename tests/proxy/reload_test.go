@@ -22,31 +22,22 @@ func afterHello(handler string) string {
 	return harness.Patient + "@hello regexp hello 5\nroute @hello {\n" + handler + "\n}"
 }
 
-func TestAClientThatIsRoutedThroughAReloadGetsAFreshVerdict(t *testing.T) {
+func TestAPoolsChecksGoOnUntilItsLastClientIsRouted(t *testing.T) {
 	t.Parallel()
-	var primary atomic.Value
-	primary.Store("a")
-	machine := func(letter string) string {
-		return harness.Listen(t, func(conn net.Conn) {
-			role := " replica\n"
-			if primary.Load() == letter {
-				role = " primary\n"
-			}
-			harness.Greet(letter + role)(conn)
-		}).Addr
-	}
-	a, b := machine("a"), machine("b")
-	content := func(expect string) string {
-		return afterHello(proxyWith(upstreamWith(a), upstreamWith(b), "health_interval 1h", "health_timeout 10m", `health_expect "^. `+expect+`"`))
-	}
-	server := harness.Serve(t, content("primary"))
+	a, b := startMachine(t, harness.FreeAddr(t), "primary"), startMachine(t, harness.FreeAddr(t), "replica")
+	server := harness.Serve(t, afterHello(proxyWith(upstreamWith(a.Addr), upstreamWith(b.Addr),
+		"health_send .", "health_expect primary", "health_interval 20ms", "health_timeout 10m")))
 	server.WaitMetric(1, "upstreams_available")
 	client := lateClient(server)
 
-	server.Reload(server.Config(content("prim")))
-	primary.Store("b")
+	server.Reload(server.Config("echo"))
+	a.role.Store("replica")
+	b.role.Store("primary b")
+	checksOfA, checksOfB := a.Accepted(), b.Accepted()
+	harness.Eventually(t, "more checks", func() bool { return a.Accepted() > checksOfA+10 && b.Accepted() > checksOfB+10 })
 	client.Send("hello")
-	client.Expect("b primary\n")
+	client.Expect("primary b\nhello")
+	awaitUpstreamMetric(t, server.Caddy, "dial_errors_total", a.Addr, "") // the pool has gone, though its client has not
 }
 
 func TestAClientThatIsRoutedThroughAReloadFollowsDNSAndLeavesNothingBehind(t *testing.T) {

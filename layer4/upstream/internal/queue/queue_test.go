@@ -1,6 +1,6 @@
 //go:build linux
 
-package upstream
+package queue
 
 import (
 	"testing"
@@ -17,18 +17,18 @@ func TestAWaiterOnAStuckLoopHoldsUpNobodyAndKeepsItsPlace(t *testing.T) {
 	stuck.Post(func() { close(blocked); <-release })
 	looptest.Receive(t, blocked)
 
-	q, room, served := &queue{interval: 10 * time.Millisecond}, make(chan struct{}, 1), make(chan int, 3)
+	q, room, served := new(Queue), make(chan struct{}, 1), make(chan int, 3)
 	for i, loop := range []*eventloop.Loop{stuck, working, working} {
-		w := &waiter{arrived: time.Duration(i), loop: loop}
-		w.call = func() {
+		w := &Waiter{Arrived: time.Duration(i), Interval: 10 * time.Millisecond, Loop: loop}
+		w.Call = func() {
 			select {
 			case <-room:
-				q.remove(w)
+				q.Remove(w)
 				served <- i
 			default:
 			}
 		}
-		q.put(w, false)
+		q.Put(w, false)
 	}
 	expectServed := func(want int) {
 		t.Helper()
@@ -38,7 +38,7 @@ func TestAWaiterOnAStuckLoopHoldsUpNobodyAndKeepsItsPlace(t *testing.T) {
 		}
 	}
 	expectServed(1)
-	if n := q.waiting(); n != 2 {
+	if n := q.Len(); n != 2 {
 		t.Errorf("%d are waiting, want 2", n)
 	}
 	release <- struct{}{}

@@ -1,0 +1,140 @@
+package upstream
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync/atomic"
+)
+
+const nothingAwaited = math.MaxInt
+
+// A snapshot is a pool's members, with what its policy has built for them. It does not change.
+// Health and drains are no part of it: each member has its own state, which a choice reads.
+type snapshot struct {
+	pool      *Pool
+	members   []*member
+	byAddress map[string]*member
+	tiers     []*tier   // the best first
+	backups   []*member // all but those of the best priority
+	awaited   int       // the best priority that a source which has not answered could bring
+}
+
+// A tier is the members of one priority, without those of weight 0.
+type tier struct {
+	priority int
+	members  []*member
+	selector Selector
+}
+
+// publish is called with the registry's lock.
+func (p *Pool) publish() {
+	s := &snapshot{pool: p, members: p.members(), awaited: nothingAwaited}
+	for _, f := range p.feeds {
+		if f.applied == nil {
+			s.awaited = min(s.awaited, f.model.priority)
+		}
+	}
+	s.byAddress = make(map[string]*member, len(s.members))
+	byPriority, best := map[int][]*member{}, math.MaxInt
+	for _, m := range s.members {
+		s.byAddress[m.target.name] = cmp.Or(s.byAddress[m.target.name], m)
+		best = min(best, m.priority)
+		if m.currentWeight > 0 {
+			byPriority[m.priority] = append(byPriority[m.priority], m)
+		}
+	}
+	for _, m := range s.members {
+		if m.Backup || m.priority > best {
+			s.backups = append(s.backups, m)
+		}
+	}
+	for _, priority := range slices.Sorted(maps.Keys(byPriority)) {
+		members := byPriority[priority]
+		candidates := make([]Candidate, len(members))
+		for i, m := range members {
+			candidates[i] = Candidate{m.target.name, m.currentWeight}
+		}
+		s.tiers = append(s.tiers, &tier{priority, members, p.policy.Selector(candidates)})
+	}
+	p.live.snapshot.Store(s)
+}
+
+// members is called with the registry's lock.
+func (p *Pool) members() []*member {
+	all := slices.Clone(p.listed)
+	for _, f := range p.feeds {
+		all = append(all, f.members...)
+	}
+	return all
+}
+
+// A feed keeps a pool's members in step with one source.
+type feed struct {
+	*loadedSource
+	model  blueprint // for all of them
+	latest atomic.Pointer[report]
+
+	// Guarded by the registry's lock.
+	stop    func()
+	applied *report
+	members []*member
+	byFound map[Found]*member
+}
+
+// A report is a source's last word, with its last list.
+type report struct {
+	list []Found
+	err  error
+}
+
+func (f *feed) note(list []Found, err error) {
+	if before := f.latest.Load(); list == nil && before != nil {
+		list = before.list
+	}
+	f.latest.Store(&report{list, err})
+}
+
+// update makes the members those of the latest list, and returns those that have come and gone.
+func (f *feed) update() (added, removed []*member) {
+	f.applied = f.latest.Load()
+	if f.applied == nil {
+		return nil, nil
+	}
+	before := f.byFound
+	f.members, f.byFound = nil, make(map[Found]*member, len(f.applied.list))
+	for _, found := range f.applied.list {
+		if f.byFound[found] != nil {
+			continue
+		}
+		m := before[found]
+		if m == nil {
+			at, err := f.place(found, f.model.pool.network("tcp"))
+			if err != nil {
+				f.model.pool.log.Warn(f.String() + " has found an upstream that cannot be used: " + err.Error())
+				continue
+			}
+			m = &member{blueprint: f.model.at(at)}
+			added = append(added, m)
+		}
+		delete(before, found)
+		f.members, f.byFound[found] = append(f.members, m), m
+	}
+	return added, slices.Collect(maps.Values(before))
+}
+
+// sourceError returns why a source has no members, or nil.
+func (p *Pool) sourceError() error {
+	for _, f := range p.feeds {
+		latest := f.latest.Load()
+		if latest == nil {
+			return fmt.Errorf("%v: no answer yet", f)
+		}
+		if len(latest.list) == 0 && latest.err != nil {
+			return latest.err
+		}
+	}
+	return nil
+}
