@@ -55,6 +55,7 @@ func TestAPrimaryThatClosesASilentClientKeepsTheOthers(t *testing.T) {
 	silent := server.Dial()
 	primary.Accept().Close()
 	silent.ExpectEOF()
+	silent.Close()
 	expectNoBlame(t, server, primary.Addr)
 
 	client := server.Dial()
