@@ -65,3 +65,31 @@ func TestHoldGathersPartialAnswersAndOutlastsAReload(t *testing.T) {
 	server.Reload(server.Config(content))
 	expectShare(t, lettersOf(server, 10), "a", 5, 5)
 }
+
+func TestAnUpgradeWhileTheResolverIsDownFailsNoClient(t *testing.T) {
+	withSystemDNS(t, "", func(names *harness.DNS) {
+		names.Set("db.test. A 127.0.0.2", "used.test. A 127.0.0.2", "_db._tcp.test. SRV 0 1 5432 db.test.")
+		harness.ListenOn(t, "127.0.0.2:5432", nil, harness.Greet("a"))
+		var servers string
+		proxies := []string{
+			"proxy db.test:5432", proxyWith("dynamic a db.test 5432"), proxyWith("dynamic srv _db._tcp.test"),
+			"vars host used\nproxy {l4.vars.host}.test:5432",
+		}
+		for i, proxy := range proxies {
+			servers += fmt.Sprintf("127.0.0.1:%d {\n%s\n}\n", 9000+i, proxy)
+		}
+		caddy := harness.StartUpgradable(t, harness.Appf("%s", servers), nil)
+		visitAll := func() {
+			for i, proxy := range proxies {
+				if got := letterOf(fmt.Sprint("127.0.0.1:", 9000+i)); got != "a" {
+					t.Errorf("with %s, a client got %q", proxy, got)
+				}
+			}
+		}
+		visitAll()
+		names.Fail(harness.ServerFailure, "A", "AAAA", "SRV")
+		caddy.Upgrade(nil)
+		caddy.WaitLog("does not resolve")
+		visitAll()
+	})
+}
