@@ -125,6 +125,10 @@ func (m *member) refresh() {
 		add(m.health.Outage(n) != nil, failsTCP<<n)
 		add(m.health.OffersTrial(n), triesTCP<<n)
 	}
+	if verdict.State == health.Up {
+		c |= m.standing()
+	}
+	m.pool.callElection()
 	m.upAt.Store(int64(max(m.backAt(), m.seat.backend.joinedAt)))
 	m.become(c)
 }

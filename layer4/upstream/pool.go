@@ -42,9 +42,10 @@ type Pool struct {
 	resolvers  resolve.Servers
 	log        *zap.Logger
 
-	live   *livePool // from when its config is active
-	phase  atomic.Int32
-	census [health.Networks]census
+	live     *livePool // from when its config is active
+	phase    atomic.Int32
+	census   [health.Networks]census
+	election election
 
 	availability sync.Mutex
 	exhausted    [health.Networks]bool // as last logged
@@ -267,6 +268,7 @@ func (p *Pool) changed(improved bool) {
 	}
 	p.live.changes.Add(1)
 	p.live.queue.CallAll(improved)
+	p.callElection()
 	p.logAvailability()
 }
 

@@ -74,6 +74,7 @@ func (r *Registry) start(p *Pool) {
 	delete(r.idlePools, p.live)
 	before := p.live.snapshot.Load()
 	p.phase.Store(joining)
+	r.openElection(p)
 	r.pools[p.place] = append(r.pools[p.place], p)
 	for _, f := range p.feeds {
 		f.update()

@@ -163,6 +163,8 @@ func (m *member) status(n network) Status {
 		s.State, since, why = Down, verdict.Since, verdict.Why
 	case verdict.State == health.Checking:
 		s.State, since = Checking, verdict.Since
+	case m.standing() == isDown:
+		s.State, why = Down, errRivalPrimary
 	case outage != nil:
 		s.State, since, why = Failing, outage.Since, outage.Why
 	}

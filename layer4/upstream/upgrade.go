@@ -15,8 +15,9 @@ const inheritanceTime = time.Minute
 
 // An inheritance is what a process knows of its upstreams, for the next one.
 type inheritance struct {
-	Health map[string][]health.Findings // by address
-	Lists  map[string][]Found           // by a source's key
+	Health    map[string][]health.Findings // by address
+	Lists     map[string][]Found           // by a source's key
+	Primaries map[Place]string
 }
 
 // stickyKeys are by a pool's name.
@@ -47,13 +48,14 @@ func (r *Registry) joinUpgrades(x *handover.Exchange) {
 func (r *Registry) bequeath() inheritance {
 	r.lock.Lock()
 	defer r.lock.Unlock()
-	known := inheritance{map[string][]health.Findings{}, map[string][]Found{}}
+	known := inheritance{map[string][]health.Findings{}, map[string][]Found{}, map[Place]string{}}
 	for name, b := range r.backends {
 		for t := range b.testers {
 			known.Health[name] = append(known.Health[name], t.Findings())
 		}
 	}
 	for _, p := range r.running() {
+		known.Primaries[p.place] = p.primary()
 		for _, f := range p.feeds {
 			if f.applied != nil {
 				known.Lists[f.key] = f.applied.list

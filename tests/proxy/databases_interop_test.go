@@ -104,6 +104,10 @@ func TestWritersFollowAPromotedPostgreSQLReplicaAndNeverUseTwoPrimaries(t *testi
 	}
 
 	outputOf(t, pg.command("pg_ctl", "promote", "-D", "second"))
+	caddy.WaitLog(second, "several primaries")
+	for range 3 {
+		pg.expectServer(writers, first)
+	}
 	stopFirst()
 	caddy.WaitLog("upstream " + first + " is down")
 	harness.Eventually(t, "writers to move", func() bool { return pg.query(writers, "CREATE TABLE t ()") == "CREATE TABLE" })
