@@ -65,6 +65,7 @@ func (api) Routes() []caddy.AdminRoute {
 		route(http.MethodGet, connectionsPath, listConnections),
 		route(http.MethodDelete, connectionsPath+"/{id}", closeConnection),
 		route(http.MethodGet, upstreamsPath, listUpstreams),
+		route(http.MethodGet, drainPath, getDrainProgress),
 		route(http.MethodPost, drainPath, orderEndpoint((*upstream.Registry).Drain, true)),
 		route(http.MethodPost, readyPath, orderEndpoint((*upstream.Registry).Ready, false)),
 		route(http.MethodPost, weightPath, setWeight),

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 
@@ -21,4 +22,13 @@ func warnIfUnshared(w http.ResponseWriter, r *http.Request) {
 	if why := state.Of(root.Process()).Unshared(); why != nil {
 		w.Header().Set(warningHeader, layer4.Printable("this is in force here, and will be shared later: "+why.Error()))
 	}
+}
+
+// getDrainProgress tells how far a drain has come on the cluster's other instances.
+func getDrainProgress(r *http.Request) (any, error) {
+	target := state.Target{Address: r.URL.Query().Get("address"), Pool: r.URL.Query().Get("pool")}
+	if target.Address == "" {
+		return nil, refusal(http.StatusBadRequest, errors.New("name an upstream as the API lists it; ask for example for ?address=10.0.0.1:5432"))
+	}
+	return state.Of(root.Process()).Elsewhere(target), nil
 }

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,8 +16,6 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
-
-const drainPoll = 100 * time.Millisecond
 
 // orderFlags adds --pool, and perhaps --for. It returns the function that reads them.
 func orderFlags(cmd *cobra.Command, lasts bool) func(address string) (upstreamOrder, error) {
@@ -102,35 +98,6 @@ func ask[T any](c *client, method, path string, body any) (answer T, err error) 
 		err = json.Unmarshal(encoded, &answer)
 	}
 	return answer, err
-}
-
-// awaitDrain outlasts a few requests that fail, as some do while a reload replaces the admin endpoint.
-func awaitDrain(c *client, u upstream.Status, pool string, timeout time.Duration) (upstream.Status, error) {
-	const maxFailures = 10
-	name, began := layer4.Printable(u.Address), time.Now()
-	path := upstreamsPath + textIf(pool != "", "?pool="+url.QueryEscape(pool))
-	for failures := 0; u.Connections > 0; {
-		if timeout > 0 && time.Since(began) >= timeout {
-			return u, fmt.Errorf("%s still has %s after %v, and goes on draining", name, plural(u.Connections, "connection"), timeout)
-		}
-		time.Sleep(drainPoll)
-		all, err := ask[[]upstream.Status](c, http.MethodGet, path, nil)
-		failures++
-		if err != nil && failures == maxFailures {
-			return u, err
-		}
-		if err != nil {
-			continue
-		}
-		failures, u.Connections, u.Removed = 0, 0, true
-		if i := slices.IndexFunc(all, func(other upstream.Status) bool { return other.Address == u.Address }); i >= 0 {
-			u = all[i]
-		}
-		if !u.Draining && !u.Removed {
-			return u, fmt.Errorf("%s is no longer draining, and may get new connections", name)
-		}
-	}
-	return u, nil
 }
 
 func weightCommand() *cobra.Command {

@@ -243,7 +243,7 @@ func (c *cluster) progress(target Target) Progress {
 	}
 	set, isDrained := c.state.DrainOf(target.Address, target.Pool)
 	if !isDrained {
-		return Progress{}
+		return Progress{Failure: "it is no longer draining"}
 	}
 	return c.roster.progress(set)
 }
