@@ -50,11 +50,6 @@ func (d Dialer) Dial(owner eventloop.Owner, network, address string) *eventloop.
 	return p.Future
 }
 
-// DialFunc is Dial with a callback.
-func (d Dialer) DialFunc(owner eventloop.Owner, network, address string, done func(*eventloop.Stream, error)) {
-	d.Dial(owner, network, address).AddDoneCallback(done)
-}
-
 // A StepError is the failure of a step that comes after connecting.
 type StepError struct {
 	// Remote is the server's address that did connect. It is zero behind a proxy.
@@ -67,8 +62,8 @@ type StepError struct {
 func (e *StepError) Error() string { return e.err.Error() }
 func (e *StepError) Unwrap() error { return e.err }
 
-// ClientMayHaveCaused reports whether a dial failed in a step that was about its client: a handshake with
-// that client's server name or ALPN protocol, or a greeting after a header with its address.
+// ClientMayHaveCaused reports whether a dial failed after the server had been told something of its client's:
+// an address in the header, or a server name or an ALPN protocol in the handshake.
 func ClientMayHaveCaused(err error) bool {
 	failed, ok := errors.AsType[*StepError](err)
 	return ok && failed.byClient
@@ -170,10 +165,9 @@ func (p *preparation) fail(err error) {
 		failed.err, cause = fmt.Errorf("%s via %s: %w", p.address, d.Via, err), eventloop.CauseUpstreamCut
 	case readClearGreeting, readGreeting:
 		failed.err, cause = fmt.Errorf("%s with %s: %w", d.opening.protocol.Name, p.address, err), eventloop.CauseUpstreamCut
-		failed.byClient = d.clientInHeader
-	case shakeHands:
-		failed.byClient = d.clientInHello
 	}
+	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err) // which no client's address can cause
+	failed.byClient = p.step > sendHeader && d.clientInHeader && !distrusted || p.step == shakeHands && d.clientInHello
 	p.SetError(failed)
 	p.stream.Abort(cause, err)
 }

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"crypto/tls"
 	"errors"
 	"net/netip"
 	"slices"
@@ -129,9 +128,5 @@ func (s *search) untriedAddresses() []netip.Addr {
 // clientMayHaveCaused reports whether the upstream had been told something of the client's: its address, name or protocol.
 // Such a failure is not counted, or one client could have an upstream passed over for all.
 func (s *search) clientMayHaveCaused(err error) bool {
-	config := &s.member.pool.config
-	_, connected := errors.AsType[*dial.StepError](err)
-	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	afterHeader := connected && !distrusted && config.HeaderVersion() != 0
-	return s.network == tcp && (config.Transparent || afterHeader || dial.ClientMayHaveCaused(err))
+	return s.network == tcp && (s.member.pool.config.Transparent || dial.ClientMayHaveCaused(err))
 }

@@ -90,7 +90,7 @@ func TestAProxyThatRefusesIsAFailedDialAndThePasswordIsShownNowhere(t *testing.T
 	t.Parallel()
 	socks := harness.Serve(t, "socks5 {\ncredentials alice right\nallow_hosts 192.0.2.1\n}").Addr
 	connect, silent := connectProxy(t, nil).Addr, harness.Listen(t, func(conn net.Conn) { io.Copy(io.Discard, conn) }).Addr
-	lines, reasons := []string{"lb_policy first", "dial_timeout 1s"}, map[string]string{}
+	lines, reasons := []string{"lb_policy first", "dial_timeout 1s", "proxy_protocol v2"}, map[string]string{}
 	for via, reason := range map[string]string{
 		"socks5://alice:hunter2@" + socks: "refuses the user or the password",
 		"socks5://" + socks:               "asks for a login",
@@ -101,7 +101,8 @@ func TestAProxyThatRefusesIsAFailedDialAndThePasswordIsShownNowhere(t *testing.T
 		address := harness.FreeAddr(t)
 		lines, reasons[address] = append(lines, upstreamWith(address, "via "+via)), reason
 	}
-	server := harness.Serve(t, proxyWith(append(lines, upstreamWith(harness.Listen(t, harness.Echo).Addr))...))
+	working := harness.Listen(t, afterPROXYHeader(nil, func(conn net.Conn, _ string) { harness.Echo(conn) }))
+	server := harness.Serve(t, proxyWith(append(lines, upstreamWith(working.Addr))...))
 	harness.Must(t, server.Visit("hello", "hello"))
 	for address, reason := range reasons {
 		server.WaitLog("upstream "+address+" is failing", reason)
