@@ -54,17 +54,17 @@ func (f *Filter) has(c *layer4.Client) bool {
 
 // A Watcher gets the lines of the clients that arrive while it watches. No loop ever waits for it.
 type Watcher struct {
-	filter  Filter
-	lines   chan Line
-	lost    atomic.Int64
-	left    atomic.Int64 // closes until its limit; with none, it is never 0 again
-	done    chan struct{}
-	stopped atomic.Bool
+	filter Filter
+	lines  atomic.Pointer[chan Line] // nil after Stop, since its clients may stay for long
+	lost   atomic.Int64
+	left   atomic.Int64 // closes until its limit; with none, it is never 0 again
+	done   chan struct{}
 }
 
 // Watch adds a watcher, until Stop. With a limit above 0, it is done once that many of its clients have closed.
 func (h *Hub) Watch(filter Filter, limit int) *Watcher {
-	w := &Watcher{filter: filter, lines: make(chan Line, queuedLines), done: make(chan struct{})}
+	w := &Watcher{filter: filter, done: make(chan struct{})}
+	w.lines.Store(new(make(chan Line, queuedLines)))
 	w.left.Store(int64(limit))
 	h.change(func(all []*Watcher) []*Watcher { return append(all, w) })
 	return w
@@ -72,7 +72,7 @@ func (h *Hub) Watch(filter Filter, limit int) *Watcher {
 
 // Stop removes a watcher.
 func (h *Hub) Stop(w *Watcher) {
-	w.stopped.Store(true)
+	w.lines.Store(nil)
 	h.change(func(all []*Watcher) []*Watcher {
 		return slices.DeleteFunc(all, func(other *Watcher) bool { return other == w })
 	})
@@ -140,7 +140,7 @@ type candidate struct {
 func (c *candidate) add(line Line) {
 	w := c.watcher
 	switch {
-	case w.stopped.Load():
+	case w.lines.Load() == nil:
 		c.held = nil
 	case c.wanted:
 		w.send(line)
@@ -159,8 +159,12 @@ func (c *candidate) add(line Line) {
 }
 
 func (w *Watcher) send(line Line) {
+	lines := w.lines.Load()
+	if lines == nil {
+		return
+	}
 	select {
-	case w.lines <- line:
+	case *lines <- line:
 	default:
 		w.lost.Add(1)
 	}
@@ -169,8 +173,8 @@ func (w *Watcher) send(line Line) {
 	}
 }
 
-// Lines returns the queue. Each client's lines are in order.
-func (w *Watcher) Lines() <-chan Line { return w.lines }
+// Lines returns the queue, until Stop. Each client's lines are in order.
+func (w *Watcher) Lines() <-chan Line { return *w.lines.Load() }
 
 // TakeLost returns how many lines have been lost since the last call.
 func (w *Watcher) TakeLost() int64 { return w.lost.Swap(0) }
