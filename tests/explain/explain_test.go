@@ -18,13 +18,18 @@ const manyRoutes = `{
 			ioloop {
 				@ssh ssh
 				route @ssh {
-					proxy 127.0.0.1:22
+					limit {
+						max_connections_per_ip 1
+						max_connection_rate 1/s
+					}
+					proxy pool ssh
 				}
 			}
 			tls
 		}
 	}
 	ioloop {
+		pool ssh 127.0.0.1:22
 		:443 {
 			@office remote_ip 192.0.2.0/24
 			route @office {
@@ -94,21 +99,21 @@ func TestExplainShowsTheWayOfAnImaginedClientAndWhereItStops(t *testing.T) {
 	for command, want := range map[string][]string{
 		":443 --sni app.test": {
 			"tcp 203.0.113.1:", "server :443", "route office: remote_ip says no", "server name app.test", "route app: taken",
-			"handler proxy", "Stopped at the handler proxy", "Last route: app\n",
+			"handler proxy", "Stopped at the handler proxy", "127.0.0.1:1", "127.0.0.1:2", "Last route: app\n",
 		},
 		"app.test:443 --client 192.0.2.9": {"route office: taken", "handler close", "Last route: office\n"},
 		":443 --sni b.test --alpn mqtt --send HI": {
 			"route app: tls says no", "route secure: taken", "handler tls", "handler subroute", "route secure/mine: taken", "Last route: secure/mine\n",
 		},
 		":443 --sni b.test --alpn mqtt --send hi": {
-			"route secure/mine: test_prefix says no", "handler test_upper", "route mine: taken", "Last route: mine\n",
+			"route secure/mine: test_prefix says no", "handler test_upper", "route mine: taken", "127.0.0.1:443", "Last route: mine\n",
 		},
-		":443":                     {"route app: tls waits for input", "silent", "route on_silence: taken"},
+		":443":                     {"route app: tls waits for input", "silent", "route on_silence: taken", "127.0.0.1:25"},
 		":443 --send H":            {"Stopped at the route mine, whose matcher test_prefix needs more input", "Last route: (none)"},
 		":443 --send other":        {"route mine: test_prefix says no", "closed with no_route"},
 		"udp/:443 --sni app.test":  {"udp 203.0.113.1:", "route app: taken", "Last route: app\n"},
 		"udp/:443 --send " + query: {"route app: quic says no", "route dns: taken"},
-		`:8443 --send SSH-2.0-x\n`: {"route ssh: taken"},
+		`:8443 --send SSH-2.0-x\n`: {"route ssh: taken", "handler limit", "127.0.0.1:22"},
 		":8443 --sni site.test":    {"route ssh: ssh says no", "goes to Caddy's sites"},
 
 		`:7009 --send GET\x20/\x20HTTP/1.1\r\nHost:a\r\n\r\n`: {"Stopped at the handler lookup, which would ask another machine", "127.0.0.1:3"},
@@ -156,6 +161,14 @@ func TestExplainWritesBindsAndDialsNothing(t *testing.T) {
 			output file HOME/caddy.log
 		}
 		ioloop {
+			cluster shared
+			pool unused {
+				upstream PEER
+				dynamic a name.test 80 {
+					resolvers tcp/PEER
+				}
+				health_interval 10ms
+			}
 			TAKEN {
 				log
 				tls {
@@ -215,7 +228,7 @@ func routesBy(condition string, n int) string {
 func TestExplainGivesOneLineToRoutesThatAnIndexPassesOver(t *testing.T) {
 	t.Parallel()
 	output := explain(t, routesBy("tls sni h%[1]d.test", 100), ":443", "--sni", "h70.test")
-	expectInOrder(t, output, "70 routes by name, from r0 to r69: tls says no\n", "route r70: taken")
+	expectInOrder(t, output, "70 routes by name, from r0 to r69: tls says no\n", "route r70: taken", "127.0.0.1:1070")
 }
 
 func BenchmarkExplainFiveThousandRoutes(b *testing.B) {

@@ -26,7 +26,7 @@ func TestTraceShowsEachStepAsItHappensAndEndsAtItsLimit(t *testing.T) {
 	client.Close()
 	output := w.finish()
 	expectInOrder(t, output, "route ssh: ssh says no", "route ssh+mine: ssh says no", "route ssh+mine: taken",
-		"handler test_upper", "handler proxy", "closed: done, 5 bytes in, 5 out")
+		"handler test_upper", "handler proxy", dead, "refused", upstream.Addr, "closed: done, 5 bytes in, 5 out")
 	if strings.Count(output, "test_prefix waits") > 1 {
 		t.Errorf("a line is repeated for each byte:\n%s", output)
 	}
