@@ -62,11 +62,13 @@ func (c *checker) targetOf(s subject, ip netip.Addr) *Target {
 	return t
 }
 
+var errUnixHealthPort = errors.New("a Unix socket has no health_port; remove that option")
+
 // suits returns an error if s cannot be checked in this way.
 func (c *checker) suits(s subject) error {
 	switch {
 	case c.port != 0 && s.target.network == "unix":
-		return errors.New("a Unix socket has no health_port; remove that option")
+		return errUnixHealthPort
 	case c.port == 0 && c.TLS != nil:
 		return errors.New("health_tls is for a health_port, as other checks use the upstream's own TLS; add one, or remove it")
 	case c.port == 0 && !s.plan.HasFixedName():
@@ -114,6 +116,11 @@ const timeoutSteps = 4
 func (c *checker) start(owner eventloop.Owner, s subject, ip netip.Addr) *checkRun {
 	c.warnOfMySQL(s)
 	run := &checkRun{eventloop.NewFuture[struct{}](owner), eventloop.NewFuture[struct{}](owner)}
+	if c.port != 0 && s.target.network == "unix" { // which a source has found
+		run.SetError(errUnixHealthPort)
+		run.sockets.SetResult(struct{}{})
+		return run
+	}
 	c.attempt(run, s, ip, true)
 	return run
 }

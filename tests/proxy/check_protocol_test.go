@@ -182,6 +182,7 @@ func TestAServerWithTooManyConnectionsKeepsItsState(t *testing.T) {
 			sendInTurns(database.Accept(), reply)
 		}
 		database.Accept()
+		server.WaitLog("could not be checked")
 		if server.Metric("upstream_healthy") != 1 {
 			t.Errorf("%s is not up: %v", protocol, server.Logs("is down"))
 		}
@@ -217,4 +218,26 @@ func TestMistakesInAHealthProtocolSayWhatToWrite(t *testing.T) {
 	} {
 		harness.ExpectError(t, harness.Validate(t, harness.Appf(":9000 {\nproxy db:1 {\n%s\n}\n}", options)), advice)
 	}
+}
+
+func TestChecksOfSilentDatabasesLeaveNoGoroutineOrSocket(t *testing.T) {
+	t.Parallel()
+	silent := harness.Listen(t, func(conn net.Conn) { io.Copy(io.Discard, conn) })
+	server := harness.Serve(t, proxyWith(upstreamWith(silent.Addr), "health_interval 1h"))
+	goroutines := server.Goroutines()
+	for _, protocol := range []string{"postgres", "mysql"} {
+		before := silent.Accepted()
+		server.Reload(server.Config(proxyWith(upstreamWith(silent.Addr), "health_protocol "+protocol, "health_interval 1ms", "health_timeout 5ms")))
+		harness.Eventually(t, "many checks", func() bool { return silent.Accepted() > before+50 })
+	}
+	server.WaitLog("is down", "no answer within 5ms")
+	server.Reload(server.Config("echo"))
+	harness.Eventually(t, "the checks to end", func() bool { return silent.Open() == 0 && server.Goroutines() < goroutines+10 })
+}
+
+func TestAUnixSocketFromAFileIsNotCheckedOnThisMachinesHealthPort(t *testing.T) {
+	t.Parallel()
+	local := harness.Listen(t, harness.Echo)
+	list := harness.WriteFile(t, "list", harness.UnixAddr(t))
+	harness.Serve(t, proxyWith("dynamic file "+list, "health_port "+harness.Port(local.Addr))).WaitLog("is down", "no health_port")
 }

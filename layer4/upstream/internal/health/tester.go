@@ -220,6 +220,7 @@ func (t *Tester) check(address netip.Addr, r *result) {
 		case t.results[address] != r: // the address has left DNS
 		case errors.Is(err, ErrNoVerdict):
 			r.running = false
+			t.changed(t, Change{zap.WarnLevel, "could not be checked", err})
 		case err != nil && t.excuses(err):
 			// At a random time, or the same checks would always come first and leave the others nothing.
 			pause := min(t.Interval, shortageRetry)
