@@ -111,7 +111,7 @@ func removeBans(r *http.Request) (any, error) {
 	slices.SortFunc(lifted, netip.Prefix.Compare)
 
 	var answer unbanned
-	var mistakes []error
+	var mistakes []string
 	for _, prefix := range ranges {
 		_, wasLifted := slices.BinarySearchFunc(lifted, prefix, netip.Prefix.Compare)
 		wider, covered := bans.BanOf(prefix)
@@ -122,16 +122,16 @@ func removeBans(r *http.Request) (any, error) {
 		case wasLifted:
 			answer.Ranges = append(answer.Ranges, text)
 		case len(mistakes) == namedRanges:
-			mistakes = append(mistakes, errors.New("and so on"))
+			mistakes = append(mistakes, "and so on")
 		case len(mistakes) > namedRanges:
 		case covered:
-			mistakes = append(mistakes, fmt.Errorf("%s has no ban of its own; it is within %s, so unban that", text, wider.Range))
+			mistakes = append(mistakes, fmt.Sprintf("%s has no ban of its own; it is within %s, so unban that", text, wider.Range))
 		default:
-			mistakes = append(mistakes, fmt.Errorf("%s is not banned; caddy ioloop bans lists the ranges that are", text))
+			mistakes = append(mistakes, fmt.Sprintf("%s is not banned; caddy ioloop bans lists the ranges that are", text))
 		}
 	}
-	if err := errors.Join(mistakes...); err != nil {
-		return nil, refusal(http.StatusNotFound, answer.explain(err))
+	if len(mistakes) > 0 {
+		return nil, refusal(http.StatusNotFound, answer.explain(errors.New(strings.Join(mistakes, ". "))))
 	}
 	return answer, nil
 }

@@ -10,11 +10,15 @@ import (
 	"net/netip"
 	"strings"
 
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // A request or an answer may have a million bans. So both are handled a ban at a time, and not as whole lists of texts.
+
+// longList is a number of bans whose request and answer leave memory that is worth giving back.
+const longList = 10_000
 
 // askedRanges are a request's ranges, or why one of them is not a range.
 type askedRanges struct {
@@ -61,16 +65,19 @@ func (s banStream) stream(w io.Writer) error {
 	inside := bytes.IndexByte(empty, '[') + 1
 
 	// A bufio.Writer keeps its first error for Flush.
-	buffered, separator := bufio.NewWriter(w), ""
+	buffered, listed := bufio.NewWriter(w), 0
 	_, _ = buffered.Write(empty[:inside])
 	for b := range s.bans {
 		encoded, err := json.Marshal(banOf(b))
 		if err != nil {
 			return err
 		}
-		_, _ = buffered.WriteString(separator)
+		_, _ = buffered.WriteString(textIf(listed > 0, ","))
 		_, _ = buffered.Write(encoded)
-		separator = ","
+		listed++
+	}
+	if listed > longList {
+		state.Of(root.Process()).FreeMemorySoon()
 	}
 	_, _ = buffered.Write(append(asciiJSON(empty[inside:]), '\n'))
 	return buffered.Flush()

@@ -182,15 +182,15 @@ func (s *State) logBans(what string, records []banRecord) {
 func (s *State) publishBans(next *banTable) {
 	before := s.bans.Swap(next)
 	if len(next.older) != len(before.older) {
-		s.freeMemorySoon()
+		s.FreeMemorySoon()
 	}
 	if s.pruneTimer == nil && len(next.sizes) > 0 {
 		s.pruneTimer = time.AfterFunc(pruneInterval, s.pruneBans)
 	}
 }
 
-// freeMemorySoon is for after work on a long list, which takes several times the memory that stays. Go is slow to give that back.
-func (s *State) freeMemorySoon() {
+// FreeMemorySoon is for after work on a long list, which takes several times the memory that stays. Go is slow to give that back.
+func (s *State) FreeMemorySoon() {
 	if earlier := s.freeTimer.Swap(time.AfterFunc(2*time.Second, debug.FreeOSMemory)); earlier != nil {
 		earlier.Stop()
 	}

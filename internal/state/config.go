@@ -113,6 +113,11 @@ func (s *State) Release(config *Config) {
 	s.cluster.Swap(nil).leave()
 	_ = s.save() // which logs its error
 	s.config.Store(nil)
+	if s.exchange.Phase() == handover.Retired { // it admits nobody more, and may stay for long
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.publishBans(new(banTable))
+	}
 }
 
 // A Report says how the settings are kept.

@@ -162,7 +162,7 @@ func (s *State) writeFile() (err error) {
 	}
 	encoded, version := s.snapshot()
 	if len(s.bans.Load().older) > 0 {
-		defer s.freeMemorySoon()
+		defer s.FreeMemorySoon()
 	}
 	if encoded == nil {
 		err = os.RemoveAll(f.path)

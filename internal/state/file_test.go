@@ -169,6 +169,7 @@ func TestUpgradeMovesTheSettingsAndOnlyTheNewProcessWrites(t *testing.T) {
 	if exists(path) {
 		t.Error("the old process has written the file")
 	}
+	expect(t, old, "weight "+db+" 3") // and holds no bans any more
 }
 
 func TestEveryMixOfSettingsIsReadAsItWasWritten(t *testing.T) {
