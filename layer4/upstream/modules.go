@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -55,6 +56,8 @@ func (k moduleKind[T]) load(ctx caddy.Context, config json.RawMessage) (loaded T
 		return loaded, "", fmt.Errorf(`a %s has no name; write it as {%q: "...", ...}`, k.noun, k.nameKey)
 	}
 	delete(fields, k.nameKey)
+	// A saved config may spell out an empty field that belongs to another module of the kind.
+	maps.DeleteFunc(fields, func(_ string, value json.RawMessage) bool { return string(value) == `""` || string(value) == "null" })
 	config, _ = json.Marshal(fields) // which came from JSON
 
 	info, err := k.find(name)

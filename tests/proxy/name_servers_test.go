@@ -93,3 +93,10 @@ func TestAnUpgradeWhileTheResolverIsDownFailsNoClient(t *testing.T) {
 		visitAll()
 	})
 }
+
+func TestSavedJSONOfASourceWithEmptyFieldsLoads(t *testing.T) {
+	t.Parallel()
+	harness.Must(t, harness.Validate(t, `{"apps": {"ioloop": {"servers": {"a": {"listen": [":9000"], "routes": [{"handle": [{"handler": "proxy",
+		"dynamic_upstreams": [{"source": "a", "name": "db", "port": "1", "service": "", "proto": null}, {"source": "srv", "name": "db", "port": ""}],
+		"health_checks": {"active": {"status": 0, "uri": "", "steps": []}}}]}]}}}}}`))
+}
