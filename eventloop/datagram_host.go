@@ -23,7 +23,7 @@ func (h *socketHost) Descriptor() int { return int(h.reader.fd) }
 
 func (h *socketHost) SetReading(on bool) {
 	h.stopped = !on
-	if on {
+	if on && !h.scope.ended {
 		h.reader.readLater(h.loop, (*socketRead)(h))
 	}
 }
@@ -41,15 +41,25 @@ func (h *socketHost) SendApart() error {
 
 // readSender delivers what the kernel gave the second socket between its bind and its connect.
 func (s *DatagramSocket) readSender() {
-	if s.scope.ended {
-		return
+	if !s.scope.ended {
+		s.readAll(s.sender)
 	}
-	messages, _ := s.loop.datagrams.in.Receive(int(s.sender), &s.own, sys.ReceiveBatchSize)
-	for i := range messages {
-		s.deliver(&messages[i], s)
+}
+
+// readAll empties a socket to which no more datagrams come.
+func (s *DatagramSocket) readAll(fd int32) {
+	for more := true; more && !s.scope.ended; {
+		messages, _ := s.loop.datagrams.in.Receive(int(fd), &s.own, sys.ReceiveBatchSize)
+		for i := range messages {
+			s.deliver(&messages[i], s)
+		}
+		more = len(messages) == sys.ReceiveBatchSize
 	}
-	if len(messages) == sys.ReceiveBatchSize {
-		CallSoon(s.loop, s.readSender)
+}
+
+func (h *socketHost) LeaveGroup() {
+	if !h.scope.ended && sys.LeaveGroup(int(h.reader.fd)) == nil {
+		(*DatagramSocket)(h).readAll(h.reader.fd)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 // datagramIO is what all of a loop's UDP sockets share. A loop that has none pays nothing for it.
@@ -15,6 +16,7 @@ type datagramIO struct {
 	tables   map[tableKey]*flowTable
 	unbound  DatagramSocket // the home of dialled flows that no accepted flow owns
 
+	clockAhead time.Duration // of package clock, beside the loop's
 	nextReport [NumDropReasons]time.Duration
 }
 
@@ -28,6 +30,7 @@ func (l *Loop) prepareDatagrams(fd int) error {
 		return err
 	}
 	l.datagrams.in, l.datagrams.out = in, newOutbox(sys.CanSegment(fd))
+	l.datagrams.clockAhead = l.epoch.Sub(clock.Time(0))
 	return nil
 }
 
@@ -175,6 +178,7 @@ type delivery struct {
 	to      dispatcher
 	home    *DatagramSocket
 	flow    *Flow // whose callback is running
+	unasked bool  // its datagram is a reply that was not owed
 	done    bool
 }
 

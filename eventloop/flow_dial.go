@@ -180,6 +180,7 @@ func (r *flowRead) dispatch(path *sys.Path, datagram []byte) {
 	case f.Closed():
 		f.Drop(DropLate, 1)
 	default:
+		f.home.loop.datagrams.delivery.unasked = f.replies.owed == 0
 		f.replies.reply()
 		f.noteTraffic(len(datagram))
 		f.deliver(datagram)

@@ -23,7 +23,8 @@ func (h *flowHost) Enter(group any, idleTimeout time.Duration, capped bool) bool
 func (h *flowHost) Established() bool  { return h.life.established }
 func (h *flowHost) Owed() int          { return int(h.replies.owed) }
 func (h *flowHost) Owe(replies int)    { h.replies.add(replies) }
-func (h *flowHost) Now() time.Duration { return h.home.loop.clock }
+func (h *flowHost) Now() time.Duration { return h.home.loop.clock + h.home.loop.datagrams.clockAhead }
+func (h *flowHost) Unasked() bool      { return h.home.loop.datagrams.delivery.unasked }
 func (h *flowHost) AvoidFragments()    { h.unfragmented = true }
 
 func (h *flowHost) Holding() bool                             { return (*Flow)(h).holding() }
@@ -76,7 +77,7 @@ func (h *flowHost) State() udphost.FlowState {
 		Unfragmented: f.unfragmented, PortShare: uint8(f.reader.portShare),
 	}
 	if !f.dialled {
-		state.Age, state.Established, state.ReadClosed = h.Now()-f.life.began, f.life.established, !f.life.listed
+		state.Age, state.Established, state.ReadClosed = h.home.loop.clock-f.life.began, f.life.established, !f.life.listed
 	}
 	return state
 }

@@ -22,6 +22,16 @@ type State interface {
 	Resume(r *root.Root, s *layer4.Session, flows []*eventloop.Flow) error
 }
 
+// A Preparer is a [State] with work that a loop may not do, such as taking a lock. Prepare is called before Resume.
+type Preparer interface{ Prepare(r *root.Root) }
+
+// Prepare calls that of a state that has one.
+func Prepare(r *root.Root, state State) {
+	if p, ok := state.(Preparer); ok {
+		p.Prepare(r)
+	}
+}
+
 // Register names a type of State. Call it from init. A release that changes what the fields mean gives it another name.
 func Register(name string, sample State) { gob.RegisterName(name, sample) }
 

@@ -35,6 +35,7 @@ type record struct {
 
 	admission admission
 	rated     bool // it has passed the limits on rates
+	moved     bool // to the next process, which counts it
 
 	reportedBytes int64 // to its loop's recentUse
 }

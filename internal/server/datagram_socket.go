@@ -24,15 +24,17 @@ const serveRetry = time.Second
 type datagramGroup []*datagramSocket
 
 type datagramSocket struct {
-	worker *Worker
-	server *atomic.Pointer[Server]
-	index  int  // in its group
-	fresh  bool // bound for us, so nobody has read it before
+	worker   *Worker
+	server   *atomic.Pointer[Server]
+	endpoint endpoint
+	index    int  // in its group
+	fresh    bool // bound for us, so nobody has read it before
 
 	// Once it is open, only the loop touches these.
 	opened  net.PacketConn // by Caddy, until the loop reads it
 	source  syscall.Conn
 	serving *eventloop.DatagramSocket
+	remove  func() // it from those whose sessions move in an upgrade
 }
 
 // openDatagramGroup binds an address for a config with so many loops. Datagrams wait in the kernel until serve.
@@ -41,13 +43,17 @@ func (p *Process) openDatagramGroup(ctx caddy.Context, address Address, loops in
 	if address.oneSocket || isBroadcast(address.endpoint.ip) {
 		workers = []*Worker{p.nextWorker(loops)}
 	}
+	var config net.ListenConfig
+	if ip := address.endpoint.ip; !ip.IsValid() || ip.IsUnspecified() || ip.IsMulticast() { // Go binds the wildcard for that
+		config.Control = wantPacketInfo
+	}
 	for _, w := range workers {
-		opened, err := address.Listen(ctx, 0, net.ListenConfig{})
+		opened, err := address.Listen(ctx, 0, config)
 		if err != nil {
 			group.close()
 			return nil, err
 		}
-		s := &datagramSocket{worker: w, server: server, index: len(group), fresh: true, opened: opened.(net.PacketConn)}
+		s := &datagramSocket{worker: w, server: server, endpoint: address.endpoint, index: len(group), fresh: true, opened: opened.(net.PacketConn)}
 		group = append(group, s)
 		if wrapper, ok := opened.(interface{ Unwrap() net.PacketConn }); ok {
 			opened = wrapper.Unwrap()
@@ -89,11 +95,17 @@ func (s *datagramSocket) serve() {
 		}
 		s.serving = serving
 		serving.Host().Serve(udphost.SocketOptions{Screen: s.screen, Fresh: s.fresh, SkipBroadcasts: s.index > 0})
+		s.remove = s.worker.process.AddUDPSocket(&UDPSocket{Name: s.name(), Worker: s.worker, Serving: serving, Server: s.server.Load})
 		s.closeOpened() // or each datagram would wake Go's own poller too
 	}
 	if s.serving != nil {
 		s.serving.SetDrops(s.server.Load().Drops())
 	}
+}
+
+func (s *datagramSocket) name() string {
+	e := s.endpoint
+	return fmt.Sprintln(e.path, e.ip, e.port, e.v4, e.v6, s.index)
 }
 
 func (s *datagramSocket) screen(peer netip.Addr) bool {
@@ -121,16 +133,9 @@ func (group datagramGroup) close() {
 			s.closeOpened()
 			if s.serving != nil {
 				s.serving.Close()
+				s.remove()
 			}
 		})
-	}
-}
-
-// stopReading is for the socket's loop.
-func (s *datagramSocket) stopReading() {
-	s.closeOpened()
-	if s.serving != nil {
-		s.serving.Host().SetReading(false)
 	}
 }
 

@@ -39,6 +39,7 @@ type Process struct {
 	exchange  *handover.Exchange
 	watchers  *tracing.Hub
 	old       oldProcesses
+	mover     mover
 	askRelays relayQuestions
 	states    stateRegistry
 
@@ -74,6 +75,7 @@ func newProcess(r *root.Root) *Process {
 	p.workers.Store(new([]*Worker))
 	p.loopsInUse.Store(new([]*eventloop.Loop))
 	p.joinOldProcesses()
+	p.moveSessionsInUpgrades(r)
 	p.answerAboutRelays()
 	p.State, p.limits = state.Of(r), limits.Of(r)
 	p.State.OnBan(func() int { return p.closeBanned(r) })

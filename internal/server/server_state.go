@@ -73,6 +73,9 @@ type counters struct {
 }
 
 func (t *counters) count(c client, cause eventloop.Cause) {
+	if c.kept().moved {
+		return
+	}
 	t.byCause[cause]++
 	if cause == eventloop.CauseNone && c.known().IsDatagram() {
 		t.openSessions++

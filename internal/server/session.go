@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/udphost"
@@ -43,10 +44,14 @@ func (s *session) accept(server *Settings, flow *eventloop.Flow, id uint64, orig
 
 // startClock has a session timed out and evicted from now on. If the process has all that it may, it takes another's place.
 func (s *session) startClock() bool {
-	if !s.Host().Enter(s.server.state, cmp.Or(s.server.IdleTimeout, udphost.IdleTimeout), s.server.Limits.MaxConnections == 0) {
+	if !s.Host().Enter(s.server.state, s.idleTimeout(), s.server.Limits.MaxConnections == 0) {
 		return refuse(s, errTooManySessions)
 	}
 	return true
+}
+
+func (s *session) idleTimeout() time.Duration {
+	return cmp.Or(s.server.IdleTimeout, udphost.IdleTimeout)
 }
 
 func (s *session) known() *layer4.Client { return &s.Client }
@@ -81,4 +86,7 @@ func (s *session) AsSession() *layer4.Session { return &s.Session }
 func (s *session) Abort(cause eventloop.Cause, err error) { s.CloseWith(cause, err) }
 func (s *session) Reset(cause eventloop.Cause, err error) { s.CloseWith(cause, err) }
 
-func (s *session) closed(cause eventloop.Cause, err error) { forget(s, cause, err) }
+func (s *session) closed(cause eventloop.Cause, err error) {
+	s.moved = errors.Is(err, errMoved)
+	forget(s, cause, err)
+}

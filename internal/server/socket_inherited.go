@@ -81,7 +81,7 @@ func (p *Process) adoptSocket(e endpoint, files []*os.File, loops int) (*socket,
 			return nil, err
 		}
 		s.datagrams = append(s.datagrams, &datagramSocket{
-			worker: p.nextWorker(loops), server: &s.server, index: len(s.datagrams), opened: opened, source: opened.(syscall.Conn),
+			worker: p.nextWorker(loops), server: &s.server, endpoint: e, index: len(s.datagrams), opened: opened, source: opened.(syscall.Conn),
 		})
 	}
 	return s, nil

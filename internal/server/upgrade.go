@@ -91,17 +91,6 @@ func (p *Process) StopAccepting() {
 	}
 }
 
-// StopReading leaves all datagrams to the next process. The sockets can still send, and close with the config.
-func (p *Process) StopReading() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, s := range p.sockets {
-		for _, d := range s.datagrams {
-			d.worker.loop.Post(d.stopReading)
-		}
-	}
-}
-
 // NeedsConfig reports whether some client is new and on its way to a handler or a site, or waits for a datagram.
 func (p *Process) NeedsConfig() bool {
 	var needed atomic.Bool

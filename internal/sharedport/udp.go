@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 	"syscall"
 
 	"go.uber.org/zap"
@@ -31,6 +32,7 @@ type sharedUDP struct {
 	server   *server.Server // the owner, once its config is active
 	serving  *eventloop.DatagramSocket
 	sessions server.SharedSessions
+	remove   func() // it from the sockets whose sessions move in an upgrade
 	exiting  bool
 }
 
@@ -125,6 +127,10 @@ func (u *sharedUDP) serve() {
 			// The rates wait for a handler, as they do for a load balancer's clients.
 			Screen: func(peer netip.Addr) bool { return !u.exiting && u.server.Screen(u.worker.Loop(), peer, true) },
 		})
+		u.remove = u.ports.process.AddUDPSocket(&server.UDPSocket{
+			Name: u.address, Worker: u.worker, Serving: serving, Server: func() *server.Server { return u.server },
+			Rebound: !strings.HasPrefix(u.address, "fdgram/"),
+		})
 		if err := serving.Host().SendApart(); err != nil {
 			u.ports.log.Info("the packet wrapper's routes send on the socket of HTTP/3, which drops datagrams that are over the MTU; "+
 				"to avoid that on an inherited socket, give it SO_REUSEPORT", zap.String("address", u.address), zap.Error(err))
@@ -149,6 +155,7 @@ func (ps *Ports) ReleaseUDP(s *server.Server) {
 func (u *sharedUDP) stopServing() {
 	if u.serving != nil {
 		u.serving.Close()
+		u.remove()
 	}
 	u.server, u.serving = nil, nil
 }

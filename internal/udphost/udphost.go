@@ -34,7 +34,11 @@ type Socket[F any] interface {
 	// SetReading with false leaves all datagrams to another process that has the socket. The flows can still send.
 	SetReading(bool)
 
-	// Flows returns those that it has accepted and that are open.
+	// LeaveGroup has the kernel give all further datagrams to the other sockets of its SO_REUSEPORT
+	// group, and delivers those that it has. The socket can still send.
+	LeaveGroup()
+
+	// Flows returns those that it has accepted and that are open, the newest first.
 	Flows() []F
 
 	// Resume makes the flow that another process has described. The socket's accept is not called.
@@ -90,7 +94,10 @@ type Life interface {
 	Owed() int
 	Owe(replies int)
 
-	// Now returns the time by which the loop judges its flows. It costs no look at the clock.
+	// Unasked is for a dialled flow's receiver. It reports whether the datagram that it has been given was not owed.
+	Unasked() bool
+
+	// Now returns the loop's last reading of package clock, by which it judges its flows.
 	Now() time.Duration
 }
 

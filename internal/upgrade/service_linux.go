@@ -138,7 +138,6 @@ func (s *caddyService) noteSites() {
 }
 
 func (s *caddyService) unload() {
-	s.process.StopReading()
 	s.awaitLastClients()
 	if err := caddy.Load(s.lastConfig, true); err != nil {
 		s.log.Error("the old process cannot unload its config, and keeps its admin endpoint until it exits", zap.Error(err))

@@ -28,3 +28,4 @@ func Disconnect(int) error                                       { return errUns
 func NothingQueued(int) bool                                     { return false }
 func ReceiveDrops(int) uint32                                    { return 0 }
 func StopJoining(int)                                            {}
+func LeaveGroup(int) error                                       { return errUnsupported }

@@ -8,13 +8,13 @@ import (
 )
 
 // OpenSender returns a second socket on the address of a UDP socket that has SO_REUSEPORT, with the default options for
-// sending. It is connected to itself, so that the kernel gives it no datagram. Some may have come just before that.
+// sending. It has left the group, but some datagrams may have come just before that.
 func OpenSender(beside int) (int, error) {
 	own, err := unix.Getsockname(beside)
 	if err != nil {
 		return 0, err
 	}
-	local, family := LocalAddr(beside), unix.AF_INET
+	family := unix.AF_INET
 	if _, ok := own.(*unix.SockaddrInet6); ok {
 		family = unix.AF_INET6
 	}
@@ -36,15 +36,26 @@ func OpenSender(beside int) (int, error) {
 		}
 	}
 	growBuffer(fd, unix.SO_SNDBUF, unix.SO_SNDBUFFORCE)
-	if err = unix.Bind(fd, own); err == nil {
-		err = unix.Connect(fd, own)
-		if errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENETUNREACH) { // the wildcard means ::1, which a machine may lack
-			err = Reconnect(fd, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), local.Port()))
-		}
+	err = unix.Bind(fd, own)
+	if err == nil {
+		err = LeaveGroup(fd)
 	}
 	if err != nil {
 		Close(fd)
 		return 0, err
 	}
 	return fd, nil
+}
+
+// LeaveGroup connects a bound UDP socket to itself, so that the kernel gives it no more datagrams.
+func LeaveGroup(fd int) error {
+	own, err := unix.Getsockname(fd)
+	if err != nil {
+		return err
+	}
+	err = unix.Connect(fd, own)
+	if errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENETUNREACH) { // the wildcard means ::1, which a machine may lack
+		return Reconnect(fd, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), LocalAddr(fd).Port()))
+	}
+	return err
 }

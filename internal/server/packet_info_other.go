@@ -1,0 +1,7 @@
+//go:build !linux
+
+package server
+
+import "syscall"
+
+func wantPacketInfo(_, _ string, _ syscall.RawConn) error { return nil }
