@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
@@ -36,6 +37,9 @@ type Handler struct {
 	// Responses ends a UDP session once each of its datagrams has had so many replies. Zero expects none. Default: off.
 	Responses *int `json:"responses,omitempty"`
 
+	// Requests has the policy choose again after so many of a UDP client's datagrams. Default: off.
+	Requests int `json:"requests,omitempty"`
+
 	pool     *upstream.Pool
 	port     layer4.Template
 	sessions *sessionOptions
@@ -55,9 +59,11 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 // Either block may also have:
 //
 //	responses <n>|off
+//	requests <n>|off
 func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	line := directive.Read(d)
 	own := directive.Options{
+		"requests": directive.OrOff(directive.Count(&h.Requests)),
 		"responses": directive.Value(&h.Responses, "a whole number or off", "1", func(text string) (*int, bool) {
 			if strings.EqualFold(text, "off") {
 				return nil, true
@@ -73,16 +79,36 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 // Provision implements caddy.Provisioner.
-func (h *Handler) Provision(ctx caddy.Context) (err error) {
+func (h *Handler) Provision(ctx caddy.Context) error {
+	if err := h.provisionSessions(ctx); err != nil {
+		return err
+	}
+	if err := h.provisionPool(ctx); err != nil {
+		return err
+	}
+	if h.Requests > 0 && h.pool.Pins() {
+		return errors.New("requests cannot go with sticky or hashing, which keep a client on one upstream; write for example lb_policy round_robin")
+	}
+	return nil
+}
+
+func (h *Handler) provisionSessions(ctx caddy.Context) error {
+	h.sessions = &sessionOptions{responses: -1, requests: h.Requests, watches: watchesOf(root.Of(ctx))}
+	takesSessions := layer4.NetworksOf(ctx)&layer4.Datagrams != 0
 	switch {
+	case h.Requests != 0 && !takesSessions:
+		return errors.New("requests is for UDP, and no session comes here; remove it, or add a udp/ address")
+	case h.Requests < 0:
+		return fmt.Errorf("requests is %d; write a number above 0", h.Requests)
 	case h.Responses == nil:
-	case layer4.NetworksOf(ctx)&layer4.Datagrams == 0:
+		return nil
+	case !takesSessions:
 		return errors.New("responses is for UDP, and no session comes here; remove it, or add a udp/ address")
 	case *h.Responses < 0 || *h.Responses > math.MaxUint16:
 		return fmt.Errorf("responses is %d; write a number from 0 to 65535", *h.Responses)
 	}
-	h.sessions = &sessionOptions{responses: h.Responses}
-	return h.provisionPool(ctx)
+	h.sessions.responses = *h.Responses
+	return nil
 }
 
 // Cleanup implements caddy.CleanerUpper. Open connections go on.

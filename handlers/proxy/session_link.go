@@ -2,71 +2,81 @@ package proxy
 
 import (
 	"fmt"
-	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
-// A flowLink is a session's flow to an upstream, and that flow's receiver.
+// A flowLink is a session's flow to an upstream, and that flow's receiver. It only notes what happens: its group judges it.
 type flowLink struct {
-	client  *layer4.Session
-	server  *eventloop.Flow
-	lease   upstream.Lease
-	checked bool
-	dial    *sessionDial // nil once the upstream has answered
-	header  *flowHeader  // while datagrams need one
-	outage  outage       // zero after each reply
+	client *layer4.Session
+	server *eventloop.Flow // nil once the link has ended
+	lease  upstream.Lease
+	dial   *sessionDial // until the upstream has answered, or had its time
+	header *flowHeader  // while datagrams need one
+
+	heardAt  time.Duration // the last reply, or else the link's start
+	askedAt  time.Duration // the first datagram since then, or zero
+	refusals *refusals     // since then; nil until the first
+
+	group  *linkGroup
+	place  int32 // in the group
+	alone  bool  // it is the session's only way to an upstream, as it is without requests
+	blamed bool  // its upstream, for the silence since askedAt
 }
 
+// A flowHeader is a PROXY header.
 type flowHeader struct {
-	bytes []byte
-	once  bool
+	Bytes []byte
+	Once  bool
 }
 
-func (l *flowLink) use(server *eventloop.Flow, header []byte, once bool) {
-	if l.server, l.header = server, nil; header != nil {
-		l.header = &flowHeader{header, once}
+func newFlowHeader(bytes []byte, once bool) *flowHeader {
+	if bytes == nil {
+		return nil
 	}
+	return &flowHeader{bytes, once}
+}
+
+func (l *flowLink) use(server *eventloop.Flow, header *flowHeader) {
+	l.server, l.header, l.heardAt, l.askedAt = server, header, server.Host().Now(), 0
 	server.SetReceiver(l)
 	server.OnClose(l.closed)
 }
 
-func (l *flowLink) release(cause eventloop.Cause) {
-	var in, out int64
-	if l.server != nil {
-		in, out = l.server.BytesIn(), l.server.BytesOut()
-	}
-	l.lease.Release(cause, in, out)
-	l.server = nil
-}
-
-// closed is also called for a flow that was refused, by when the link has another or none.
-func (l *flowLink) closed(eventloop.Cause, error) {
-	if l.server == nil || !l.server.Closed() {
-		return
-	}
-	cause, _ := l.server.Cause()
-	if ended, _ := l.client.Cause(); l.dial != nil && ended == eventloop.CauseDone { // it expected no reply, and got no refusal
-		l.dial.search.Served()
-	}
-	l.release(cause)
-}
-
 var spareDatagrams = sync.Pool{New: func() any { return new([]byte) }}
 
+// forward sends the upstream a new datagram of the client's.
+func (l *flowLink) forward(datagram []byte) {
+	if l.dial != nil {
+		l.dial.keep(datagram)
+	}
+	l.send(datagram)
+}
+
 func (l *flowLink) send(datagram []byte) {
+	if l.server.Closed() { // by its pool, a moment ago
+		l.client.Drop(eventloop.DropUndelivered, 1)
+		return
+	}
+	if l.askedAt == 0 {
+		l.askedAt = l.server.Host().Now()
+	}
+	if l.refusals != nil {
+		l.refusals.sent(l.server.Host().Now())
+	}
 	if l.header == nil {
 		l.server.Send(datagram)
 		return
 	}
 	joined := spareDatagrams.Get().(*[]byte)
-	*joined = append(append((*joined)[:0], l.header.bytes...), datagram...)
+	*joined = append(append((*joined)[:0], l.header.Bytes...), datagram...)
 	l.server.Send(*joined)
-	if spareDatagrams.Put(joined); l.header.once {
+	spareDatagrams.Put(joined)
+	if l.header.Once {
 		l.header = nil
 	}
 }
@@ -74,28 +84,18 @@ func (l *flowLink) send(datagram []byte) {
 // fromClient is the link as the session's receiver.
 type fromClient flowLink
 
-func (c *fromClient) OnDatagram(_ *layer4.Session, datagram []byte) {
-	l := (*flowLink)(c)
-	if l.send(datagram); l.dial != nil {
-		l.dial.keep(datagram)
-	}
-	if l.outage.awaitsSend() {
-		l.outage.sent(clock.Now())
-	}
-	if l.checked && l.outage.unanswered(clock.Now()) {
-		if why := l.lease.Standing(netip.Addr{}).Down; why != nil {
-			l.client.CloseWith(layer4.CauseUpstreamUnavailable, why)
-		}
-	}
-}
+func (c *fromClient) OnDatagram(_ *layer4.Session, datagram []byte) { (*flowLink)(c).forward(datagram) }
 
 // OnDatagram implements eventloop.DatagramReceiver.
 func (l *flowLink) OnDatagram(server *eventloop.Flow, datagram []byte) {
 	if l.dial != nil {
 		l.dial.answered(server.RemoteAddr().Addr())
-		l.dial = nil
 	}
-	l.outage = outage{}
+	l.heardAt, l.askedAt, l.refusals, l.blamed = server.Host().Now(), 0, nil, false
+	l.lease.NoteReply(l.heardAt)
+	if !l.alone && server.Host().Unasked() { // it must not pass for another upstream's reply
+		l.client.Host().Owe(1)
+	}
 	l.client.Send(datagram)
 }
 
@@ -105,7 +105,88 @@ func (l *flowLink) OnUnreachable(server *eventloop.Flow, err error) {
 		l.dial.refused(server, err)
 		return
 	}
-	if l.client.Drop(eventloop.DropUndelivered, 1); l.outage.refused(clock.Now()) {
-		l.client.CloseWith(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s: %w", server.RemoteAddr(), err))
+	l.client.Drop(eventloop.DropUndelivered, 1)
+	if server.BytesIn() == 0 {
+		l.blame(refusalOf(server, err))
+	} else {
+		if l.refusals == nil {
+			l.refusals = new(refusals)
+		}
+		if !l.refusals.goOn(server.Host().Now()) {
+			return
+		}
 	}
+	l.end(layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s: %w", server.RemoteAddr(), err))
+}
+
+func (l *flowLink) blame(why error) {
+	if l.group.OwnPort {
+		l.lease.Seat().Fail(why)
+	}
+}
+
+// closed is also called for a flow that was refused, by when the link has another or none.
+func (l *flowLink) closed(eventloop.Cause, error) {
+	if l.server == nil || !l.server.Closed() {
+		return
+	}
+	switch ended, _ := l.client.Cause(); {
+	case ended == eventloop.CauseIdleTimeout, ended == layer4.CauseEvicted:
+		l.blameIfSilent()
+	case ended == eventloop.CauseDone && l.dial != nil: // it expected no reply, and got no refusal
+		l.dial.search.Served()
+	}
+	l.end(l.server.Cause())
+}
+
+// end closes the link, and its session unless that has others.
+func (l *flowLink) end(cause eventloop.Cause, err error) {
+	l.server.CloseWith(cause, err)
+	l.release(cause)
+	if l.alone {
+		l.client.CloseWith(cause, err)
+	} else {
+		spreaderOf(l.client).linkEnded(l, cause, err)
+	}
+}
+
+func (l *flowLink) release(cause eventloop.Cause) {
+	l.leaveGroup()
+	if cause == eventloop.CauseHandedBack {
+		l.lease.Forget()
+	} else {
+		l.lease.Release(cause, l.server.BytesIn(), l.server.BytesOut())
+	}
+	l.server = nil
+}
+
+const (
+	// deadAfter is how long an upstream that has answered a session must refuse it, or be silent while
+	// its checks fail, before the session ends. The client's next datagram then finds another upstream.
+	deadAfter = 2 * time.Second
+
+	// backAfter is how long datagrams must go unrefused for an earlier refusal to be forgotten. It
+	// is long because a host sends about one ICMP error a second, for all of our sessions together.
+	backAfter = 30 * time.Second
+)
+
+// refusals are those since an upstream's last reply. Each time is zero until it starts.
+type refusals struct {
+	since     time.Duration
+	sentSince time.Duration // of the first datagram after the latest refusal
+}
+
+func (r *refusals) sent(at time.Duration) {
+	if r.sentSince == 0 {
+		r.sentSince = at
+	}
+}
+
+// goOn notes a refusal, and reports whether the upstream has kept refusing for too long.
+func (r *refusals) goOn(at time.Duration) bool {
+	if r.since == 0 || r.sentSince != 0 && at-r.sentSince >= backAfter {
+		r.since = at
+	}
+	r.sentSince = 0
+	return at-r.since >= deadAfter
 }

@@ -23,6 +23,7 @@ type backend struct {
 	created     time.Duration
 	joinedAt    time.Duration              // zero unless it joined upstreams that were serving
 	lastWorking atomic.Pointer[netip.Addr] // of a host name's addresses
+	lastReply   atomic.Int64               // to any UDP session
 	stats       *stats
 
 	// A change of the seats, or of their members, needs this lock and the registry's. A loop takes it only when something has changed.
@@ -115,6 +116,14 @@ func (b *backend) healthChanged(t *health.Tester, change health.Change) {
 
 func (b *backend) logField() zap.Field { return zap.String("upstream", b.name) }
 
+// seatFor is called with both locks.
+func (b *backend) seatFor(place Place) *seat {
+	if b.seats[place] == nil {
+		b.seats[place] = &seat{backend: b, place: place, count: b.countFor(place.Pool)}
+	}
+	return b.seats[place]
+}
+
 // countFor is called with the registry's lock.
 func (b *backend) countFor(pool string) *count {
 	if i := slices.IndexFunc(b.counts, func(c *count) bool { return c.pool == pool }); i >= 0 {
@@ -177,20 +186,4 @@ func (m *member) reserve(limit int) (Lease, bool) {
 	}
 	m.seat.leases.Add(1)
 	return Lease{seat: m.seat}, true
-}
-
-// Standing is what the running config says of a lease's upstream.
-type Standing struct {
-	Down               error // why its check fails, or nil
-	Draining, Unlisted bool
-}
-
-// Standing takes the IP address that the lease's connection went to. Any loop may call it.
-func (l Lease) Standing(ip netip.Addr) Standing {
-	m := l.seat.current.Load()
-	if m == nil {
-		return Standing{Unlisted: true}
-	}
-	moved := m.name != nil && !slices.Contains(m.name.Addresses(), ip)
-	return Standing{Down: m.objection(ip), Draining: m.condition().has(isDraining), Unlisted: moved}
 }

@@ -38,7 +38,11 @@ func (s *search) choose(at time.Duration) (c chosen) {
 	if snap.pool.config.Sticky != nil && s.recall(&c, snap, at) {
 		return c
 	}
-	c.member, c.by = s.preferredMember(snap), "an earlier session"
+	c.by = "an earlier session"
+	if s.picked != nil {
+		c.by = snap.pool.policyName
+	}
+	c.member = s.preferredMember(snap)
 	if c.member == nil {
 		s.choice.round, s.choice.sawFull = s.round, false
 		c.member, c.undecidedUntil = s.askPolicy(snap, at)

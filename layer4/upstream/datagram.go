@@ -16,6 +16,11 @@ type sessionOwner struct{ *layer4.Session }
 
 func (s sessionOwner) Abort(cause eventloop.Cause, err error) { s.CloseWith(cause, err) }
 
+// flowOwner is what a pool closes when it ends a session's use of an upstream. The session may have others.
+type flowOwner struct{ *eventloop.Flow }
+
+func (f flowOwner) Abort(cause eventloop.Cause, err error) { f.CloseWith(cause, err) }
+
 // A SessionConnector is a handler's side of a [SessionSearch].
 type SessionConnector interface {
 	// Connect calls Locate, then ConnectFlow. It calls Connected once it has a flow,
@@ -45,11 +50,24 @@ func (s *SessionSearch) Start(p *Pool, session *layer4.Session, preferred netip.
 	s.start(p)
 }
 
+// StartWith is Start for a choice that the policy has made already.
+func (s *SessionSearch) StartWith(p *Pool, session *layer4.Session, pick Pick, handler SessionConnector) {
+	s.handler = handler
+	s.search = search{client: &session.Client, owner: sessionOwner{session}, connector: s, network: udp, port: s.Port, picked: pick.member}
+	s.start(p)
+}
+
 func (s *SessionSearch) connect()                                { s.handler.Connect() }
 func (s *SessionSearch) giveUp(cause eventloop.Cause, err error) { s.handler.GiveUp(cause, err) }
 
 // preferredMember returns nil if there is none that the client can have.
 func (s *search) preferredMember(snap *snapshot) *member {
+	if m := s.picked; m != nil {
+		s.picked = nil
+		if m.class(udp) != unusable && !m.full() {
+			return m
+		}
+	}
 	if s.preferred == nil || s.round != nil {
 		return nil
 	}
@@ -100,8 +118,11 @@ func (s *SessionSearch) DialTimeout() time.Duration { return s.member.pool.confi
 // HeaderFirst reports whether only a session's first datagram gets the PROXY header.
 func (s *SessionSearch) HeaderFirst() bool { return s.member.pool.config.ProxyProtocolFirst }
 
-// Checked reports whether the chosen upstream has an active check.
-func (s *SessionSearch) Checked() bool { return s.member.checks != nil }
+// Seat returns the chosen upstream's.
+func (s *SessionSearch) Seat() Seat { return Seat{s.member.seat} }
+
+// OnOwnPort reports whether the session is for the chosen upstream's own port.
+func (s *SessionSearch) OnOwnPort() bool { return !s.onOtherPort(s.member) }
 
 // ConnectFlow opens a flow to one of the addresses from Locate. The header, if any, goes in front of its datagrams.
 func (s *SessionSearch) ConnectFlow(to netip.AddrPort) (flow *eventloop.Flow, header []byte, err error) {
@@ -122,8 +143,19 @@ func (s *SessionSearch) ConnectFlow(to netip.AddrPort) (flow *eventloop.Flow, he
 	return flow, header, err
 }
 
-// Connected says that there is a flow to the given address.
-func (s *SessionSearch) Connected(to netip.Addr) Lease { return s.connected(to) }
+// Connected takes a flow from ConnectFlow, which the pool may then close.
+func (s *SessionSearch) Connected(flow *eventloop.Flow) Lease {
+	session := s.owner
+	s.owner = flowOwner{flow}
+	lease := s.connected(flow.RemoteAddr().Addr())
+	s.owner = session
+	return lease
+}
+
+// Moved is Connected for a flow to the upstream's next address, under the same lease.
+func (s *SessionSearch) Moved(flow *eventloop.Flow) {
+	s.member.track(flowOwner{flow}, flow.RemoteAddr().Addr())
+}
 
 // Cancel ends a search whose session has left before Connected.
 func (s *SessionSearch) Cancel() { s.cancel() }
@@ -147,3 +179,34 @@ func (s *SessionSearch) Refused(err error) {
 	s.remote = netip.Addr{}
 	s.failed(err)
 }
+
+// A Chooser asks a pool's policy again and again for one session, and reserves nothing.
+type Chooser struct {
+	// Holds reports whether the session has a lease of an upstream, which is then not full for it.
+	Holds func(Seat) bool
+
+	search search
+}
+
+// A Pick is a Chooser's answer. It is zero if no upstream can be had at once.
+type Pick struct{ member *member }
+
+// Choose allocates nothing.
+func (c *Chooser) Choose(p *Pool, client *layer4.Client) Pick {
+	s := &c.search
+	s.network, s.choice.network, s.choice.Client, s.choice.holds = udp, udp, client, c.Holds
+	m, _ := s.askPolicy(p.live.snapshot.Load(), 0) // as for a client that has just come
+	s.choice.members = nil
+	return Pick{m}
+}
+
+// Seat returns the upstream's, or zero.
+func (p Pick) Seat() Seat {
+	if p.member == nil {
+		return Seat{}
+	}
+	return Seat{p.member.seat}
+}
+
+// OnTrial reports whether the upstream is failing, and the next dial is to show whether it is back.
+func (p Pick) OnTrial() bool { return p.member != nil && p.member.class(udp) == onTrial }

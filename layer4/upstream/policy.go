@@ -66,6 +66,7 @@ type Choice struct {
 	slowStart time.Duration // zero to let everybody in
 	now       time.Duration
 	sawFull   bool
+	holds     func(Seat) bool // see Chooser; nil for any other client
 }
 
 // Allows reports whether a candidate can take the client: it is up, is not draining or full, and has not failed this client.
@@ -74,7 +75,7 @@ func (c *Choice) Allows(i int) bool {
 	if !c.classes.has(m.class(c.network)) || c.round.excludes(m) {
 		return false
 	}
-	if m.full() {
+	if m.full() && (c.holds == nil || !c.holds(Seat{m.seat})) {
 		c.sawFull = true
 		return false
 	}

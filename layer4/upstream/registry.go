@@ -180,11 +180,7 @@ func (r *Registry) attach(m *member, b *backend) {
 
 	b.lock.Lock()
 	defer b.lock.Unlock()
-	place := m.pool.place
-	if b.seats[place] == nil {
-		b.seats[place] = &seat{backend: b, place: place, count: b.countFor(place.Pool)}
-	}
-	m.seat = b.seats[place]
+	m.seat = b.seatFor(m.pool.place)
 	m.count = m.seat.count
 	m.seat.members = append(m.seat.members, m)
 	r.applySettings(m)

@@ -48,6 +48,7 @@ type search struct {
 	network   network
 	port      uint16          // in place of each member's own, or zero
 	preferred *netip.AddrPort // of a session
+	picked    *member         // by the policy, just before
 	arrived   time.Duration
 	counted   bool // among the pool's searches
 

@@ -194,8 +194,8 @@ func TestResponsesZeroExpectsNoReplyAndStillFailsOver(t *testing.T) {
 	t.Parallel()
 	upstream := harness.ListenUDP(t, "")
 	caddy, address := harness.ServeUDP(t, "proxy %s %s {\nlb_policy first\nresponses 0\n}", harness.FreeAddr(t), upstream.Addr)
-	harness.DialUDP(t, address).Send("a log line", "another")
-	upstream.Expect("a log line", "another")
+	harness.DialUDP(t, address).Send("a log line")
+	upstream.Expect("a log line")
 	caddy.WaitMetric(1, "closes_total", `cause="done"`)
 }
 

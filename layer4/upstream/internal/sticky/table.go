@@ -152,6 +152,9 @@ func (s *shard) hold(key Key, address string) *Entry {
 	return moved
 }
 
+// Key returns the entry's.
+func (e *Entry) Key() Key { return e.key }
+
 // Opened says that the connection for which e is held has been made.
 func (e *Entry) Opened() {
 	e.shard.Lock()

@@ -17,13 +17,13 @@ func TestOnlyRefusalsThatGoOnEndASession(t *testing.T) {
 		"rs" + halfMinute + "rr":  false,
 		"rs" + halfMinute + "rrr": true,
 	} {
-		var o outage
+		var o refusals
 		for i, event := range seconds {
 			at := time.Duration(i+1) * time.Second
-			if event != '.' && o.awaitsSend() {
+			if event != '.' {
 				o.sent(at)
 			}
-			if got, want := event == 'r' && o.refused(at), ends && i == len(seconds)-1; got != want {
+			if got, want := event == 'r' && o.goOn(at), ends && i == len(seconds)-1; got != want {
 				t.Errorf("%s: whether the session ends at second %d is %v", seconds, i, got)
 			}
 		}
