@@ -25,6 +25,7 @@ type rig struct {
 	Upstream, Web, WebURL            string // the echoing upstream and the HTTP one
 	BusyListen, Source               string // where the background's clients connect, and its upstream
 	UDPUpstream                      string
+	Collectors                       []*net.UDPConn
 
 	program   *program
 	processes processGroup

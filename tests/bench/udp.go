@@ -45,6 +45,9 @@ func (r *rig) startUDPUpstream() error {
 	if !r.UDP.On {
 		return nil
 	}
+	if r.UDP.Spread {
+		return r.startCollectors()
+	}
 	socket, err := r.listenUDP(net.JoinHostPort(r.Host, "0"))
 	if err != nil {
 		return err

@@ -93,7 +93,7 @@ type group struct {
 var groups = []group{
 	{"proxy", "Proxy", proxyWorkloads},
 	{"load", "Under load", loadWorkloads},
-	{"udp", "UDP", udpWorkloads},
+	{"udp", "UDP", append(udpWorkloads, spreadWorkloads...)},
 	{"protocols", "Protocols", protocolWorkloads},
 	{"paths", "Other paths through the proxy", pathWorkloads},
 	{"features", "What each feature costs", featureWorkloads},

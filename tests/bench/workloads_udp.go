@@ -6,6 +6,7 @@ type udpScenario struct {
 	Burst     int  // datagrams that a client sends at a time; 0 for one
 	Offload   bool // the clients and the upstream use UDP_SEGMENT and UDP_GRO
 	Responses int  // replies after which a session ends, or 0
+	Spread    bool // each datagram goes to the next of two collectors
 	HTTP3     bool // the site or the upstream is an HTTP/3 server; otherwise the upstream echoes
 	Hello     bool // clients send a QUIC hello
 	ByName    bool // which the subject routes by its server name
