@@ -82,6 +82,11 @@ func testTunnel(t *testing.T, matcher, upstream string, start func(client, serve
 }
 
 func TestWireGuardGoKeepsItsTunnelThroughReloads(t *testing.T) {
+	testTunnel(t, "wireguard", "127.0.0.1:51820", func(client, server host) { startWireGuard(t, client, server) })
+}
+
+// startWireGuard joins a client, which sends to 10.7.0.1:443, to a server that listens on port 51820.
+func startWireGuard(t *testing.T, client, server host) {
 	wireguard, wg := harness.Program(t, "wireguard-go", "wireguard-go"), harness.Program(t, "wg", "wireguard-tools")
 	newKey := func() (file, public string) {
 		private := outputOf(t, harness.Command(t, wg, "genkey"))
@@ -94,12 +99,10 @@ func TestWireGuardGoKeepsItsTunnelThroughReloads(t *testing.T) {
 		harness.Eventually(t, "wireguard-go", func() bool { return h.command(wg+" set wg0 "+settings).Run() == nil })
 		h.run("ip addr add "+address+"/24 dev wg0", "ip link set wg0 up")
 	}
-	testTunnel(t, "wireguard", "127.0.0.1:51820", func(client, server host) {
-		clientKey, clientPublic := newKey()
-		serverKey, serverPublic := newKey()
-		up(server, "10.8.0.1", "listen-port 51820 private-key "+serverKey+" peer "+clientPublic+" allowed-ips 10.8.0.2/32")
-		up(client, "10.8.0.2", "private-key "+clientKey+" peer "+serverPublic+" allowed-ips 10.8.0.1/32 endpoint 10.7.0.1:443")
-	})
+	clientKey, clientPublic := newKey()
+	serverKey, serverPublic := newKey()
+	up(server, "10.8.0.1", "listen-port 51820 private-key "+serverKey+" peer "+clientPublic+" allowed-ips 10.8.0.2/32")
+	up(client, "10.8.0.2", "private-key "+clientKey+" peer "+serverPublic+" allowed-ips 10.8.0.1/32 endpoint 10.7.0.1:443")
 }
 
 func TestOpenVPNKeepsItsTunnelThroughReloads(t *testing.T) {
