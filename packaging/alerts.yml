@@ -7,7 +7,9 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Route {{ $labels.route }} of {{ $labels.server }} has no upstream for its clients.
+          summary: >-
+            {{ if $labels.pool }}Pool {{ $labels.pool }}{{ else }}Route {{ $labels.route }} of {{ $labels.server }}{{ end }}
+            has no upstream for its clients.
 
       - alert: IoloopUpstreamUnhealthy
         expr: caddy_ioloop_upstream_healthy == 0 unless caddy_ioloop_upstream_draining == 1
@@ -21,7 +23,9 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Clients of route {{ $labels.route }} of {{ $labels.server }} wait for an upstream.
+          summary: >-
+            Clients of {{ if $labels.pool }}pool {{ $labels.pool }}{{ else }}route {{ $labels.route }} of {{ $labels.server }}{{ end }}
+            wait for an upstream.
 
       - alert: IoloopClientsFailing
         expr: |

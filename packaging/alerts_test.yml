@@ -5,6 +5,8 @@ tests:
     input_series:
       - {series: 'caddy_ioloop_upstreams_available{server=":5432",route="default"}', values: 1 0x20}
       - {series: 'caddy_ioloop_upstreams_available{server=":5433",route="default"}', values: 1x21}
+      - {series: 'caddy_ioloop_upstreams_available{pool="ftp"}', values: 1 0x20}
+      - {series: 'caddy_ioloop_upstream_waiting{pool="ftp"}', values: 3x21}
       - {series: 'caddy_ioloop_upstream_healthy{upstream="a:1"}', values: 1 0x20}
       - {series: 'caddy_ioloop_upstream_draining{upstream="a:1"}', values: 0x21}
       - {series: 'caddy_ioloop_upstream_healthy{upstream="drained:1"}', values: 0x21}
@@ -30,8 +32,10 @@ tests:
       - eval_time: 20m
         alertname: IoloopPoolHasNoUpstream
         exp_alerts:
-          - exp_labels: {severity: critical, server: ":5432", route: "1"}
-            exp_annotations: {summary: "Route 1 of :5432 has no upstream for its clients."}
+          - exp_labels: {severity: critical, server: ":5432", route: default}
+            exp_annotations: {summary: "Route default of :5432 has no upstream for its clients."}
+          - exp_labels: {severity: critical, pool: ftp}
+            exp_annotations: {summary: "Pool ftp has no upstream for its clients."}
       - eval_time: 20m
         alertname: IoloopUpstreamUnhealthy
         exp_alerts:
@@ -40,8 +44,10 @@ tests:
       - eval_time: 20m
         alertname: IoloopClientsWaiting
         exp_alerts:
-          - exp_labels: {severity: warning, server: ":5432", route: "1"}
+          - exp_labels: {severity: warning, server: ":5432", route: default}
             exp_annotations: {summary: "Clients of route default of :5432 wait for an upstream."}
+          - exp_labels: {severity: warning, pool: ftp}
+            exp_annotations: {summary: "Clients of pool ftp wait for an upstream."}
       - eval_time: 20m
         alertname: IoloopClientsFailing
         exp_alerts:

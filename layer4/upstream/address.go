@@ -81,22 +81,18 @@ type addressTemplate struct {
 	port    layer4.Template // if this is empty, host expands to host:port
 }
 
-// hasScheme reports whether an address starts as a URL does.
-func hasScheme(text string) bool {
-	before, _, found := strings.Cut(text, "://")
-	return found && !strings.ContainsAny(before, "/{")
+// refuseScheme is for an address with placeholders that starts as a URL does. Its advice leaves out any password.
+func refuseScheme(text string) error {
+	scheme, rest, found := strings.Cut(text, "://")
+	if !found || strings.ContainsAny(scheme, "/{") {
+		return nil
+	}
+	address, _, _ := strings.Cut(rest[strings.LastIndexByte(rest, '@')+1:], "/")
+	return fmt.Errorf("an address has no scheme such as %s://; write %s", scheme, address)
 }
 
 func compileAddress(parts layer4.Template) (*addressTemplate, error) {
 	t := &addressTemplate{network: "tcp"}
-	if hasScheme(parts[0].Text) {
-		var written string
-		for _, part := range parts {
-			written += cmp.Or(part.Text, "{"+part.Name+"}")
-		}
-		_, err := parseTarget(written) // for its advice
-		return nil, cmp.Or(err, errors.New("an address has no scheme; write host:port"))
-	}
 	if network, rest, found := strings.Cut(parts[0].Text, "/"); found {
 		address, err := netaddr.Parse(network + "/host:1")
 		if err != nil || address.IsUnixNetwork() {

@@ -150,7 +150,9 @@ func (c *Config) readUpstream(l directive.Line) error {
 // addUpstream checks here what it can of the address, because here an error can give the line.
 func (c *Config) addUpstream(l directive.Line, u *Upstream) error {
 	err := checkOneAddress(u.Dial)
-	if err == nil && (!strings.Contains(u.Dial[0], "{") || hasScheme(u.Dial[0])) {
+	if err == nil && strings.Contains(u.Dial[0], "{") {
+		err = refuseScheme(u.Dial[0])
+	} else if err == nil {
 		_, err = parseTarget(u.Dial[0])
 	}
 	if err != nil {

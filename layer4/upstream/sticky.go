@@ -88,6 +88,8 @@ func (s *search) recall(c *chosen, snap *snapshot, at time.Duration) bool {
 		return open
 	}
 
+	open = open && m.count.open.Load() > 0 // an old process tells of its keys and of its counts apart
+
 	// Another server's data port may be another user's transfer.
 	tied := open || c.memory.Proven && s.onOtherPort(m)
 	condition, checkedBy := m.condition(), s.arrived+snap.pool.config.HealthChecks.patience()

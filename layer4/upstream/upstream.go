@@ -165,6 +165,9 @@ func (b *blueprint) setFixedAddress(text string) error {
 }
 
 func (b *blueprint) setTemplate(text string, address layer4.Template) (err error) {
+	if err := refuseScheme(text); err != nil {
+		return err
+	}
 	b.template, err = compileAddress(address)
 	if err != nil {
 		return err

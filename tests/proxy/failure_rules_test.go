@@ -21,6 +21,12 @@ func expectNoBlame(t *testing.T, server *harness.Server, address string) {
 	expectUpstreamMetric(t, server.Caddy, "dial_errors_total", address, "0")
 }
 
+// awaitUnbound is for a listener that has been closed, of which a process that another test is starting may still have a copy.
+func awaitUnbound(t *testing.T, address string) {
+	t.Helper()
+	harness.Eventually(t, address+" to be free", func() bool { return len(harness.ListeningSockets(t, address)) == 0 })
+}
+
 func TestAPrinterThatNeverRepliesGetsEachJobAndNoOtherConnection(t *testing.T) {
 	t.Parallel()
 	const jobs = 50
@@ -158,6 +164,7 @@ func TestAFailingUpstreamIsTestedByItsActiveCheck(t *testing.T) {
 	server := harness.Serve(t, proxyWith(upstreamWith(upstream.Addr), "fail_duration 20ms", "health_interval 1h", "health_send ping", "health_expect ok"))
 	server.WaitMetric(1, "upstreams_available")
 	upstream.Close()
+	awaitUnbound(t, upstream.Addr)
 	expectNoUpstream(t, server, "connection refused")
 
 	upstream = harness.ListenOn(t, upstream.Addr, nil, nil)
