@@ -5,7 +5,7 @@ LINT_VERSION  := v2.15.0
 LINT          := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 
 MODULES := . $(patsubst %/go.mod,%,$(wildcard tests/*/go.mod examples/*/go.mod))
-SOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -path './tests/*' ! -path './examples/*') admin/page.html
+SOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -path './tests/*' ! -path './examples/*') $(addprefix admin/page/page.,html css js)
 
 # The race detector needs cgo, which Go turns on where it finds a C compiler.
 RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
@@ -34,7 +34,7 @@ dist:
 	xcaddy=$$(go tool -n xcaddy); for arch in $(ARCHS); do \
 		name=caddy-ioloop-$(VERSION)-linux-$$arch; mkdir $(DIST)/$$name && \
 		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch \
-		XCADDY_GO_BUILD_FLAGS="-trimpath -tags nobadger,nomysql,nopgx -ldflags '-s -w -X $(MODULE)/admin.stampedVersion=$(VERSION)'" \
+		XCADDY_GO_BUILD_FLAGS="-trimpath -tags nobadger,nomysql,nopgx -ldflags '-s -w -X $(MODULE)/admin/internal/version.stamped=$(VERSION)'" \
 		$$xcaddy build $(CADDY_VERSION) --with $(MODULE)@v0.0.0=. --output $(DIST)/$$name/caddy && \
 		cp Caddyfile.example LICENSE packaging/caddy.service packaging/alerts.yml $(DIST)/$$name && \
 		tar -C $(DIST) --owner 0 --group 0 --mode a+rX -czf $(DIST)/$$name.tar.gz $$name && rm -r $(DIST)/$$name || exit; \

@@ -4,6 +4,8 @@ package ioloop
 import (
 	// Each of these registers its modules with Caddy.
 	_ "github.com/caddy-ioloop/ioloop/admin"
+	_ "github.com/caddy-ioloop/ioloop/admin/page"
+	_ "github.com/caddy-ioloop/ioloop/admin/ready"
 	_ "github.com/caddy-ioloop/ioloop/handlers/closer"
 	_ "github.com/caddy-ioloop/ioloop/handlers/echo"
 	_ "github.com/caddy-ioloop/ioloop/handlers/fetch"

@@ -67,8 +67,9 @@ func (s sightings) module(id string, config any) {
 
 // httpHandlers finds ours wherever they are in a site's routes.
 func (s sightings) httpHandlers(value any) {
-	if object, _ := value.(map[string]any); object["handler"] == "ioloop_status" {
-		s.module("http.handlers.ioloop_status", object)
+	object, _ := value.(map[string]any)
+	if name, _ := object["handler"].(string); strings.HasPrefix(name, "ioloop_") {
+		s.module("http.handlers."+name, object)
 	}
 	for _, element := range elements(value) {
 		s.httpHandlers(element)

@@ -1,37 +1,31 @@
 package admin
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
-	"github.com/caddy-ioloop/ioloop/eventloop"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/admin/internal/format"
+	"github.com/caddy-ioloop/ioloop/admin/internal/status"
+	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
-const (
-	// quietRows is how many rows a table shows, unless more of them stand out.
-	quietRows = 8
+// quietRows is how many problems are listed, and how many rows a table shows unless more of them stand out.
+const quietRows = 8
 
-	busyShare           = 0.9
-	longLag     seconds = 0.1
-	shownCauses         = 3
-)
+var severityStyles = map[status.Severity]style{status.Warning: warning, status.Alarm: alarm}
 
 // A statusView lays a status out, with what needs attention first.
 type statusView struct {
-	now    status
-	before *status // what rates are measured from; nil at first
+	now    status.Report
+	before *status.Report // what rates are measured from; nil at first
 	rates  bool
 	all    bool
 }
 
 func (v statusView) lines() []line {
-	lines := []line{v.headline()}
-	for _, t := range []*table{v.pools(), v.upstreams(), v.servers(), v.oldProcesses(), v.lookups(), v.loops()} {
+	lines := v.verdict()
+	for _, t := range []*table{v.pools(), v.upstreams(), v.servers(), v.oldProcesses(), v.instances(), v.lookups(), v.loops()} {
 		if len(t.rows) == 0 {
 			continue
 		}
@@ -41,7 +35,7 @@ func (v statusView) lines() []line {
 		}
 		lines = append(append(lines, line{}), t.lines()...)
 		if hidden > 0 {
-			lines = append(lines, line{text: fmt.Sprintf("and %s more; --all shows them", count(hidden))})
+			lines = append(lines, moreLine(hidden))
 		}
 	}
 	for _, note := range v.notes() {
@@ -50,48 +44,41 @@ func (v statusView) lines() []line {
 	return lines
 }
 
+// notes have totals since the start. Whatever is still going on is among the problems.
 func (v statusView) notes() (notes []line) {
 	for _, s := range v.now.Servers {
 		if len(s.Drops) > 0 {
-			notes = append(notes, line{warning, "Datagrams dropped on " + s.Server + ": " + commonest(s.Drops)})
+			notes = append(notes, line{text: "Datagrams dropped on " + s.Server + ": " + format.Commonest(s.Drops)})
 		}
 	}
 	if v.now.DroppedLogs > 0 {
-		notes = append(notes, line{warning, "Log entries dropped: " + count(v.now.DroppedLogs)})
+		notes = append(notes, line{text: "Log entries dropped: " + count(v.now.DroppedLogs)})
 	}
 	return notes
 }
 
-func (v statusView) headline() line {
-	if len(v.now.Loops) == 0 {
-		return line{text: "Caddy is running, and its config does not use ioloop."}
+// verdict says whether all is well and, if not, what is wrong.
+func (v statusView) verdict() []line {
+	if len(v.now.Loops) == 0 && len(v.now.Servers) == 0 {
+		return []line{{text: "Caddy is running, and its config does not use ioloop."}}
 	}
-	open, stuck, failingLookups, upstreams := 0, 0, 0, map[upstream.Health]int{}
-	for _, loop := range v.now.Loops {
-		if open += loop.Connections; loop.Stuck {
-			stuck++
+	head := fmt.Sprintf("ioloop: up %s, %s open, ", duration(v.now.Uptime), format.Plural(v.now.Open(), "connection"))
+	problems := v.now.Problems
+	if len(problems) == 0 {
+		return []line{{heading, head + "all is well"}}
+	}
+	lines := []line{{severityStyles[problems[0].Severity], head + plural(len(problems), "problem")}}
+	for i, p := range problems {
+		if i == quietRows && !v.all {
+			return append(lines, moreLine(len(problems)-i))
 		}
+		lines = append(lines, line{severityStyles[p.Severity], layer4.Printable(p.String())})
 	}
-	for _, l := range v.now.Lookups {
-		if l.Failure != "" {
-			failingLookups++
-		}
-	}
-	for _, u := range v.now.Upstreams {
-		upstreams[u.State]++
-	}
-	head := line{heading, fmt.Sprintf("ioloop: up %s, %s open", duration(v.now.Uptime), plural(open, "connection"))}
-	mention := func(look style, n, of int, noun, state string) {
-		if n > 0 {
-			head = line{max(head.style, look), fmt.Sprintf("%s, %s of %s %s", head.text, count(n), plural(of, noun), state)}
-		}
-	}
-	mention(alarm, stuck, len(v.now.Loops), "loop", "stuck")
-	mention(alarm, exhaustedPools(v.now.Pools), len(v.now.Pools), "pool", "with no upstream")
-	mention(alarm, upstreams[upstream.Down], len(v.now.Upstreams), "upstream", "down")
-	mention(warning, upstreams[upstream.Failing], len(v.now.Upstreams), "upstream", "failing")
-	mention(warning, failingLookups, len(v.now.Lookups), "lookup", "failing")
-	return head
+	return lines
+}
+
+func moreLine(hidden int) line {
+	return line{text: fmt.Sprintf("and %s more; --all shows them", count(hidden))}
 }
 
 func (v statusView) servers() *table {
@@ -103,26 +90,26 @@ func (v statusView) servers() *table {
 		look, open := plain, count(s.Open)
 		if s.MaxConnections > 0 {
 			open += "/" + count(s.MaxConnections)
-			if s.Open >= s.MaxConnections {
-				look = warning
-			}
+		}
+		if s.Full() {
+			look = alarm
 		}
 		traffic := []string{count(s.Total), size(s.BytesIn), size(s.BytesOut)}
 		if v.rates {
 			traffic = v.ratesOf(s)
 		}
-		t.add(look, s.Server+textIf(s.Removed, " (removed)"), open, traffic[0], traffic[1], traffic[2], unusualCloses(s))
+		t.add(look, s.Server+textIf(s.Removed, " (removed)"), open, traffic[0], traffic[1], traffic[2], format.Commonest(s.UnusualCloses()))
 	}
 	return t
 }
 
 // ratesOf returns connections, bytes in and bytes out, each by the second.
-func (v statusView) ratesOf(now serverStatus) []string {
+func (v statusView) ratesOf(now status.Server) []string {
 	unknown := []string{"-", "-", "-"}
 	if v.before == nil || v.before.Uptime >= v.now.Uptime { // Caddy has restarted
 		return unknown
 	}
-	i := slices.IndexFunc(v.before.Servers, func(s serverStatus) bool { return s.Server == now.Server })
+	i := slices.IndexFunc(v.before.Servers, func(s status.Server) bool { return s.Server == now.Server })
 	if i < 0 || v.before.Servers[i].Total > now.Total {
 		return unknown
 	}
@@ -135,25 +122,16 @@ func (v statusView) ratesOf(now serverStatus) []string {
 	}
 }
 
-// unusualCloses names the commonest causes, apart from those that mean all went well.
-func unusualCloses(s serverStatus) string {
-	closes := maps.Clone(s.Closes)
-	delete(closes, eventloop.CauseDone.String())
-	delete(closes, eventloop.CauseHandedBack.String())
-	if s.UDP { // that is how its sessions end
-		delete(closes, eventloop.CauseIdleTimeout.String())
+func (v statusView) instances() *table {
+	t := newTable("INSTANCE", "CLUSTER", ">LAST HEARD", "")
+	for _, instance := range v.now.Settings.Instances {
+		look, note := plain, textIf(instance.Self, "this one")
+		if instance.Quiet {
+			look, note = warning, "QUIET"
+		}
+		t.add(look, instance.Name, v.now.Settings.Cluster, duration(v.now.Time.Sub(instance.Heard).Seconds()), note)
 	}
-	return commonest(closes)
-}
-
-func commonest(counts map[string]int64) string {
-	names := slices.Sorted(maps.Keys(counts))
-	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(counts[b], counts[a]) })
-	var shown []string
-	for _, name := range names[:min(len(names), shownCauses)] {
-		shown = append(shown, count(counts[name])+" "+name)
-	}
-	return strings.Join(shown, ", ") + textIf(len(names) > shownCauses, ", ...")
+	return t
 }
 
 func (v statusView) lookups() *table {
@@ -161,7 +139,7 @@ func (v statusView) lookups() *table {
 	for _, l := range v.now.Lookups {
 		look, failure := plain, ""
 		if l.Failure != "" {
-			look, failure = warning, "FAILING: "+shortReason(l.Service, l.Failure)
+			look, failure = warning, "FAILING: "+status.Reason(l.Service, l.Failure)
 		}
 		t.add(look, l.Service, count(l.Entries), count(l.Hits), count(l.Misses), count(l.Shared), count(l.Stale), failure)
 	}
@@ -171,13 +149,7 @@ func (v statusView) lookups() *table {
 func (v statusView) loops() *table {
 	t := newTable("LOOP", ">OPEN", ">BUSY", ">LAG", "")
 	for i, loop := range v.now.Loops {
-		look := plain
-		if loop.Stuck {
-			look = alarm
-		} else if loop.BusyShare >= busyShare || loop.Lag >= longLag {
-			look = warning
-		}
-		t.add(look, strconv.Itoa(i), count(loop.Connections), fmt.Sprintf("%.0f %%", 100*loop.BusyShare),
+		t.add(severityStyles[loop.Severity()], strconv.Itoa(i), count(loop.Connections), fmt.Sprintf("%.0f %%", 100*loop.BusyShare),
 			fmt.Sprintf("%.1f ms", 1000*loop.Lag), textIf(loop.Stuck, "STUCK"))
 	}
 	return t

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/term"
 
+	"github.com/caddy-ioloop/ioloop/admin/internal/format"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -122,11 +122,11 @@ func (t *table) lines() (lines []line) {
 	for _, r := range rows {
 		var text strings.Builder
 		for i, cell := range r.cells {
-			format := "%-*s  "
+			layout := "%-*s  "
 			if t.numeric[i] {
-				format = "%*s  "
+				layout = "%*s  "
 			}
-			fmt.Fprintf(&text, format, widths[i], cell)
+			fmt.Fprintf(&text, layout, widths[i], cell)
 		}
 		lines = append(lines, line{r.style, strings.TrimRight(text.String(), " ")})
 	}
@@ -176,26 +176,11 @@ func (s screen) frame(lines []line) []byte {
 	return []byte(goHome + strings.ReplaceAll(text, "\n", eraseLine+"\n") + eraseScreen)
 }
 
-func count[T int | int64 | uint64](n T) string { return humanize.Comma(int64(n)) }
-
-func plural(n int, noun string) string { return count(n) + " " + noun + textIf(n != 1, "s") }
-
-func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
-
-// duration gives the two largest units.
-func duration(length seconds) string {
-	const day = 24 * time.Hour
-	switch d := time.Duration(max(length, 0)) * time.Second; {
-	case d >= day:
-		return fmt.Sprintf("%dd%02dh", d/day, d%day/time.Hour)
-	case d >= time.Hour:
-		return fmt.Sprintf("%dh%02dm", d/time.Hour, d%time.Hour/time.Minute)
-	case d >= time.Minute:
-		return fmt.Sprintf("%dm%02ds", d/time.Minute, d%time.Minute/time.Second)
-	default:
-		return d.String()
-	}
-}
+// The tables use these in nearly every cell.
+func count[T int | int64 | uint64](n T) string { return format.Count(n) }
+func plural(n int, noun string) string         { return format.Plural(n, noun) }
+func size(bytes int64) string                  { return format.Size(bytes) }
+func duration(length seconds) string           { return format.Duration(time.Duration(length) * time.Second) }
 
 func orDash(text string) string { return cmp.Or(text, "-") }
 

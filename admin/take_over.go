@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/caddy-ioloop/ioloop/admin/internal/version"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/upgrade"
 )
@@ -34,7 +35,7 @@ func takeOverCommand() *cobra.Command {
 		if !ok {
 			return errors.New("only a running Caddy starts this command; write caddy ioloop upgrade")
 		}
-		if err := upgrade.Of(root.Process()).TakeOver(conn, ownVersions().Ioloop); err != nil {
+		if err := upgrade.Of(root.Process()).TakeOver(conn, version.Own().Ioloop); err != nil {
 			return err
 		}
 		select {}

@@ -13,6 +13,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/spf13/cobra"
 
+	"github.com/caddy-ioloop/ioloop/admin/internal/version"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/upgrade"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -36,7 +37,7 @@ func postUpgrade(r *http.Request) (any, error) {
 	}
 	options := upgrade.Options{
 		Config: func() (json.RawMessage, error) { return runningConfig(r) },
-		Drain:  (*time.Duration)(request.Drain), Timeout: defaultUpgradeTimeout, Version: ownVersions().Ioloop,
+		Drain:  (*time.Duration)(request.Drain), Timeout: defaultUpgradeTimeout, Version: version.Own().Ioloop,
 	}
 	if request.Timeout > 0 {
 		options.Timeout = time.Duration(request.Timeout)

@@ -5,23 +5,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/admin/internal/status"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // shownUnavailable is how many of its upstreams a pool's row names.
 const shownUnavailable = 3
 
-func exhaustedPools(pools []upstream.PoolStatus) (n int) {
-	for _, p := range pools {
-		if p.Available == 0 {
-			n++
-		}
-	}
-	return n
-}
-
 func (v statusView) pools() *table {
 	t := newTable("POOL", ">AVAILABLE", ">WAITING", "NOT AVAILABLE")
+	severities := v.now.PoolSeverities()
 	for _, p := range v.now.Pools {
 		var unavailable []string
 		for _, u := range p.Upstreams {
@@ -35,7 +28,7 @@ func (v statusView) pools() *table {
 		if p.Reason != "" {
 			unavailable = append(unavailable, p.Reason)
 		}
-		t.add(poolStyle(p), poolName(p.Place), count(p.Available)+" of "+count(len(p.Upstreams)), count(p.Waiting), strings.Join(unavailable, ", "))
+		t.add(severityStyles[severities[p.Place]], poolName(p.Place), count(p.Available)+" of "+count(len(p.Upstreams)), count(p.Waiting), strings.Join(unavailable, ", "))
 	}
 	return t
 }
@@ -47,23 +40,12 @@ func poolName(p upstream.Place) string {
 	return p.Server + " route " + p.Route
 }
 
-func poolStyle(p upstream.PoolStatus) style {
-	switch {
-	case p.Available == 0:
-		return alarm
-	case p.Waiting > 0 || p.Reason != "":
+// upstreamStyle also marks what is no problem but is passing: a drain, and a first check.
+func upstreamStyle(u upstream.Status) style {
+	if u.Draining || u.State == upstream.Checking {
 		return warning
 	}
-	return plain
-}
-
-var healthStyles = map[upstream.Health]style{upstream.Failing: warning, upstream.Checking: warning, upstream.Down: alarm}
-
-func upstreamStyle(u upstream.Status) style {
-	if u.Draining {
-		return max(healthStyles[u.State], warning)
-	}
-	return healthStyles[u.State]
+	return severityStyles[status.SeverityOf(u)]
 }
 
 func (v statusView) upstreams() *table {
@@ -71,7 +53,7 @@ func (v statusView) upstreams() *table {
 	for _, u := range v.now.Upstreams {
 		notes := describeOverrides(u, v.now.Time)
 		if u.Reason != "" {
-			notes = append(notes, shortReason(u.Address, u.Reason))
+			notes = append(notes, status.Reason(u.Address, u.Reason))
 		}
 		t.add(upstreamStyle(u), u.Address, upstreamState(u), duration(v.now.Time.Sub(u.Since).Seconds()), count(u.Connections), strings.Join(notes, "; "))
 	}
@@ -89,12 +71,6 @@ func describeOverrides(u upstream.Status, now time.Time) (phrases []string) {
 		phrases = append(phrases, phrase+textIf(!o.Until.IsZero(), ", "+duration(o.Until.Sub(now).Seconds())+" left"))
 	}
 	return phrases
-}
-
-// shortReason leaves out what the row already says, so that the rest fits on the screen.
-func shortReason(address, reason string) string {
-	reason = strings.TrimPrefix(strings.TrimPrefix(reason, "dial tcp "+address+": "), "connect: ")
-	return strings.TrimSuffix(reason, ": i/o timeout")
 }
 
 // upstreamState has trouble in capitals, which stand out without colour too.

@@ -156,7 +156,7 @@ func TestAdmittingAKnownClientAllocatesNothing(t *testing.T) {
 		_ = l.CheckRates(alice, Connection)
 		_ = l.acquire(KeyOf(alice))
 		l.release(KeyOf(alice))
-		recent.Add(KeyOf(alice), 0, Use{Connections: 1})
+		recent.Add(Visitor{Key: KeyOf(alice)}, 0, Use{Connections: 1})
 	}); n > 0 {
 		t.Errorf("%v allocations", n)
 	}

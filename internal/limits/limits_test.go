@@ -61,12 +61,12 @@ func TestFloodOfAddressesDoesNotResetALimitedClient(t *testing.T) {
 
 func TestRecentKeepsHeavyClientsThroughAFloodAndForgetsThemAfterAMinute(t *testing.T) {
 	var r Recent
-	busy, large := keyOf("192.0.2.1"), keyOf("2001:db8::1")
+	busy, large := Visitor{Key: keyOf("192.0.2.1")}, Visitor{Key: keyOf("2001:db8::1")}
 	r.Add(busy, time.Second, Use{Connections: 30, Refused: 20})
 	r.Add(busy, 31*time.Second, Use{Connections: 10})
 	r.Add(large, 31*time.Second, Use{Bytes: 1 << 30})
 	for n := range 100_000 {
-		r.Add(KeyOf(nthAddress(n)), 32*time.Second, Use{Connections: 1})
+		r.Add(Visitor{Key: KeyOf(nthAddress(n))}, 32*time.Second, Use{Connections: 1})
 	}
 	if len(r.entries) > maxRecentSets*recentSetSize {
 		t.Errorf("it has grown to %d entries", len(r.entries))
@@ -79,8 +79,8 @@ func TestRecentKeepsHeavyClientsThroughAFloodAndForgetsThemAfterAMinute(t *testi
 		{71 * time.Second, Use{Connections: 10}, Use{Bytes: 1 << 30}},
 		{101 * time.Second, Use{}, Use{}},
 	} {
-		got := map[Key]Use{}
-		r.Each(step.now, func(client Key, use Use) { got[client] = use })
+		got := map[Visitor]Use{}
+		r.Each(step.now, func(client Visitor, use Use) { got[client] = use })
 		if got[busy] != step.busy || got[large] != step.large {
 			t.Errorf("at %v: got %+v and %+v", step.now, got[busy], got[large])
 		}

@@ -11,7 +11,7 @@ const (
 	RecentStep  = 10 * time.Second
 	recentSteps = 7
 
-	// A Recent starts small, because a loop has one, and doubles up to 4,096 clients in 512 KiB.
+	// A Recent starts small, because a loop has one, and doubles up to 4,096 clients in 544 KiB.
 	recentSetSize = 4
 	maxRecentSets = 1024
 
@@ -32,6 +32,12 @@ func (u *Use) Add(other Use) {
 	u.Bytes += other.Bytes
 }
 
+// A Visitor is a client at one server.
+type Visitor struct {
+	Key
+	Server *string // its name
+}
+
 // A Recent remembers what the heaviest clients of one loop did in the last minute. When it
 // is full, a newcomer takes the place of the lightest of a few. Its zero value is ready.
 type Recent struct {
@@ -40,17 +46,17 @@ type Recent struct {
 }
 
 type recentEntry struct {
-	client               Key
+	client               Visitor
 	step                 int64 // up to which it has been advanced
 	connections, refused [recentSteps]uint32
 	bytes                [recentSteps]int64
 }
 
 // Add notes a client's use at some time, which may be past.
-func (r *Recent) Add(client Key, at time.Duration, use Use) {
+func (r *Recent) Add(client Visitor, at time.Duration, use Use) {
 	step := int64(at / RecentStep)
 	r.step = max(r.step, step)
-	if client == 0 || step <= r.step-recentSteps {
+	if client.Key == 0 || step <= r.step-recentSteps {
 		return
 	}
 	e, i := r.find(client, r.step), step%recentSteps
@@ -60,7 +66,7 @@ func (r *Recent) Add(client Key, at time.Duration, use Use) {
 }
 
 // Each yields the clients that it remembers.
-func (r *Recent) Each(now time.Duration, yield func(Key, Use)) {
+func (r *Recent) Each(now time.Duration, yield func(Visitor, Use)) {
 	r.step = max(r.step, int64(now/RecentStep))
 	for i := range r.entries {
 		if use := r.entries[i].total(r.step); use != (Use{}) {
@@ -71,13 +77,13 @@ func (r *Recent) Each(now time.Duration, yield func(Key, Use)) {
 
 // Trim frees the table if it remembers nobody, and reports whether it does.
 func (r *Recent) Trim(now time.Duration) (remembers bool) {
-	if r.Each(now, func(Key, Use) { remembers = true }); !remembers {
+	if r.Each(now, func(Visitor, Use) { remembers = true }); !remembers {
 		r.entries = nil
 	}
 	return remembers
 }
 
-func (r *Recent) setOf(client Key) []recentEntry {
+func (r *Recent) setOf(client Visitor) []recentEntry {
 	if r.entries == nil {
 		r.entries = make([]recentEntry, recentSetSize)
 	}
@@ -86,7 +92,7 @@ func (r *Recent) setOf(client Key) []recentEntry {
 }
 
 // find returns the client's entry, brought up to step.
-func (r *Recent) find(client Key, step int64) *recentEntry {
+func (r *Recent) find(client Visitor, step int64) *recentEntry {
 	set := r.setOf(client)
 	for i := range set {
 		if set[i].client == client {

@@ -26,8 +26,9 @@ type ConnInfo struct {
 
 // ClientUse is what one client has open, and has done in the last minute.
 type ClientUse struct {
-	Client limits.Key
-	Open   int64
+	Client  limits.Key
+	Servers []string // that it has used, by name
+	Open    int64
 	limits.Use
 }
 

@@ -54,7 +54,7 @@ func (s *Settings) countScreened(loop *eventloop.Loop, peer netip.Addr, cause ev
 	s.traceRefusal(peer, cause)
 	w := s.Process.workerOf(loop)
 	s.state.closedOn(w).byCause[cause]++
-	w.noteUse(peer, clock.Now(), limits.Use{Connections: 1, Refused: 1})
+	w.noteUse(s.state.visitor(peer), clock.Now(), limits.Use{Connections: 1, Refused: 1})
 }
 
 // checkRates is for a client that was not screened by its own address.

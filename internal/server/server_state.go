@@ -19,6 +19,7 @@ import (
 type Server struct {
 	*Settings
 	Router *layer4.Router
+	Wraps  bool // it shares its ports with Caddy's sites
 }
 
 // Settings are the part of a Server that its connections keep. The routes are apart, so that they end with their config.

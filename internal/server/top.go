@@ -27,8 +27,16 @@ type recentUse struct {
 	busyAtLast time.Duration
 }
 
-func (w *Worker) noteUse(client netip.Addr, at time.Duration, use limits.Use) {
-	w.recent.Add(limits.KeyOf(client), at, use)
+func (s *serverState) visitor(client netip.Addr) limits.Visitor {
+	return limits.Visitor{Key: limits.KeyOf(client), Server: &s.name}
+}
+
+func visitorOf(c client) limits.Visitor {
+	return c.kept().server.state.visitor(c.known().RemoteAddr().Addr())
+}
+
+func (w *Worker) noteUse(client limits.Visitor, at time.Duration, use limits.Use) {
+	w.recent.Add(client, at, use)
 	w.watchUse()
 }
 
@@ -43,7 +51,7 @@ func unreportedBytes(c client) int64 { return c.BytesIn() + c.BytesOut() - c.kep
 func (w *Worker) reportBytes(c client, now time.Duration) {
 	bytes := unreportedBytes(c)
 	c.kept().reportedBytes += bytes
-	w.noteUse(c.known().RemoteAddr().Addr(), now, limits.Use{Bytes: bytes})
+	w.noteUse(visitorOf(c), now, limits.Use{Bytes: bytes})
 }
 
 func (w *Worker) noteClosed(c client, cause eventloop.Cause) {
@@ -55,7 +63,7 @@ func (w *Worker) noteClosed(c client, cause eventloop.Cause) {
 		use.Refused = 1
 	}
 	w.reportBytes(c, clock.Now())
-	w.noteUse(c.known().RemoteAddr().Addr(), c.kept().began, use)
+	w.noteUse(visitorOf(c), c.kept().began, use)
 }
 
 func (w *Worker) sampleUse() {
@@ -80,7 +88,7 @@ func (p *Process) Clients() []observe.ClientUse {
 	var all []observe.ClientUse
 	var mutex sync.Mutex // a loop that was stuck may answer late
 	now, places := clock.Now(), map[limits.Key]int{}
-	add := func(client limits.Key, open int64, use limits.Use) {
+	add := func(client limits.Key, open int64, use limits.Use, servers ...string) {
 		mutex.Lock()
 		defer mutex.Unlock()
 		i, known := places[client]
@@ -89,14 +97,20 @@ func (p *Process) Clients() []observe.ClientUse {
 		}
 		all[i].Open += open
 		all[i].Add(use)
+		for _, name := range servers {
+			at, listed := slices.BinarySearch(all[i].Servers, name)
+			if !listed {
+				all[i].Servers = slices.Insert(slices.Clip(all[i].Servers), at, name) // a copy, since the old list may have been returned
+			}
+		}
 	}
 	for _, theirs := range p.old.askClients.AskOld(struct{}{}) {
 		for _, c := range theirs {
-			add(c.Client, c.Open, c.Use)
+			add(c.Client, c.Open, c.Use, c.Servers...)
 		}
 	}
 	for _, w := range p.allWorkers() {
-		w.Do(func() { w.recent.Each(now, func(client limits.Key, use limits.Use) { add(client, 0, use) }) })
+		w.Do(func() { w.recent.Each(now, func(v limits.Visitor, use limits.Use) { add(v.Key, 0, use, *v.Server) }) })
 		w.eachConn(func(c client) {
 			use := limits.Use{Bytes: unreportedBytes(c)}
 			if now-c.kept().began < time.Minute {
@@ -105,7 +119,7 @@ func (p *Process) Clients() []observe.ClientUse {
 				use.Bytes = 0
 			}
 			if client := limits.KeyOf(c.known().RemoteAddr().Addr()); client != 0 {
-				add(client, 1, use)
+				add(client, 1, use, c.kept().server.Name)
 			}
 		})
 	}

@@ -85,7 +85,7 @@ func (w *ListenerWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server)
 		return err
 	}
 	w.shared = sharedport.Of(root.Of(ctx))
-	w.running.Sites = w.shared
+	w.running.Sites, w.running.Wraps = w.shared, true
 	app.OnActive(func() {
 		for _, port := range w.ports {
 			port.Activate()

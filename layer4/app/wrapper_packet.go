@@ -88,6 +88,7 @@ func (w *PacketWrapper) provisionIn(ctx caddy.Context, host *caddyhttp.Server) e
 	if err != nil {
 		return err
 	}
+	w.running.Wraps = true
 	if rules := w.running.OnwardRules; len(rules) > 0 {
 		return fmt.Errorf("%s, which the packet wrapper cannot do for a client that goes on to the sites; "+
 			"end that route with a handler that keeps the session, such as proxy", rules[0])

@@ -119,11 +119,11 @@ func TestLookupFailureResetsTheClientAndShowsInStatusUntilARequestSucceeds(t *te
 	client := server.Dial()
 	service.next().answer(503, "")
 	client.ExpectReset()
-	harness.ExpectLines(t, server.Operate("status"), "1 of 1 lookup failing$", "^"+service.Listener.Addr().String()+" .* FAILING: .*503")
+	harness.ExpectLines(t, server.Operate("status"), "^Lookup .*: its requests fail: .*503", "^"+service.Listener.Addr().String()+" .* FAILING: .*503")
 
 	service.set(respondWith(200, ""))
 	expectAdmitted(t, server)
-	harness.ExpectLines(t, server.Operate("status"), " open$", "^"+service.Listener.Addr().String()+"[ 0-9]+$")
+	harness.ExpectLines(t, server.Operate("status"), "all is well$", "^"+service.Listener.Addr().String()+"[ 0-9]+$")
 }
 
 func TestLookupAdmitsOnlyOnAGoodAnswer(t *testing.T) {

@@ -160,7 +160,7 @@ func TestStatusSaysWhichUpstreamIsDownSinceWhenAndWhy(t *testing.T) {
 		}
 	}
 	harness.ExpectLines(t, server.Operate("status"),
-		`1 of 2 upstreams down$`,
+		`: 1 of 2 upstreams down: `,
 		`^UPSTREAM.*\n`+bad.Addr+` +DOWN +\w+s +0 .*connection refused\n`+good.Addr+` +up `,
 		`^LOOP.*\n\d+ +0 +\d+ % +[\d.]+ ms`)
 }

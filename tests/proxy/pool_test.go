@@ -201,7 +201,7 @@ func TestEachPoolShowsItsOwnHealth(t *testing.T) {
 	caddy.WaitLog("server " + writes + ", route default has no available upstream")
 	caddy.WaitMetric(0, "upstreams_available", writes)
 	caddy.WaitMetric(1, "upstreams_available", reads)
-	if status := caddy.Operate("status"); !strings.Contains(status, "1 of 2 pools with no upstream") || !strings.Contains(status, "0 of 2") {
+	if status := caddy.Operate("status"); !strings.Contains(status, "no upstream is available") || !strings.Contains(status, "0 of 2") {
 		t.Errorf("the status is\n%s", status)
 	}
 }

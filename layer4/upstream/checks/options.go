@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -125,13 +126,23 @@ func (l *Login) Provision(ctx caddy.Context) (err error) {
 // WantsPrimary implements upstream.PrimaryCheck.
 func (l *Login) WantsPrimary() bool { return l.Role == rolePrimary }
 
+var (
+	errIsReplica = errors.New("it is a replica, not a primary")
+	errIsPrimary = errors.New("it is a primary, not a replica")
+)
+
+// IsOtherRole reports whether an upstream's reason for being down is only that it has the other role. Such a server works.
+func IsOtherRole(reason string) bool {
+	return strings.HasSuffix(reason, errIsReplica.Error()) || strings.HasSuffix(reason, errIsPrimary.Error())
+}
+
 // judgeRole returns an error unless the server has the role that is wanted.
 func (l *Login) judgeRole(isPrimary bool) error {
 	switch {
 	case l.Role == rolePrimary && !isPrimary:
-		return errors.New("it is a replica, not a primary")
+		return errIsReplica
 	case l.Role == roleReplica && isPrimary:
-		return errors.New("it is a primary, not a replica")
+		return errIsPrimary
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package admin
+package version
 
 import (
 	"runtime/debug"

@@ -1,12 +1,13 @@
-package admin
+// Package page is the HTTP handler ioloop_status: a read-only page that says whether all is well.
+//
+// The server writes the whole page, so it works with no script. The script fetches
+// it again every few seconds, and copies what has changed into the one on the screen.
+package page
 
 import (
 	"bytes"
-	"crypto/rand"
-	_ "embed" // the page
 	"errors"
 	"fmt"
-	"html/template"
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2"
@@ -20,20 +21,15 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
-const pageDirective = "ioloop_status"
-
-//go:embed page.html
-var pageSource string
-
-var pageTemplate = template.Must(template.New("page").Parse(pageSource))
+const directiveName = "ioloop_status"
 
 func init() {
 	caddy.RegisterModule(new(Page))
-	httpcaddyfile.RegisterHandlerDirective(pageDirective, func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
+	httpcaddyfile.RegisterHandlerDirective(directiveName, func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 		page := new(Page)
 		return page, page.UnmarshalCaddyfile(h.Dispenser)
 	})
-	httpcaddyfile.RegisterDirectiveOrder(pageDirective, httpcaddyfile.Before, "respond")
+	httpcaddyfile.RegisterDirectiveOrder(directiveName, httpcaddyfile.Before, "respond")
 }
 
 // Page is the HTTP handler that shows ioloop's status. It is read-only, and refreshes itself.
@@ -42,13 +38,14 @@ type Page struct {
 	Allow []string `json:"allow,omitempty"`
 
 	allowed netaddr.Ranges
+	root    *root.Root
 	process *server.Process
 	history *history
 }
 
 // CaddyModule implements caddy.Module.
 func (*Page) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.handlers." + pageDirective, New: func() caddy.Module { return new(Page) }}
+	return caddy.ModuleInfo{ID: "http.handlers." + directiveName, New: func() caddy.Module { return new(Page) }}
 }
 
 // UnmarshalCaddyfile reads:
@@ -65,16 +62,23 @@ func (p *Page) Provision(ctx caddy.Context) (err error) {
 	if len(p.Allow) == 0 {
 		p.Allow = []string{"127.0.0.0/8", "::1"}
 	}
-	if p.allowed, err = netaddr.ParseRanges(p.Allow); err != nil {
+	p.allowed, err = netaddr.ParseRanges(p.Allow)
+	if err != nil {
 		return fmt.Errorf("allow: %w", err)
 	}
-	p.process = server.Of(root.Of(ctx))
-	p.history = useHistory()
+	p.root = root.Of(ctx)
+	p.process = server.Of(p.root)
+	p.history = useHistory(p.root)
 	return nil
 }
 
 // Cleanup implements caddy.CleanerUpper.
-func (p *Page) Cleanup() error { return p.history.release() }
+func (p *Page) Cleanup() error {
+	if p.history != nil {
+		p.history.release()
+	}
+	return nil
+}
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
@@ -92,15 +96,15 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Han
 		w.Header().Set("Allow", "GET, HEAD")
 		return caddyhttp.Error(http.StatusMethodNotAllowed, errors.New("the status page is read-only"))
 	}
-	view, page := newPageView(readStatus(), p.history.latest(), r.URL.Query().Has("all")), new(bytes.Buffer)
-	view.Nonce = rand.Text()
-	if err := pageTemplate.Execute(page, view); err != nil {
+
+	var page bytes.Buffer
+	q := parseQuery(r.URL.Query())
+	if err := render(&page, newView(p.gather(q), q)); err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("Content-Security-Policy",
-		fmt.Sprintf("default-src 'none'; connect-src 'self'; img-src data:; style-src 'nonce-%s'; script-src 'nonce-%[1]s'", view.Nonce))
+	w.Header().Set("Content-Security-Policy", securityPolicy)
 	_, err := page.WriteTo(w)
 	return err
 }
