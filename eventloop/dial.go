@@ -63,17 +63,25 @@ func CheckTransparent() error { return sys.CheckTransparent() }
 // The stream belongs to owner: it is closed when the owner ends, and cut if the
 // owner was cut or failed.
 func (dialer Dialer) Dial(owner Owner, network, address string) *Future[*Stream] {
-	d := &dial{Dialer: dialer, network: network, address: address}
-	d.attach(owner)
-	if !d.Done() {
-		d.start()
-	}
+	d := newDial()
+	d.start(dialer, owner, network, address)
 	return &d.Future
 }
 
-func (d *dial) start() {
+func newDial() *dial {
+	d := new(dial)
+	d.onTimeout = d.timeOut
+	return d
+}
+
+func (d *dial) start(dialer Dialer, owner Owner, network, address string) {
+	d.Dialer, d.network, d.address = dialer, network, address
+	d.attach(owner)
+	if d.Done() {
+		return
+	}
 	d.deadline = later(d.loop.tick(), cmp.Or(d.Timeout, defaultDialTimeout))
-	d.alarm.set(d, d.deadline, d.timeOut)
+	d.alarm.set(d, d.deadline, d.onTimeout)
 
 	switch d.network {
 	case "unix":
@@ -97,8 +105,15 @@ type dial struct {
 	port     uint16
 	running  int16 // attempts
 	starved  bool  // one of them had to wait for a descriptor
+	lookedUp bool  // it had to wait for its addresses
 	stagger  *Timer
 	firstErr error
+
+	done func(*Stream, error) // DialFunc's
+
+	// Method values, each of which costs an allocation to make.
+	onDone    func(*Stream, error)
+	onTimeout func()
 }
 
 func (d *dial) giveUp(err error) {
@@ -148,6 +163,7 @@ func (d *dial) resolve() {
 	if found.Done() {
 		d.resolved(found.Result())
 	} else {
+		d.lookedUp = true
 		found.AddDoneCallback(d.resolved)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/ring"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -22,6 +23,7 @@ type dialledStreams struct {
 	since          time.Duration // when the first of them connected
 	keepAlive      *Timer
 	sourceTurns    int
+	spare          ring.Ring[*dial] // for DialFunc
 }
 
 // nextSource returns the index of the local address whose turn it is.

@@ -3,8 +3,11 @@
 package eventloop_test
 
 import (
+	"errors"
 	"net"
 	"net/netip"
+	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -66,4 +69,33 @@ func TestADialersOwnResolveReplacesTheLoops(t *testing.T) {
 	_, port, _ := net.SplitHostPort(address.String())
 	_, err := dialFrom(t, looptest.Start(t), dialer, "tcp", "unknown.invalid:"+port)
 	succeed(t, err)
+}
+
+func TestDialFuncCarriesNothingOverFromOneDialToTheNext(t *testing.T) {
+	st, ln := newStepper(t), netListen(t, "tcp", "127.0.0.1:0")
+	alive, dead, hanging := ln.Addr().String(), refusing(t).String(), jammed(t, "tcp", "127.0.0.1:0").Addr().String()
+	for _, c := range []struct {
+		address string
+		timeout time.Duration
+		want    error
+	}{
+		{alive, time.Hour, nil},
+		{hanging, time.Millisecond, os.ErrDeadlineExceeded},
+		{alive, time.Hour, nil},
+		{dead, time.Hour, syscall.ECONNREFUSED},
+		{alive, time.Hour, nil},
+		{alive, time.Hour, nil},
+	} {
+		owner, calls := st.owner(), 0
+		var stream *eventloop.Stream
+		eventloop.Dialer{Timeout: c.timeout}.DialFunc(owner, "tcp", c.address, func(s *eventloop.Stream, err error) {
+			if calls, stream = calls+1, s; !errors.Is(err, c.want) {
+				t.Errorf("got %v, want %v", err, c.want)
+			}
+		})
+		st.runUntil("the dial has ended", func() bool { return calls > 0 })
+		if owner.Cancel(); calls != 1 || stream != nil && !stream.Closed() {
+			t.Errorf("%d calls, or the stream outlived its owner", calls)
+		}
+	}
 }

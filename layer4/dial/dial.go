@@ -42,12 +42,25 @@ func (d Dialer) Dial(owner eventloop.Owner, network, address string) *eventloop.
 		network, first, d.Resolve = "tcp", d.Via.address, d.Via.resolve
 	}
 	connected := d.Dialer.Dial(owner, network, first)
-	if d.Via == nil && d.Header == nil && d.TLS == nil && d.opening.protocol == nil {
+	if d.onlyConnects() {
 		return connected
 	}
 	p := &preparation{Future: eventloop.NewFuture[*eventloop.Stream](owner), dialer: d, address: address}
 	connected.AddDoneCallback(p.connected)
 	return p.Future
+}
+
+// DialFunc is Dial with done as the Future's callback. For a plain connection it leaves no garbage.
+func (d Dialer) DialFunc(owner eventloop.Owner, network, address string, done func(*eventloop.Stream, error)) {
+	if d.onlyConnects() {
+		d.Dialer.DialFunc(owner, network, address, done)
+	} else {
+		d.Dial(owner, network, address).AddDoneCallback(done)
+	}
+}
+
+func (d *Dialer) onlyConnects() bool {
+	return d.Via == nil && d.Header == nil && d.TLS == nil && d.opening.protocol == nil
 }
 
 // A StepError is the failure of a step that comes after connecting.

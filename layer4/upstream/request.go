@@ -85,7 +85,7 @@ func (r *Request) dial() {
 	if s.round != nil && len(s.round.failedAddresses) > 0 && m.name != nil {
 		d.Resolve = s.resolveUntried
 	}
-	d.Dial(s.owner, s.target.network, s.target.address).AddDoneCallback(r.onDialled)
+	d.DialFunc(s.owner, s.target.network, s.target.address, r.onDialled)
 }
 
 func (s *search) resolveUntried(owner eventloop.Owner, network, host string) *eventloop.Future[[]netip.Addr] {
