@@ -50,7 +50,7 @@ func testTunnel(t *testing.T, matcher, upstream string, start func(client, serve
 		config := func(loops int) string {
 			return harness.Appf("loops %d\nudp/:443 {\n@tunnel %s\nroute @tunnel {\nproxy %s\n}\n}", loops, matcher, upstream)
 		}
-		caddy := harness.Start(t, config(2))
+		caddy := harness.StartUpgradable(t, config(2), nil)
 		start(client, server)
 		harness.ListenOn(t, ":7000", nil, harness.Echo)
 		connect := harness.Binary(t) + " ioloop dial --timeout 2s 10.8.0.1:7000"
@@ -70,6 +70,7 @@ func testTunnel(t *testing.T, matcher, upstream string, start func(client, serve
 				echoed <- string(got)
 			}()
 			caddy.Reload(config(loops))
+			caddy.Upgrade(nil)
 			if harness.Receive(t, "the echo", echoed) != sent {
 				t.Fatalf("round %d came back changed", round)
 			}
@@ -81,7 +82,7 @@ func testTunnel(t *testing.T, matcher, upstream string, start func(client, serve
 	})
 }
 
-func TestWireGuardGoKeepsItsTunnelThroughReloads(t *testing.T) {
+func TestWireGuardGoKeepsItsTunnelThroughReloadsAndUpgrades(t *testing.T) {
 	testTunnel(t, "wireguard", "127.0.0.1:51820", func(client, server host) { startWireGuard(t, client, server) })
 }
 
@@ -105,7 +106,7 @@ func startWireGuard(t *testing.T, client, server host) {
 	up(client, "10.8.0.2", "private-key "+clientKey+" peer "+serverPublic+" allowed-ips 10.8.0.1/32 endpoint 10.7.0.1:443")
 }
 
-func TestOpenVPNKeepsItsTunnelThroughReloads(t *testing.T) {
+func TestOpenVPNKeepsItsTunnelThroughReloadsAndUpgrades(t *testing.T) {
 	openvpn := harness.Program(t, "openvpn", "openvpn")
 	testTunnel(t, "openvpn", "127.0.0.1:1194", func(client, server host) {
 		ca := harness.NewCA(t)
