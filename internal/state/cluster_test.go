@@ -82,6 +82,7 @@ func (in *instance) start() {
 
 func (in *instance) stop() { in.Release(&in.config) }
 
+// kill leaves the record behind, and loses the file.
 func (in *instance) kill() {
 	synctest.Wait()
 	in.cluster.Swap(nil).stop()
