@@ -57,7 +57,8 @@ func readRanges(r *http.Request) (ranges []netip.Prefix, length time.Duration, e
 		Ranges askedRanges    `json:"ranges"`
 		For    caddy.Duration `json:"for"`
 	}
-	switch isJSON := readBody(r, &request); {
+	isJSON := readBody(r, &request)
+	switch {
 	case request.Ranges.err != nil:
 		err = request.Ranges.err
 	case !isJSON || len(request.Ranges.prefixes) == 0 || request.For < 0:

@@ -107,7 +107,8 @@ func rateOption(into **RateConfig) directive.Option {
 		}
 		*into = &RateConfig{Connections: n, Per: caddy.Duration(per)}
 		if len(line.Args) == 2 {
-			if (*into).Burst, err = strconv.Atoi(line.Args[1]); err != nil || (*into).Burst <= 0 {
+			(*into).Burst, err = strconv.Atoi(line.Args[1])
+			if err != nil || (*into).Burst <= 0 {
 				return line.Errorf("the burst %q is not a whole number above 0; write for example %s %s 200", line.Args[1], line.Name, line.Args[0])
 			}
 		}

@@ -150,7 +150,8 @@ func (l *Limit) checkClientRate(r *rules, client Key, kind Kind, now time.Durati
 	case !bans:
 		return errClientRate
 	}
-	if r.banned.add(client, r.BanFor, now) {
+	isNew := r.banned.add(client, r.BanFor, now)
+	if isNew {
 		l.logBan(r, client)
 	}
 	return errBanned

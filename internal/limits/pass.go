@@ -89,7 +89,8 @@ func (p *Pass) ReleaseAll() {
 }
 
 func (p *Pass) release() {
-	if !p.released.Swap(true) {
+	wasReleased := p.released.Swap(true)
+	if !wasReleased {
 		p.limit.release(p.client)
 	}
 }

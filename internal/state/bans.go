@@ -191,7 +191,8 @@ func (s *State) publishBans(next *banTable) {
 
 // FreeMemorySoon is for after work on a long list, which takes several times the memory that stays. Go is slow to give that back.
 func (s *State) FreeMemorySoon() {
-	if earlier := s.freeTimer.Swap(time.AfterFunc(2*time.Second, debug.FreeOSMemory)); earlier != nil {
+	earlier := s.freeTimer.Swap(time.AfterFunc(2*time.Second, debug.FreeOSMemory))
+	if earlier != nil {
 		earlier.Stop()
 	}
 }

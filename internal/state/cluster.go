@@ -93,7 +93,7 @@ func (c *cluster) keepSharing(ctx context.Context, joined chan struct{}) {
 		waiting = nil
 		if c.changes.unsaved {
 			c.changes.unsaved = false
-			go c.state.save() //nolint:errcheck // It logs its error, and a slow disk must not hold up the next round.
+			go func() { _ = c.state.save() }() // it logs its error, and a slow disk must not hold up the next round
 		}
 		select {
 		case request := <-c.requests:

@@ -37,7 +37,8 @@ type changeLog struct {
 
 // shareChanges is one round. A writer stores its document before the word, and a reader loads the word before it lists, so none is missed.
 func (c *cluster) shareChanges(ctx context.Context) error {
-	if err := cmp.Or(c.learn(ctx), ctx.Err()); err != nil {
+	err := c.learn(ctx)
+	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
 	if err := c.send(ctx); err != nil {
@@ -78,9 +79,8 @@ func (c *cluster) learn(ctx context.Context) error {
 		return nil
 	}
 	isWhole := afresh && errors.Join(slices.Collect(maps.Values(read))...) == nil
-	if c.state.adopt(found, isWhole) {
-		log.unsaved = true
-	}
+	changed := c.state.adopt(found, isWhole)
+	log.unsaved = log.unsaved || changed
 	return nil
 }
 
@@ -124,7 +124,8 @@ func mergeDocuments(documents map[string][]byte, read map[string]error) (merged 
 
 func (c *cluster) send(ctx context.Context) error {
 	log := &c.changes
-	if sending := c.state.beginSending(); sending.count() > 0 {
+	sending := c.state.beginSending()
+	if sending.count() > 0 {
 		if err := c.storeChanges(ctx, sending); err != nil {
 			return err
 		}

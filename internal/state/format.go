@@ -95,10 +95,10 @@ func withoutLastBrace(fields any) []byte {
 
 // rangesByTerm returns each term's ranges as JSON strings, with a comma before each.
 func rangesByTerm(bans iter.Seq[banRecord]) map[term][]byte {
-	longest := map[uint8]int{32: len(`,"255.255.255.255/32"`), 128: len(`,"ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128"`)}
+	widths := map[uint8]int{32: len(`,"255.255.255.255/32"`), 128: len(`,"ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128"`)}
 	room := map[term]int{}
 	for ban := range bans {
-		room[ban.term()] += longest[ban.size.addressBits]
+		room[ban.term()] += widths[ban.size.addressBits]
 	}
 	lists := map[term][]byte{}
 	for t, size := range room {
@@ -166,7 +166,8 @@ func (stored storedChanges) changes() (c changes, err error) {
 	for kind, list := range map[kind][]storedSetting{drain: stored.Drains, weight: stored.Weights} {
 		for _, setting := range list {
 			var r record
-			if r.term, err = setting.term(); err != nil {
+			r.term, err = setting.term()
+			if err != nil {
 				return c, err
 			}
 			if setting.Address == "" || kind == weight && (setting.Weight == nil || *setting.Weight < 0) {
