@@ -15,13 +15,13 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddy-ioloop/ioloop/admin/internal/orders"
 	"github.com/caddy-ioloop/ioloop/handlers/lookup"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/internal/upgrade"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 const (
@@ -66,10 +66,10 @@ func (api) Routes() []caddy.AdminRoute {
 		route(http.MethodDelete, connectionsPath+"/{id}", closeConnection),
 		route(http.MethodGet, upstreamsPath, listUpstreams),
 		route(http.MethodGet, drainPath, getDrainProgress),
-		route(http.MethodPost, drainPath, orderEndpoint((*upstream.Registry).Drain, true)),
-		route(http.MethodPost, readyPath, orderEndpoint((*upstream.Registry).Ready, false)),
+		route(http.MethodPost, drainPath, orderEndpoint(orders.Desk.Drain, true)),
+		route(http.MethodPost, readyPath, orderEndpoint(orders.Desk.Ready, false)),
 		route(http.MethodPost, weightPath, setWeight),
-		route(http.MethodDelete, weightPath, orderEndpoint((*upstream.Registry).ResetWeight, false)),
+		route(http.MethodDelete, weightPath, orderEndpoint(orders.Desk.ResetWeight, false)),
 		route(http.MethodDelete, lookupsPath, purgeLookups),
 	})
 	return append(routes, caddy.AdminRoute{Pattern: tracePath, Handler: caddy.AdminHandlerFunc(serveTrace)})

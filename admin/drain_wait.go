@@ -10,7 +10,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 const (
@@ -23,13 +23,13 @@ const (
 // A drainWait is what drain --wait has last learned.
 type drainWait struct {
 	pool      string
-	here      upstream.Status
+	here      pool.Status
 	elsewhere state.Progress
 }
 
 // awaitDrain returns when no instance has a connection to a drained upstream.
-func awaitDrain(c *client, u upstream.Status, pool string, timeout time.Duration) (upstream.Status, error) {
-	w, name, began := drainWait{pool: pool, here: u}, layer4.Printable(u.Address), time.Now()
+func awaitDrain(c *client, u pool.Status, poolName string, timeout time.Duration) (pool.Status, error) {
+	w, name, began := drainWait{pool: poolName, here: u}, layer4.Printable(u.Address), time.Now()
 	for failures := 0; ; time.Sleep(drainPoll) {
 		err := w.update(c)
 		failures++
@@ -62,12 +62,12 @@ func (w *drainWait) update(c *client) error {
 	if w.elsewhere.Cluster != "" && elsewhere.Cluster != w.elsewhere.Cluster { // as when it is starting again
 		return fmt.Errorf("the Caddy at %s is no longer in the cluster %s", c.address, layer4.Printable(w.elsewhere.Cluster))
 	}
-	all, err := ask[[]upstream.Status](c, http.MethodGet, upstreamsPath+textIf(w.pool != "", "?pool="+url.QueryEscape(w.pool)), nil)
+	all, err := ask[[]pool.Status](c, http.MethodGet, upstreamsPath+textIf(w.pool != "", "?pool="+url.QueryEscape(w.pool)), nil)
 	if err != nil {
 		return err
 	}
 	w.elsewhere, w.here.Connections, w.here.Removed = elsewhere, 0, true
-	if i := slices.IndexFunc(all, func(u upstream.Status) bool { return u.Address == w.here.Address }); i >= 0 {
+	if i := slices.IndexFunc(all, func(u pool.Status) bool { return u.Address == w.here.Address }); i >= 0 {
 		w.here = all[i]
 	}
 	return nil

@@ -22,7 +22,7 @@ import (
 	_ "github.com/caddy-ioloop/ioloop/admin/ready"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	_ "github.com/caddy-ioloop/ioloop/layer4/app"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // Caddy runs in this process, because no built-in handler blocks its loop.
@@ -69,9 +69,9 @@ func TestStatusItsCheckThePageAndReadyAllSayThatALoopIsStuck(t *testing.T) {
 }
 
 func TestTerminalFrameIsClippedAndShowsADownUpstreamInRed(t *testing.T) {
-	now := status.Report{Loops: []status.Loop{{}}, Upstreams: []upstream.Status{
-		{Address: "a:1", State: upstream.Up},
-		{Address: "b:1", State: upstream.Down, Reason: "it said \x1b[2J, and much more than fits"},
+	now := status.Report{Loops: []status.Loop{{}}, Upstreams: []pool.Status{
+		{Address: "a:1", State: pool.Up},
+		{Address: "b:1", State: pool.Down, Reason: "it said \x1b[2J, and much more than fits"},
 	}}
 	now.Problems = []status.Problem{{Severity: status.Alarm, Subject: "Pool \x1b", Text: "it is full"}}
 	const red = "\x1b[1;31m"
@@ -107,7 +107,7 @@ func TestConnectionsFitATerminalAndSayWhatIsLeftOut(t *testing.T) {
 }
 
 func TestStatusStaysShortWhenThousandsOfUpstreamsAreDown(t *testing.T) {
-	now := status.Report{Loops: []status.Loop{{}}, Upstreams: slices.Repeat([]upstream.Status{{Address: "a:1", State: upstream.Down}}, 5000)}
+	now := status.Report{Loops: []status.Loop{{}}, Upstreams: slices.Repeat([]pool.Status{{Address: "a:1", State: pool.Down}}, 5000)}
 	for all, want := range map[bool]string{false: `^.*\n\n.*\n(a:1 .*\n){50}and 4,950 more;`, true: `\n(a:1 .*\n){60,}\nLOOP`} {
 		if text := (screen{}).render(statusView{now: now, all: all}.lines()); !regexp.MustCompile(want).MatchString(text) {
 			t.Errorf("with all %v, got:\n%.5000s", all, text)

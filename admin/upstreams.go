@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/admin/internal/status"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // shownUnavailable is how many of its upstreams a pool's row names.
@@ -18,7 +18,7 @@ func (v statusView) pools() *table {
 	for _, p := range v.now.Pools {
 		var unavailable []string
 		for _, u := range p.Upstreams {
-			if u.State != upstream.Up || u.Draining {
+			if u.State != pool.Up || u.Draining {
 				unavailable = append(unavailable, u.Address+textIf(u.Backup, " (backup)"))
 			}
 		}
@@ -33,7 +33,7 @@ func (v statusView) pools() *table {
 	return t
 }
 
-func poolName(p upstream.Place) string {
+func poolName(p pool.Place) string {
 	if p.Pool != "" {
 		return p.Pool
 	}
@@ -41,8 +41,8 @@ func poolName(p upstream.Place) string {
 }
 
 // upstreamStyle also marks what is no problem but is passing: a drain, and a first check.
-func upstreamStyle(u upstream.Status) style {
-	if u.Draining || u.State == upstream.Checking {
+func upstreamStyle(u pool.Status) style {
+	if u.Draining || u.State == pool.Checking {
 		return warning
 	}
 	return severityStyles[status.SeverityOf(u)]
@@ -61,7 +61,7 @@ func (v statusView) upstreams() *table {
 }
 
 // describeOverrides returns a phrase for each drain and weight, with its age.
-func describeOverrides(u upstream.Status, now time.Time) (phrases []string) {
+func describeOverrides(u pool.Status, now time.Time) (phrases []string) {
 	for _, o := range u.Overrides {
 		phrase := "drained"
 		if !o.Drain {
@@ -74,11 +74,11 @@ func describeOverrides(u upstream.Status, now time.Time) (phrases []string) {
 }
 
 // upstreamState has trouble in capitals, which stand out without colour too.
-func upstreamState(u upstream.Status) string {
+func upstreamState(u pool.Status) string {
 	state := string(u.State)
 	if u.Removed {
 		state = "removed"
-	} else if u.State != upstream.Up {
+	} else if u.State != pool.Up {
 		state = strings.ToUpper(state)
 	}
 	return state + textIf(u.Draining, " and draining")

@@ -7,15 +7,20 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddy-ioloop/ioloop/admin/internal/orders"
 	"github.com/caddy-ioloop/ioloop/internal/root"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
-func registry() *upstream.Registry { return upstream.Of(root.Process()) }
+func registry() *pool.Registry { return pool.Of(root.Process()) }
 
 func listUpstreams(r *http.Request) (any, error) {
-	all, err := registry().UpstreamsIn(r.URL.Query().Get("pool"))
-	return all, orderError(err)
+	name := r.URL.Query().Get("pool")
+	all := registry().UpstreamsIn(name)
+	if len(all) == 0 { // a pool that has gone is known for as long as it has connections
+		return all, orderError(orders.Of(root.Process()).CheckPool(name))
+	}
+	return all, nil
 }
 
 // An upstreamOrder is the body of a request to drain an upstream or to set its weight, or to undo that.
@@ -27,7 +32,7 @@ type upstreamOrder struct {
 }
 
 // readOrder refuses a body with a field that its endpoint has no use for.
-func readOrder(r *http.Request, takesFor, takesWeight bool) (o upstream.Order, weight int, err error) {
+func readOrder(r *http.Request, takesFor, takesWeight bool) (o orders.Order, weight int, err error) {
 	var body upstreamOrder
 	if !readBody(r, &body) || body.Address == "" || body.For < 0 || body.For > 0 && !takesFor || (body.Weight != nil) != takesWeight {
 		example := `{"address": "10.0.0.1:5432"` + textIf(takesWeight, `, "weight": 5`) + "}"
@@ -36,17 +41,17 @@ func readOrder(r *http.Request, takesFor, takesWeight bool) (o upstream.Order, w
 	if takesWeight {
 		weight = *body.Weight
 	}
-	return upstream.Order{Address: body.Address, Pool: body.Pool, For: time.Duration(body.For)}, weight, nil
+	return orders.Order{Address: body.Address, Pool: body.Pool, For: time.Duration(body.For)}, weight, nil
 }
 
 // orderEndpoint is for an order that has no weight.
-func orderEndpoint(carryOut func(*upstream.Registry, upstream.Order) (upstream.Effect, error), takesFor bool) endpoint {
+func orderEndpoint(carryOut func(orders.Desk, orders.Order) (orders.Effect, error), takesFor bool) endpoint {
 	return func(r *http.Request) (any, error) {
 		order, _, err := readOrder(r, takesFor, false)
 		if err != nil {
 			return nil, err
 		}
-		effect, err := carryOut(registry(), order)
+		effect, err := carryOut(orders.Of(root.Process()), order)
 		return effect, orderError(err)
 	}
 }
@@ -56,12 +61,12 @@ func setWeight(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	effect, err := registry().SetWeight(order, weight)
+	effect, err := orders.Of(root.Process()).SetWeight(order, weight)
 	return effect, orderError(err)
 }
 
 func orderError(err error) error {
-	refused, isRefusal := errors.AsType[*upstream.Refusal](err)
+	refused, isRefusal := errors.AsType[*orders.Refusal](err)
 	switch {
 	case err == nil:
 		return nil

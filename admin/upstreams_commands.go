@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/caddy-ioloop/ioloop/admin/internal/orders"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 // orderFlags adds --pool, and perhaps --for. It returns the function that reads them.
@@ -72,7 +72,7 @@ func drainCommand() *cobra.Command {
 }
 
 func drainAndWait(c *client, order upstreamOrder, timeout time.Duration) error {
-	drain, err := ask[upstream.Effect](c, http.MethodPost, drainPath, order)
+	drain, err := ask[orders.Effect](c, http.MethodPost, drainPath, order)
 	if err != nil {
 		return err
 	}
@@ -137,12 +137,12 @@ func (o upstreamOrder) howLong() string {
 	return textIf(o.For > 0, " for "+duration(time.Duration(o.For).Seconds()))
 }
 
-func (o upstreamOrder) describeDrain(e upstream.Effect) string {
+func (o upstreamOrder) describeDrain(e orders.Effect) string {
 	open := plural(e.Connections, "connection")
 	return fmt.Sprintf("%s is %s%s%s, with %s open.\n%s", layer4.Printable(e.Address), upstreamState(e.Status), o.where(), o.howLong(), open, sideEffects(e))
 }
 
-func (o upstreamOrder) describeWeight(e upstream.Effect) string {
+func (o upstreamOrder) describeWeight(e orders.Effect) string {
 	weight := "its configured weight"
 	if o.Weight != nil {
 		weight = fmt.Sprint("weight ", *o.Weight)
@@ -150,7 +150,7 @@ func (o upstreamOrder) describeWeight(e upstream.Effect) string {
 	return fmt.Sprintf("%s has %s%s%s.\n%s", layer4.Printable(e.Address), weight, o.where(), o.howLong(), sideEffects(e))
 }
 
-func sideEffects(e upstream.Effect) string {
+func sideEffects(e orders.Effect) string {
 	var text strings.Builder
 	for _, place := range e.LastOf {
 		fmt.Fprintf(&text, "No other upstream is left for %s: its new clients will now fail.\n", layer4.Printable(place.String()))

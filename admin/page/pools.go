@@ -7,7 +7,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/admin/internal/format"
 	"github.com/caddy-ioloop/ioloop/admin/internal/status"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // A poolView is one line, which unfolds to the pool's upstreams.
@@ -21,17 +21,17 @@ type poolView struct {
 	Members *table // nil while it is folded
 	Link    string // that unfolds it with no script
 
-	pool     upstream.PoolStatus
-	matching []upstream.MemberStatus // by the filter
+	pool     pool.PoolStatus
+	matching []pool.MemberStatus // by the filter
 	found    bool
 }
 
-func poolID(place upstream.Place) string {
+func poolID(place pool.Place) string {
 	return idOf("pool", place.Pool+"\n"+place.Server+"\n"+place.Route)
 }
 
 // poolWords is a filter that finds the pool.
-func poolWords(place upstream.Place) string { return cmp.Or(place.Pool, place.Server+" "+place.Route) }
+func poolWords(place pool.Place) string { return cmp.Or(place.Pool, place.Server+" "+place.Route) }
 
 func (f facts) poolViews(q query) (all []*poolView) {
 	severities := f.PoolSeverities()
@@ -56,7 +56,7 @@ func (f facts) poolViews(q query) (all []*poolView) {
 	return all
 }
 
-func usersOf(p upstream.PoolStatus) string {
+func usersOf(p pool.PoolStatus) string {
 	var servers []string
 	for _, user := range p.UsedBy {
 		servers = append(servers, user.Server)
@@ -64,7 +64,7 @@ func usersOf(p upstream.PoolStatus) string {
 	return strings.Join(servers, " ")
 }
 
-func poolNote(p upstream.PoolStatus) string {
+func poolNote(p pool.PoolStatus) string {
 	parts := []string{p.Policy}
 	if p.StickyKeys > 0 {
 		parts = append(parts, format.Plural(p.StickyKeys, "sticky key"))
@@ -98,9 +98,9 @@ func (f facts) choosePools(q query, all []*poolView) ([]*poolView, more) {
 	return shown, newMore(q, hidden, "pool")
 }
 
-func (f facts) members(q query, members []upstream.MemberStatus) *table {
+func (f facts) members(q query, members []pool.MemberStatus) *table {
 	t := newTable("members", "Upstream", "State", ">For", ">Open", ">Weight", ">Closed", ">In", ">Out", ">Dial errors")
-	members, hidden := shorten(q, members, shownRows, func(m upstream.MemberStatus) status.Severity {
+	members, hidden := shorten(q, members, shownRows, func(m pool.MemberStatus) status.Severity {
 		if m.Draining {
 			return status.Warning
 		}
@@ -119,28 +119,28 @@ func (f facts) members(q query, members []upstream.MemberStatus) *table {
 	return t
 }
 
-func stateOf(m upstream.MemberStatus) string {
+func stateOf(m pool.MemberStatus) string {
 	switch {
 	case m.Draining:
 		return "draining"
 	case m.Placeholder:
 		return "unchecked"
-	case m.State == upstream.Down && status.SeverityOf(m.Status) == "":
+	case m.State == pool.Down && status.SeverityOf(m.Status) == "":
 		return "standby"
-	case m.State == upstream.Up && status.IsFull(m):
+	case m.State == pool.Up && status.IsFull(m):
 		return "full"
 	}
 	return string(m.State)
 }
 
 // state also returns how long the upstream has been in it.
-func (f facts) state(m upstream.MemberStatus) (state cell, since string) {
+func (f facts) state(m pool.MemberStatus) (state cell, since string) {
 	state = cell{text: stateOf(m), class: "state " + stateOf(m), note: status.Reason(m.Address, m.Reason)}
 	drain, _ := drainOf(m.Status)
 	switch state.text {
 	case "draining":
 		var notes []string
-		if m.State != upstream.Up {
+		if m.State != pool.Up {
 			notes = append(notes, strings.TrimSuffix(string(m.State)+": "+state.note, ": "))
 		}
 		if !drain.Until.IsZero() {
@@ -157,15 +157,15 @@ func (f facts) state(m upstream.MemberStatus) (state cell, since string) {
 	return state, f.age(m.Since)
 }
 
-func drainOf(u upstream.Status) (upstream.Override, bool) {
-	i := slices.IndexFunc(u.Overrides, func(o upstream.Override) bool { return o.Drain })
+func drainOf(u pool.Status) (pool.Override, bool) {
+	i := slices.IndexFunc(u.Overrides, func(o pool.Override) bool { return o.Drain })
 	if i < 0 {
-		return upstream.Override{}, false
+		return pool.Override{}, false
 	}
 	return u.Overrides[i], true
 }
 
-func (f facts) weight(m upstream.MemberStatus) cell {
+func (f facts) weight(m pool.MemberStatus) cell {
 	weight := cell{text: format.Count(m.Weight)}
 	for _, o := range m.Overrides {
 		if !o.Drain {
@@ -176,7 +176,7 @@ func (f facts) weight(m upstream.MemberStatus) cell {
 }
 
 // totals are left empty for an address with a placeholder, which shares its counters with all others.
-func (f facts) totals(m upstream.MemberStatus) []cell {
+func (f facts) totals(m pool.MemberStatus) []cell {
 	if m.Placeholder {
 		return plain("", "", "", "")
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/admin/internal/format"
 	"github.com/caddy-ioloop/ioloop/admin/internal/status"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 type serverView struct {
@@ -22,9 +22,9 @@ type serverView struct {
 type figure struct{ Name, Value string }
 
 func (f facts) serverViews(q query, pools []*poolView) ([]serverView, more) {
-	byRoute := map[upstream.Place][]*poolView{}
+	byRoute := map[pool.Place][]*poolView{}
 	for _, v := range pools {
-		for _, place := range append([]upstream.Place{v.pool.Place}, v.pool.UsedBy...) {
+		for _, place := range append([]pool.Place{v.pool.Place}, v.pool.UsedBy...) {
 			if !slices.Contains(byRoute[place], v) {
 				byRoute[place] = append(byRoute[place], v)
 			}
@@ -41,7 +41,7 @@ func (f facts) serverViews(q query, pools []*poolView) ([]serverView, more) {
 }
 
 // serverView reports false if the filter finds nothing in the server.
-func (f facts) serverView(q query, s status.Server, pools map[upstream.Place][]*poolView) (serverView, bool) {
+func (f facts) serverView(q query, s status.Server, pools map[pool.Place][]*poolView) (serverView, bool) {
 	o := cmp.Or(f.outlines[s.Server], new(outline))
 	v := serverView{
 		ID: idOf("server", s.Server), Name: s.Server, Addresses: o.addresses, Tags: o.tls(), Figures: f.figures(s), Note: f.recentEvents(s),
@@ -57,7 +57,7 @@ func (f facts) serverView(q query, s status.Server, pools map[upstream.Place][]*
 	words := strings.Join(slices.Concat([]string{v.Name}, v.Addresses, v.Tags), " ")
 	for _, r := range o.routes {
 		// A handler's own pool is listed apart for UDP, if it also has TCP clients.
-		used := slices.Concat(pools[upstream.Place{Server: s.Server, Route: r.name}], pools[upstream.Place{Server: s.Server, Route: r.name + "/udp"}])
+		used := slices.Concat(pools[pool.Place{Server: s.Server, Route: r.name}], pools[pool.Place{Server: s.Server, Route: r.name + "/udp"}])
 		line := routeRow(r, used)
 		if line.severity.Compare(v.Severity) > 0 {
 			v.Severity = line.severity
@@ -93,7 +93,7 @@ func routeRow(r route, pools []*poolView) row {
 }
 
 // addressesOf stands for a pool that has no name.
-func addressesOf(p upstream.PoolStatus) string {
+func addressesOf(p pool.PoolStatus) string {
 	switch len(p.Upstreams) {
 	case 0:
 		return "no upstream"

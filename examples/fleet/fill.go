@@ -38,7 +38,7 @@ type filler struct {
 	candidates int
 }
 
-func (f filler) Select(c *upstream.Choice) int {
+func (f filler) Select(c upstream.Choice) int {
 	emptiest := -1
 	for i := range f.candidates {
 		switch {

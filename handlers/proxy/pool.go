@@ -11,6 +11,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // readPoolUse reads `proxy pool <name>`, whose block has only the handler's own options.
@@ -33,7 +34,7 @@ func (h *Handler) provisionPool(ctx caddy.Context) (err error) {
 	case h.Pool == "" && h.Port != "":
 		return errors.New(`"port" is for a declared pool; add "pool", or write the port in each upstream's address`)
 	case h.Pool == "":
-		h.pool, err = upstream.NewPool(ctx, h.Config)
+		h.pool, err = pool.New(ctx, h.Config)
 		return err
 	case !reflect.ValueOf(h.Config).IsZero():
 		return fmt.Errorf("pool %s has the upstreams and their options; move those there", h.Pool)
@@ -46,7 +47,7 @@ func (h *Handler) provisionPool(ctx caddy.Context) (err error) {
 		return fmt.Errorf("port: %w", err)
 	}
 	h.port.Require(ctx)
-	h.pool, err = upstream.Declared(ctx, h.Pool)
+	h.pool, err = pool.Declared(ctx, h.Pool)
 	return err
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 	// These register the checks, policies and sources that a pool may name.
 	_ "github.com/caddy-ioloop/ioloop/layer4/upstream/checks"
 	_ "github.com/caddy-ioloop/ioloop/layer4/upstream/policies"
@@ -40,7 +41,7 @@ type Handler struct {
 	// Requests has the policy choose again after so many of a UDP client's datagrams. Default: off.
 	Requests int `json:"requests,omitempty"`
 
-	pool     *upstream.Pool
+	pool     *pool.Pool
 	port     layer4.Template
 	sessions *sessionOptions
 }

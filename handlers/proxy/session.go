@@ -8,7 +8,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/split"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // sessionOptions are what sessions keep of a Handler. They are apart so that a session does not keep its config alive.
@@ -42,7 +42,7 @@ type sessionDial struct {
 	client   *layer4.Session
 	options  *sessionOptions
 	spreader *spreader // nil without requests
-	search   upstream.SessionSearch
+	search   pool.SessionSearch
 
 	untried []netip.AddrPort // of the chosen upstream
 	buffer  [2]netip.AddrPort
@@ -71,7 +71,7 @@ func newSessionDial(s *layer4.Session, options *sessionOptions, port uint16) *se
 	return d
 }
 
-// Connect implements upstream.SessionConnector.
+// Connect implements pool.SessionConnector.
 func (d *sessionDial) Connect() {
 	if d.spreader != nil {
 		if l := d.spreader.links[d.search.Seat()]; l != nil {
@@ -83,7 +83,7 @@ func (d *sessionDial) Connect() {
 	d.search.Locate(d.buffer[:0], d.onLocated)
 }
 
-// GiveUp implements upstream.SessionConnector.
+// GiveUp implements pool.SessionConnector.
 func (d *sessionDial) GiveUp(cause eventloop.Cause, err error) {
 	d.stopWatching()
 	d.dropFirst()

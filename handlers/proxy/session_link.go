@@ -7,14 +7,14 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // A flowLink is a session's flow to an upstream, and that flow's receiver. It only notes what happens: its group judges it.
 type flowLink struct {
 	client *layer4.Session
 	server *eventloop.Flow // nil once the link has ended
-	lease  upstream.Lease
+	lease  pool.Lease
 	dial   *sessionDial // until the upstream has answered, or had its time
 	header *flowHeader  // while datagrams need one
 

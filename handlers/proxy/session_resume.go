@@ -7,7 +7,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/resume"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 func init() { resume.Register("proxy", new(savedSession)) }
@@ -21,12 +21,12 @@ type savedSession struct {
 	Port                      uint16
 	Outdated                  bool
 
-	pool    *upstream.Pool
+	pool    *pool.Pool
 	watches *watches
 }
 
 type savedLink struct {
-	Lease        upstream.SavedLease
+	Lease        pool.SavedLease
 	Rules        linkRules
 	Header       *flowHeader
 	Heard, Asked time.Duration // how long ago
@@ -73,7 +73,7 @@ func (sp *spreader) Save() (_ resume.State, flows []*eventloop.Flow) {
 func (saved *savedSession) Prepare(r *root.Root) {
 	saved.watches = watchesOf(r)
 	for i := range saved.Links {
-		saved.pool = upstream.Of(r).FindSeat(&saved.Links[i].Lease)
+		saved.pool = pool.Of(r).FindSeat(&saved.Links[i].Lease)
 	}
 }
 

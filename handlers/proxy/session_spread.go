@@ -3,18 +3,18 @@ package proxy
 import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // A spreader is the receiver of a session with requests. It has a link to each upstream that it has used.
 type spreader struct {
 	client  *layer4.Session
 	options *sessionOptions
-	pool    *upstream.Pool // nil in a session that only waits for replies
+	pool    *pool.Pool // nil in a session that only waits for replies
 	port    uint16
-	chooser upstream.Chooser
+	chooser pool.Chooser
 
-	links   map[upstream.Seat]*flowLink
+	links   map[pool.Seat]*flowLink
 	current *flowLink
 	left    int          // datagrams until the next choice
 	dial    *sessionDial // for which the client's datagrams are held
@@ -22,9 +22,9 @@ type spreader struct {
 
 type spreaderKey struct{}
 
-func newSpreader(s *layer4.Session, options *sessionOptions, pool *upstream.Pool, port uint16) *spreader {
-	sp := &spreader{client: s, options: options, pool: pool, port: port, links: map[upstream.Seat]*flowLink{}}
-	sp.chooser.Holds = func(seat upstream.Seat) bool { return sp.links[seat] != nil }
+func newSpreader(s *layer4.Session, options *sessionOptions, p *pool.Pool, port uint16) *spreader {
+	sp := &spreader{client: s, options: options, pool: p, port: port, links: map[pool.Seat]*flowLink{}}
+	sp.chooser.Holds = func(seat pool.Seat) bool { return sp.links[seat] != nil }
 	s.SetValue(spreaderKey{}, sp)
 	s.SetReceiver(sp)
 	return sp
@@ -33,7 +33,7 @@ func newSpreader(s *layer4.Session, options *sessionOptions, pool *upstream.Pool
 func spreaderOf(s *layer4.Session) *spreader { return s.Value(spreaderKey{}).(*spreader) }
 
 // ownPool may be called on nil.
-func (sp *spreader) ownPool() *upstream.Pool {
+func (sp *spreader) ownPool() *pool.Pool {
 	if sp == nil {
 		return nil
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 const (
@@ -53,9 +53,9 @@ type linkRules struct {
 
 type groupKey struct {
 	linkRules
-	seat upstream.Seat
+	seat pool.Seat
 	ip   netip.Addr
-	pool *upstream.Pool // from which the links' sessions choose again, with requests
+	pool *pool.Pool // from which the links' sessions choose again, with requests
 }
 
 // A linkGroup is the links that are judged alike.
@@ -64,9 +64,9 @@ type linkGroup struct {
 	links []*flowLink
 }
 
-func (all *watches) add(l *flowLink, rules linkRules, pool *upstream.Pool) {
+func (all *watches) add(l *flowLink, rules linkRules, p *pool.Pool) {
 	w := all.Get(l.client.Loop(), func(loop *eventloop.Loop) *watch { return &watch{loop, map[groupKey]*linkGroup{}} })
-	key := groupKey{rules, l.lease.Seat(), l.server.RemoteAddr().Addr(), pool}
+	key := groupKey{rules, l.lease.Seat(), l.server.RemoteAddr().Addr(), p}
 	g := w.groups[key]
 	if g == nil {
 		if len(w.groups) == 0 {
@@ -115,7 +115,7 @@ func (g *linkGroup) review(share int) int {
 	}
 	now, standing := g.links[0].server.Host().Now(), g.seat.Standing(g.ip)
 	silent := g.Patience > 0 && now-g.seat.SilentSince() >= g.Patience
-	if standing == (upstream.Standing{}) && !silent && !g.outdated() {
+	if standing == (pool.Standing{}) && !silent && !g.outdated() {
 		return share
 	}
 	for i := len(g.links) - 1; i >= 0 && share > 0; i-- { // a link that ends is replaced by one that has been seen
@@ -148,7 +148,7 @@ func (l *flowLink) blameIfSilent() bool {
 }
 
 // judge returns why a link must end, or CauseNone.
-func (l *flowLink) judge(standing upstream.Standing, now time.Duration) (eventloop.Cause, error) {
+func (l *flowLink) judge(standing pool.Standing, now time.Duration) (eventloop.Cause, error) {
 	leave := func(why error) (eventloop.Cause, error) {
 		return layer4.CauseUpstreamUnavailable, fmt.Errorf("upstream %s %w", l.server.RemoteAddr(), why)
 	}
@@ -159,7 +159,7 @@ func (l *flowLink) judge(standing upstream.Standing, now time.Duration) (eventlo
 		return leave(errDraining)
 	case standing.Unlisted && oneWay:
 		return leave(errUnlisted)
-	case !l.alone && (standing != upstream.Standing{} || l.group.outdated()) && l.isSpare():
+	case !l.alone && (standing != pool.Standing{} || l.group.outdated()) && l.isSpare():
 		return eventloop.CauseDone, nil
 	case standing.Unknown && now-l.heardAt >= goneAfter:
 		return leave(errUnlisted)

@@ -7,7 +7,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/dial"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // Handle implements layer4.Handler. The client is not read until an upstream has
@@ -30,21 +30,21 @@ func (h *Handler) Handle(c *layer4.Conn) {
 // An opening is a connection's start, up to the upstream's first byte.
 type opening struct {
 	client      *layer4.Conn
-	request     upstream.Request
-	early       upstream.Outcome // what it would be if the upstream ended now
-	onConnected func(*eventloop.Stream, upstream.Lease, error)
+	request     pool.Request
+	early       pool.Outcome // what it would be if the upstream ended now
+	onConnected func(*eventloop.Stream, pool.Lease, error)
 }
 
 // spareOpenings saves a third of all that a connection allocates, which a process with many idle ones seldom collects.
 var spareOpenings sync.Pool
 
-func (o *opening) connected(server *eventloop.Stream, lease upstream.Lease, err error) {
+func (o *opening) connected(server *eventloop.Stream, lease pool.Lease, err error) {
 	if err != nil {
 		turnAway(o.client, err)
 		return
 	}
 	l := &link{server: server, lease: lease, opening: o}
-	o.early = upstream.Dropped
+	o.early = pool.Dropped
 	server.OnClose(l.closed)
 	server.SetReceiver(l)
 	o.client.SetReceiver(l)
@@ -52,7 +52,7 @@ func (o *opening) connected(server *eventloop.Stream, lease upstream.Lease, err 
 
 func turnAway(c *layer4.Conn, err error) {
 	cause := layer4.CauseUpstreamUnavailable
-	if none, ok := errors.AsType[*upstream.NoUpstreamError](err); ok {
+	if none, ok := errors.AsType[*pool.NoUpstreamError](err); ok {
 		cause = none.Cause
 	}
 	if dial.Decline(c, cause, err) {
@@ -69,16 +69,16 @@ func turnAway(c *layer4.Conn, err error) {
 // direction it is that stream's Receiver, and leaves the input to the relay.
 type link struct {
 	server  *eventloop.Stream
-	lease   upstream.Lease
+	lease   pool.Lease
 	opening *opening // nil once the outcome has been reported
 }
 
 // OnData implements eventloop.Receiver.
 func (l *link) OnData(s *eventloop.Stream, _ []byte) int {
 	if s == l.server {
-		l.report(upstream.Answered, nil)
+		l.report(pool.Answered, nil)
 	} else {
-		l.relayClient(upstream.Unanswered)
+		l.relayClient(pool.Unanswered)
 	}
 	return 0
 }
@@ -88,21 +88,21 @@ func (l *link) OnEOF(s *eventloop.Stream, _ []byte) {
 	if s == l.server {
 		l.report(l.earlyEnd(), nil)
 	} else {
-		l.relayClient(upstream.Abandoned)
+		l.relayClient(pool.Abandoned)
 	}
 }
 
 // relayClient starts the client's direction. The client can then go to no other upstream.
-func (l *link) relayClient(early upstream.Outcome) {
+func (l *link) relayClient(early pool.Outcome) {
 	l.opening.early = early
 	eventloop.Relay(l.opening.client.Stream, l.server)
 	l.server.SetReceiver(l)
 }
 
 // earlyEnd returns the outcome if the upstream ends the connection before its first byte.
-func (l *link) earlyEnd() upstream.Outcome {
-	if client := l.opening.client; client.Closed() || l.opening.early == upstream.Unanswered && client.PeerClosed() {
-		return upstream.Abandoned
+func (l *link) earlyEnd() pool.Outcome {
+	if client := l.opening.client; client.Closed() || l.opening.early == pool.Unanswered && client.PeerClosed() {
+		return pool.Abandoned
 	}
 	return l.opening.early
 }
@@ -114,12 +114,12 @@ func (l *link) closed(cause eventloop.Cause, err error) {
 	case cause == eventloop.CauseReset, cause == eventloop.CauseTLSError, cause == eventloop.CauseNetworkError:
 		l.report(l.earlyEnd(), err)
 	default:
-		l.report(upstream.Abandoned, nil)
+		l.report(pool.Abandoned, nil)
 	}
 }
 
 // report has the relay pass on whatever the upstream has done, unless the pool sends the client to another.
-func (l *link) report(outcome upstream.Outcome, err error) {
+func (l *link) report(outcome pool.Outcome, err error) {
 	o := l.opening
 	l.opening = nil
 	if o.request.Report(outcome, err) {

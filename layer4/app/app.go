@@ -19,6 +19,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 const (
@@ -53,7 +54,7 @@ type App struct {
 	config   server.Config
 	state    *state.Config
 	names    map[string]string // the addresses of the server that has each
-	pools    upstream.Pools
+	pools    pool.Pools
 	onStart  []func() error
 	onRouted []func()
 	settings []*server.Settings // of all servers and wrappers
@@ -104,7 +105,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 	}
 
 	var err error
-	a.pools, err = upstream.Declare(ctx, a, a.Pools)
+	a.pools, err = pool.Declare(ctx, a, a.Pools)
 	if err != nil {
 		return err
 	}

@@ -3,10 +3,11 @@ package app
 import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
-// DeclaredPools is for [upstream.Declared].
-func (a *App) DeclaredPools() upstream.Pools { return a.pools }
+// DeclaredPools is for [pool.Declared].
+func (a *App) DeclaredPools() pool.Pools { return a.pools }
 
 // parsePool reads: pool <name> [<address>...] { <the options of proxy> }
 func (a *App) parsePool(line directive.Line) error {

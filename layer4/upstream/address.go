@@ -17,56 +17,68 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
-// A target is somewhere to connect to.
-type target struct {
-	network, address string         // for the Dialer
-	host             string         // empty for a Unix socket
-	literal          netip.AddrPort // if the host is an IP address
-	name             string         // the one spelling by which logs, metrics and operators know it
+// An Address is somewhere to connect to.
+type Address struct {
+	Network, Dial string         // for a Dialer
+	Host          string         // empty for a Unix socket
+	Literal       netip.AddrPort // if the host is an IP address
+	Name          string         // the one spelling by which logs, metrics and operators know it
 }
 
-func tcpTarget(network, host string, port uint64) target {
-	t := target{host: strings.ToLower(host)}
+// WithPort returns the same host's address on another port.
+func (t *Address) WithPort(port uint16) *Address {
+	return new(tcpTarget(t.Network, t.Host, uint64(port)))
+}
+
+// Reaches is false if ip is of the version that the address's network leaves out.
+func (t *Address) Reaches(ip netip.Addr) bool { return reaches(t.Network, ip) }
+
+func tcpTarget(network, host string, port uint64) Address {
+	t := Address{Host: strings.ToLower(host)}
 	if ip, err := netip.ParseAddr(host); err == nil {
-		t.host, t.literal = ip.Unmap().String(), netip.AddrPortFrom(ip.Unmap(), uint16(port))
+		t.Host, t.Literal = ip.Unmap().String(), netip.AddrPortFrom(ip.Unmap(), uint16(port))
 	}
-	t.address = net.JoinHostPort(t.host, strconv.FormatUint(port, 10))
+	t.Dial = net.JoinHostPort(t.Host, strconv.FormatUint(port, 10))
 	return t.on(network)
 }
 
-func (t target) on(network string) target {
-	t.network, t.name = network, t.address
+func (t Address) on(network string) Address {
+	t.Network, t.Name = network, t.Dial
 	if network != "tcp" && network != "udp" { // which are one member
-		t.name = network + "/" + t.address
+		t.Name = network + "/" + t.Dial
 	}
 	return t
 }
 
-func (t *target) port() uint16 {
-	if t.literal.IsValid() {
-		return t.literal.Port()
+// Port is zero for a Unix socket.
+func (t *Address) Port() uint16 {
+	if t.Literal.IsValid() {
+		return t.Literal.Port()
 	}
-	port, _ := strconv.ParseUint(t.address[strings.LastIndexByte(t.address, ':')+1:], 10, 16)
+	if t.Network == "unix" {
+		return 0
+	}
+	port, _ := strconv.ParseUint(t.Dial[strings.LastIndexByte(t.Dial, ':')+1:], 10, 16)
 	return uint16(port)
 }
 
 // ipVersion returns "4", "6", or "" for a network that has both.
 func ipVersion(network string) string { return network[len(strings.TrimRight(network, "46")):] }
 
-func parseTarget(text string) (target, error) {
+func parseTarget(text string) (Address, error) {
 	address, err := netaddr.Parse(text)
 	if err != nil {
-		return target{}, err
+		return Address{}, err
 	}
 	if address.IsUnixNetwork() {
-		return target{address: address.Host}.on("unix"), nil
+		return Address{Dial: address.Host}.on("unix"), nil
 	}
 	host := cmp.Or(address.Host, "127.0.0.1")
 	if _, err := netip.ParseAddr(host); err != nil && !servername.IsHost(host) {
-		return target{}, fmt.Errorf("%q is not a host name or an IP address; write for example db.internal:5432", host)
+		return Address{}, fmt.Errorf("%q is not a host name or an IP address; write for example db.internal:5432", host)
 	}
 	if address.PortRangeSize() > 1 {
-		return target{}, fmt.Errorf("%q is a range of ports; to keep the port that the client connected to, write %s; "+
+		return Address{}, fmt.Errorf("%q is a range of ports; to keep the port that the client connected to, write %s; "+
 			"to balance across the ports, write an upstream for each",
 			text, net.JoinHostPort(host, "{l4.conn.local_port}"))
 	}
@@ -166,17 +178,17 @@ func (t *addressTemplate) hasFixedHost() bool {
 }
 
 // fixedTarget names a template that has a fixed host. It has no address to dial.
-func (t *addressTemplate) fixedTarget() target {
+func (t *addressTemplate) fixedTarget() Address {
 	host, _ := t.host.Fixed()
 	fixed, port := tcpTarget(t.network, host, 0), ""
 	for _, part := range t.port {
 		port += cmp.Or(part.Text, "{"+part.Name+"}")
 	}
-	fixed.address = net.JoinHostPort(fixed.host, port)
+	fixed.Dial = net.JoinHostPort(fixed.Host, port)
 	return fixed.on(t.network)
 }
 
-func (t *addressTemplate) expand(c *layer4.Client, allowed HostPatterns) (*target, error) {
+func (t *addressTemplate) expand(c *layer4.Client, allowed HostPatterns) (*Address, error) {
 	host, hostErr := t.host.Expand(c)
 	portText, portErr := t.port.Expand(c)
 	err := cmp.Or(hostErr, portErr)
@@ -194,8 +206,8 @@ func (t *addressTemplate) expand(c *layer4.Client, allowed HostPatterns) (*targe
 		return nil, fmt.Errorf("%.300q is not a host name or an IP address", host)
 	}
 	to := tcpTarget(t.network, host, port)
-	if len(allowed) > 0 && !t.hasFixedHost() && !allowed.Match(to.host) {
-		return nil, fmt.Errorf("%s is not in allow_hosts", to.host)
+	if len(allowed) > 0 && !t.hasFixedHost() && !allowed.Match(to.Host) {
+		return nil, fmt.Errorf("%s is not in allow_hosts", to.Host)
 	}
 	return &to, nil
 }

@@ -76,7 +76,7 @@ func TestAValueStaysInItsPartOfTheAddress(t *testing.T) {
 	} {
 		got := ""
 		if to, err := templateOf(t, test[0], test[1]).expand(new(layer4.Client), nil); err == nil {
-			got = to.name
+			got = to.Name
 		}
 		if got != test[2] {
 			t.Errorf("%s with %q leads to %q, want %q", test[0], test[1], got, test[2])
@@ -93,12 +93,12 @@ func FuzzAValueLeadsOnlyWhereTheConfigAllows(f *testing.F) {
 	inAllowHosts := regexp.MustCompile(`^([a-z0-9_-]+\.internal\.?|10(\.\d+){3}):[1-9]\d{0,4}$`)
 	f.Fuzz(func(t *testing.T, value string) {
 		for _, name := range []string{"{from.client}", "{l4.http.host}"} {
-			if to, err := templateOf(t, name+".internal:443", value).expand(new(layer4.Client), nil); err == nil && !underDomain.MatchString(to.name) {
-				t.Errorf("%s.internal:443 leads to %q", name, to.name)
+			if to, err := templateOf(t, name+".internal:443", value).expand(new(layer4.Client), nil); err == nil && !underDomain.MatchString(to.Name) {
+				t.Errorf("%s.internal:443 leads to %q", name, to.Name)
 			}
 			for _, address := range []string{name, name + ":443"} {
-				if to, err := templateOf(t, address, value).expand(new(layer4.Client), allowed); err == nil && !inAllowHosts.MatchString(to.name) {
-					t.Errorf("%s leads to %q", address, to.name)
+				if to, err := templateOf(t, address, value).expand(new(layer4.Client), allowed); err == nil && !inAllowHosts.MatchString(to.Name) {
+					t.Errorf("%s leads to %q", address, to.Name)
 				}
 			}
 		}

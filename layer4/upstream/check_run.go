@@ -29,7 +29,7 @@ type checker struct {
 
 // A subject is an upstream, as its check needs to know it.
 type subject struct {
-	target        target
+	target        Address
 	plan          dial.Plan
 	tlsHost       string
 	udp           bool // UDP clients reach the pool
@@ -38,12 +38,12 @@ type subject struct {
 
 // targetOf returns what to test of one of s's addresses. The zero address stands for an upstream that is not a host name.
 func (c *checker) targetOf(s subject, ip netip.Addr) *Target {
-	t := &Target{Network: strings.Replace(s.target.network, "udp", "tcp", 1), Address: s.target.address, ServerName: s.tlsHost}
+	t := &Target{Network: strings.Replace(s.target.Network, "udp", "tcp", 1), Address: s.target.Dial, ServerName: s.tlsHost}
 	if c.port == 0 {
 		t.Dialer, t.UDP = s.plan.Own(), s.udp
-		t.flowAddress = netip.AddrPortFrom(cmp.Or(ip, s.target.literal.Addr()), s.target.port())
+		t.flowAddress = netip.AddrPortFrom(cmp.Or(ip, s.target.Literal.Addr()), s.target.Port())
 	} else {
-		t.Dialer, t.Address = s.plan.Bare(), net.JoinHostPort(s.target.host, strconv.Itoa(c.port))
+		t.Dialer, t.Address = s.plan.Bare(), net.JoinHostPort(s.target.Host, strconv.Itoa(c.port))
 		if c.TLS != nil {
 			t.Dialer.TLS, t.Dialer.TLSTimeout = c.TLS.FixedClient(s.tlsHost), time.Duration(c.TLS.HandshakeTimeout)
 		}
@@ -67,7 +67,7 @@ var errUnixHealthPort = errors.New("a Unix socket has no health_port; remove tha
 // suits returns an error if s cannot be checked in this way.
 func (c *checker) suits(s subject) error {
 	switch {
-	case c.port != 0 && s.target.network == "unix":
+	case c.port != 0 && s.target.Network == "unix":
 		return errUnixHealthPort
 	case c.port == 0 && c.TLS != nil:
 		return errors.New("health_tls is for a health_port, as other checks use the upstream's own TLS; add one, or remove it")
@@ -85,7 +85,7 @@ func (c *checker) suits(s subject) error {
 
 // warnOfMySQL is for JSON, and for the upstreams that a source finds. A Caddyfile's own are refused.
 func (c *checker) warnOfMySQL(s subject) {
-	if c.isPlain() && cmp.Or(c.port, int(s.target.port())) == mysqlPort {
+	if c.isPlain() && cmp.Or(c.port, int(s.target.Port())) == mysqlPort {
 		c.warnOnce.Do(func() { layer4.Log().Warn(plainMySQLCheck) })
 	}
 }
@@ -116,7 +116,7 @@ const timeoutSteps = 4
 func (c *checker) start(owner eventloop.Owner, s subject, ip netip.Addr) *checkRun {
 	c.warnOfMySQL(s)
 	run := &checkRun{eventloop.NewFuture[struct{}](owner), eventloop.NewFuture[struct{}](owner)}
-	if c.port != 0 && s.target.network == "unix" { // which a source has found
+	if c.port != 0 && s.target.Network == "unix" { // which a source has found
 		run.SetError(errUnixHealthPort)
 		run.sockets.SetResult(struct{}{})
 		return run

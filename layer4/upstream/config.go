@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -85,18 +84,6 @@ type PassiveChecks struct {
 
 	// UnhealthyConnectionCount is the max_connections of upstreams that have none of their own.
 	UnhealthyConnectionCount int `json:"unhealthy_connection_count,omitempty"`
-}
-
-func (b LoadBalancing) tryInterval() time.Duration {
-	return time.Duration(cmp.Or(b.TryInterval, defaultTryInterval))
-}
-
-// patience is how long a client waits for a first check.
-func (h HealthChecks) patience() time.Duration {
-	if h.Active == nil {
-		return time.Duration(defaultCheckTimeout)
-	}
-	return time.Duration(h.Active.Timeout)
 }
 
 func (p PassiveChecks) failDuration() time.Duration {

@@ -22,7 +22,7 @@ func FuzzOptionsText(f *testing.F) {
 			t.Skip("it would read files")
 		}
 		if to, err := parseTarget(text); err == nil {
-			if again, err := parseTarget(to.name); err != nil || again != to {
+			if again, err := parseTarget(to.Name); err != nil || again != to {
 				t.Errorf("%+v is listed under a name that gives %+v and error %v", to, again, err)
 			}
 		}

@@ -1,9 +1,5 @@
-// Package upstream connects clients to other servers.
+// Package upstream describes the servers that clients are sent to.
 //
-// A [Pool] has upstreams. Its [Source]s find them, its [HealthCheck] judges them, and its [Policy] chooses among them:
-// those three are Caddy modules. A handler gets a connection with a [Request]. What is known of an address belongs
-// to the process, and the [Registry] reports it.
-//
-// Inside, a backend is an address in the whole process, and a seat is that address in one pool, through reloads.
-// A member is a seat's holder under one config, with that config's options.
+// A [Config] lists upstreams. Its [Source]s find more, its [HealthCheck] judges them, and its [Policy] chooses among them:
+// those three are Caddy modules. A config that has been checked is a [Plan], which package pool runs.
 package upstream

@@ -49,7 +49,7 @@ type Found struct {
 // CanonicalAddress returns the one spelling by which an upstream is known, or an error if the text cannot be its address.
 func CanonicalAddress(text string) (string, error) {
 	to, err := parseTarget(text)
-	return to.name, err
+	return to.Name, err
 }
 
 // SourceOptions apply to each upstream that a [Source] finds.
@@ -153,7 +153,7 @@ func (s *loadedSource) Watch(ctx context.Context, report func([]Found, error)) {
 
 // A placement is what a source has found, in the pool's terms.
 type placement struct {
-	target   target
+	target   Address
 	hostName string // to resolve; empty unless the host is a name
 	tlsHost  string
 	weight   int // a factor
@@ -170,14 +170,14 @@ func (s *loadedSource) place(f Found, network string) (placement, error) {
 	if f.Backup && !s.options.Backup {
 		p.priority += backupPriority
 	}
-	if to.network != "unix" {
-		version := strings.TrimLeft(to.network, "tcpud")
-		if !to.literal.IsValid() {
-			p.hostName, version = to.host, cmp.Or(version, s.module.sourceOptions().version)
+	if to.Network != "unix" {
+		version := strings.TrimLeft(to.Network, "tcpud")
+		if !to.Literal.IsValid() {
+			p.hostName, version = to.Host, cmp.Or(version, s.module.sourceOptions().version)
 		}
-		to = tcpTarget(network+version, strings.TrimSuffix(to.host, "."), uint64(to.port()))
+		to = tcpTarget(network+version, strings.TrimSuffix(to.Host, "."), uint64(to.Port()))
 	}
-	p.target, p.tlsHost = to, cmp.Or(f.ServerName, to.host)
+	p.target, p.tlsHost = to, cmp.Or(f.ServerName, to.Host)
 	return p, nil
 }
 

@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	maxWeight = 10_000
+	// MaxWeight is the most that a config or an operator may give an upstream.
+	MaxWeight = 10_000
 	// backupPriority comes after any that an SRV record can have.
 	backupPriority = 1 << 16
 )
@@ -54,45 +55,61 @@ type Options struct {
 	dial.Options
 }
 
-// A blueprint is all that a config, or a source, says of one upstream. It does not change.
-type blueprint struct {
-	weight, limit int
-	priority      int // lower is preferred
+// A Blueprint is all that a config, or a source, says of one upstream. It is part of a [Plan].
+type Blueprint struct {
+	Weight, Limit int
+	Priority      int // lower is preferred
+	Backup        bool
 
-	*Options
-	pool      *Pool
-	target    target
-	written   layer4.Template  // the address as the config has it
-	template  *addressTemplate // if that has placeholders
-	hostName  string           // to resolve; empty unless the host is a fixed name
-	tlsHost   string           // the default server name
-	resolvers resolve.Servers
-	checks    *checker // nil without active checks
-	plan      dial.Plan
+	Address   Address // with any placeholders as they are written
+	HostName  string  // to resolve; empty unless the host is a fixed name
+	Resolvers resolve.Servers
+	Dial      dial.Plan
+
+	options  *Options
+	pool     *Plan
+	written  layer4.Template  // the address as the config has it
+	template *addressTemplate // if that has placeholders
+	tlsHost  string           // the default server name
+	checks   *checker         // nil without active checks
 }
 
+// AddressFor fills in the placeholders. An error is about this client, and is no fault of the upstream's.
+func (b *Blueprint) AddressFor(c *layer4.Client) (*Address, error) {
+	if b.template == nil {
+		return &b.Address, nil
+	}
+	return b.template.expand(c, b.pool.allowed)
+}
+
+// HasPlaceholder reports whether the address differs between clients.
+func (b *Blueprint) HasPlaceholder() bool { return b.template != nil }
+
+// Checked reports whether the upstream has an active check.
+func (b *Blueprint) Checked() bool { return b.checks != nil }
+
 // compile returns a blueprint that lacks only its address.
-func (o *Options) compile(ctx caddy.Context, p *Pool) (b blueprint, err error) {
-	b = blueprint{Options: o, pool: p, weight: 1, resolvers: p.resolvers}
-	b.limit = cmp.Or(o.MaxConnections, p.config.HealthChecks.Passive.UnhealthyConnectionCount)
+func (o *Options) compile(ctx caddy.Context, p *Plan) (b Blueprint, err error) {
+	b = Blueprint{Weight: 1, Backup: o.Backup, Resolvers: p.resolvers, options: o, pool: p}
+	b.Limit = cmp.Or(o.MaxConnections, p.Config.HealthChecks.Passive.UnhealthyConnectionCount)
 	if o.Weight != nil {
-		b.weight = *o.Weight
+		b.Weight = *o.Weight
 	}
 	if o.Backup {
-		b.priority = backupPriority
+		b.Priority = backupPriority
 	}
-	if b.weight < 0 || b.weight > maxWeight {
-		return b, fmt.Errorf("weight is %d; write a number from 1 to %d, or 0 for no new clients", b.weight, maxWeight)
+	if b.Weight < 0 || b.Weight > MaxWeight {
+		return b, fmt.Errorf("weight is %d; write a number from 1 to %d, or 0 for no new clients", b.Weight, MaxWeight)
 	}
-	b.checks, err = p.config.HealthChecks.Active.checkerFor(ctx, o)
+	b.checks, err = p.Config.HealthChecks.Active.checkerFor(ctx, o)
 	if err != nil {
 		return b, err
 	}
-	b.plan, err = o.Provision(ctx, &p.config.Common)
+	b.Dial, err = o.Provision(ctx, &p.Config.Common)
 	return b, cmp.Or(err, notNegative("max_connections", o.MaxConnections))
 }
 
-func (u *Upstream) compile(ctx caddy.Context, p *Pool) (b blueprint, err error) {
+func (u *Upstream) compile(ctx caddy.Context, p *Plan) (b Blueprint, err error) {
 	if err := checkOneAddress(u.Dial); err != nil {
 		return b, err
 	}
@@ -109,34 +126,35 @@ func (u *Upstream) compile(ctx caddy.Context, p *Pool) (b blueprint, err error) 
 	} else {
 		err = b.setTemplate(u.Dial[0], slices.Clone(b.written))
 	}
-	if err == nil && b.template != nil && b.localAddrsSuit("") && !b.localAddrsSuit(b.target.host) { // saved configs have this, and must load
+	if err == nil && b.template != nil && b.localAddrsSuit("") && !b.localAddrsSuit(b.Address.Host) { // saved configs have this, and must load
 		ctx.Logger().Warn("local_addr is not used, because none is of the same IP version as the upstream; add one that is", zap.String("upstream", u.Dial[0]))
 	}
 	return b, err
 }
 
 // at returns the blueprint of one of a source's upstreams.
-func (b blueprint) at(place placement) blueprint {
-	b.weight *= min(place.weight, math.MaxUint16)
-	b.priority += place.priority
+func (b Blueprint) at(place placement) Blueprint {
+	b.Weight *= min(place.weight, math.MaxUint16)
+	b.Priority += place.priority
 	b.setTarget(place.target, place.tlsHost, place.hostName)
 	return b
 }
 
-func (b *blueprint) setTarget(to target, tlsHost, hostName string) {
-	b.target, b.tlsHost = to, tlsHost
-	if !to.literal.IsValid() && !b.plan.Proxied() {
-		b.hostName = hostName
+func (b *Blueprint) setTarget(to Address, tlsHost, hostName string) {
+	b.Address, b.tlsHost = to, tlsHost
+	if !to.Literal.IsValid() && !b.Dial.Proxied() {
+		b.HostName = hostName
 	}
-	if !b.hasOpenHost() {
-		b.plan = b.plan.To(tlsHost)
+	if !b.HasOpenHost() {
+		b.Dial = b.Dial.To(tlsHost)
 	}
 }
 
-func (b *blueprint) hasOpenHost() bool { return b.template != nil && !b.template.hasFixedHost() }
+// HasOpenHost reports whether the host differs between clients.
+func (b *Blueprint) HasOpenHost() bool { return b.template != nil && !b.template.hasFixedHost() }
 
-func (b *blueprint) subject() subject {
-	return subject{b.target, b.plan, b.tlsHost, b.pool.networks&layer4.Datagrams != 0, b.pool.config.HeaderVersion()}
+func (b *Blueprint) subject() subject {
+	return subject{b.Address, b.Dial, b.tlsHost, b.pool.Networks&layer4.Datagrams != 0, b.pool.Config.HeaderVersion()}
 }
 
 func checkOneAddress(addresses []string) error {
@@ -151,20 +169,20 @@ func checkOneAddress(addresses []string) error {
 		strings.Join(addresses, " "), addresses[1], addresses[0])
 }
 
-func (b *blueprint) setFixedAddress(text string) error {
+func (b *Blueprint) setFixedAddress(text string) error {
 	to, err := parseTarget(text)
 	if err != nil {
 		return err
 	}
-	network, err := narrowNetwork(b.pool.network(to.network), b.ResolverPreference)
-	if ip, _ := netip.ParseAddr(to.host); err == nil && !reaches(network, ip) {
+	network, err := narrowNetwork(b.pool.network(to.Network), b.options.ResolverPreference)
+	if ip, _ := netip.ParseAddr(to.Host); err == nil && !reaches(network, ip) {
 		return fmt.Errorf("%s cannot be reached over %s; remove the network or the resolver_preference", ip, network)
 	}
-	b.setTarget(to.on(network), to.host, to.host)
+	b.setTarget(to.on(network), to.Host, to.Host)
 	return err
 }
 
-func (b *blueprint) setTemplate(text string, address layer4.Template) (err error) {
+func (b *Blueprint) setTemplate(text string, address layer4.Template) (err error) {
 	if err := refuseScheme(text); err != nil {
 		return err
 	}
@@ -172,45 +190,45 @@ func (b *blueprint) setTemplate(text string, address layer4.Template) (err error
 	if err != nil {
 		return err
 	}
-	if len(b.pool.config.AllowHosts) == 0 && b.template.clientChoosesHost() {
+	if len(b.pool.Config.AllowHosts) == 0 && b.template.clientChoosesHost() {
 		return errors.New("a client could name any host; add for example allow_hosts *.example.com, or allow_hosts * for an open relay")
 	}
-	b.template.network, err = narrowNetwork(b.pool.network(b.template.network), b.ResolverPreference)
-	to := target{network: b.template.network, name: text}
+	b.template.network, err = narrowNetwork(b.pool.network(b.template.network), b.options.ResolverPreference)
+	to := Address{Network: b.template.network, Name: text}
 	if b.template.hasFixedHost() {
 		to = b.template.fixedTarget()
 	}
-	b.setTarget(to, to.host, to.host)
-	if b.hasOpenHost() || b.checks != nil && b.checks.port == 0 {
+	b.setTarget(to, to.Host, to.Host)
+	if b.HasOpenHost() || b.checks != nil && b.checks.port == 0 {
 		b.checks = nil
 	}
 	return err
 }
 
 // localAddrsSuit reports whether a dial to host can use one of the local addresses, if there are any. A name suits both IP versions.
-func (b *blueprint) localAddrsSuit(host string) bool {
+func (b *Blueprint) localAddrsSuit(host string) bool {
 	remote, _ := netip.ParseAddr(host)
-	return len(b.LocalAddrs) == 0 || slices.ContainsFunc(b.plan.Bare().LocalAddrs, func(local netip.AddrPort) bool {
+	return len(b.options.LocalAddrs) == 0 || slices.ContainsFunc(b.Dial.Bare().LocalAddrs, func(local netip.AddrPort) bool {
 		ip := local.Addr().Unmap()
-		return reaches(b.target.network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
+		return reaches(b.Address.Network, ip) && (!remote.IsValid() || ip.Is4() == remote.Is4())
 	})
 }
 
 // validate returns an error if the options do not suit the address.
-func (b *blueprint) validate() error {
-	network := b.target.network
-	if b.pool.networks&layer4.Datagrams != 0 {
+func (b *Blueprint) validate() error {
+	network := b.Address.Network
+	if b.pool.Networks&layer4.Datagrams != 0 {
 		network = strings.Replace(network, "tcp", "udp", 1)
 	}
-	if err := b.plan.Suits(network); err != nil {
+	if err := b.Dial.Suits(network); err != nil {
 		return err
 	}
 	switch {
-	case !b.localAddrsSuit(""), b.template == nil && !b.localAddrsSuit(b.target.host):
+	case !b.localAddrsSuit(""), b.template == nil && !b.localAddrsSuit(b.Address.Host):
 		return errors.New("local_addr: none is of the same IP version as the upstream; add one that is")
 	case b.checks != nil:
 		return b.checks.suits(b.subject())
-	case b.HealthURI != "":
+	case b.options.HealthURI != "":
 		return errors.New("an address with a placeholder has no health; remove its health_uri")
 	}
 	return nil

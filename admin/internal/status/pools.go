@@ -8,14 +8,14 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/admin/internal/format"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/checks"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // judgePool goes by the pool's own view of its members, since another pool may check the same address in another way.
-func judgePool(p upstream.PoolStatus) (problems []Problem) {
+func judgePool(p pool.PoolStatus) (problems []Problem) {
 	about := aboutPool(p.Place)
-	broken := filter(p.Upstreams, func(m upstream.MemberStatus) bool { return SeverityOf(m.Status) != "" })
+	broken := filter(p.Upstreams, func(m pool.MemberStatus) bool { return SeverityOf(m.Status) != "" })
 	switch {
 	case p.Available == 0:
 		problems = append(problems, exhausted(p.Place, whyExhausted(p)))
@@ -36,28 +36,28 @@ func judgePool(p upstream.PoolStatus) (problems []Problem) {
 }
 
 // PoolSeverities returns how bad each pool's worst problem is.
-func (r Report) PoolSeverities() map[upstream.Place]Severity {
-	severities := map[upstream.Place]Severity{}
+func (r Report) PoolSeverities() map[pool.Place]Severity {
+	severities := map[pool.Place]Severity{}
 	for _, p := range slices.Backward(r.Problems) {
 		severities[p.Pool] = p.Severity
 	}
 	return severities
 }
 
-func aboutPool(place upstream.Place) Problem {
+func aboutPool(place pool.Place) Problem {
 	if place.Pool != "" {
 		return Problem{Subject: "Pool " + place.Pool, Pool: place}
 	}
 	return Problem{Subject: fmt.Sprintf("Server %s, route %s", place.Server, place.Route), Pool: place}
 }
 
-func exhausted(place upstream.Place, detail string) Problem {
+func exhausted(place pool.Place, detail string) Problem {
 	problem := aboutPool(place).as(Alarm, "no upstream is available", detail)
 	problem.FailsCheck = true
 	return problem
 }
 
-func whyExhausted(p upstream.PoolStatus) string {
+func whyExhausted(p pool.PoolStatus) string {
 	switch {
 	case p.Reason != "":
 		return layer4.Printable(p.Reason)
@@ -67,35 +67,35 @@ func whyExhausted(p upstream.PoolStatus) string {
 	return describe(p.Upstreams)
 }
 
-func isFull(p upstream.PoolStatus) bool {
+func isFull(p pool.PoolStatus) bool {
 	serving := filter(p.Upstreams, IsAvailable)
 	return len(serving) > 0 && len(filter(serving, IsFull)) == len(serving)
 }
 
 // IsAvailable reports whether an upstream may have new clients, if it has room.
-func IsAvailable(m upstream.MemberStatus) bool {
-	return m.State == upstream.Up && !m.Draining && m.Weight > 0
+func IsAvailable(m pool.MemberStatus) bool {
+	return m.State == pool.Up && !m.Draining && m.Weight > 0
 }
 
 // IsFull reports whether an upstream has reached max_connections.
-func IsFull(m upstream.MemberStatus) bool {
+func IsFull(m pool.MemberStatus) bool {
 	return m.MaxConnections > 0 && m.Connections >= m.MaxConnections
 }
 
 // SeverityOf rates an upstream by itself. It is no problem that one is drained for work on it, or is a healthy replica.
-func SeverityOf(u upstream.Status) Severity {
+func SeverityOf(u pool.Status) Severity {
 	switch {
 	case u.Draining, checks.IsOtherRole(u.Reason):
 		return ""
-	case u.State == upstream.Down:
+	case u.State == pool.Down:
 		return Alarm
-	case u.State == upstream.Failing:
+	case u.State == pool.Failing:
 		return Warning
 	}
 	return ""
 }
 
-func statesOf(members []upstream.MemberStatus) string {
+func statesOf(members []pool.MemberStatus) string {
 	var states []string
 	for _, m := range members {
 		states = append(states, string(m.State))
@@ -105,7 +105,7 @@ func statesOf(members []upstream.MemberStatus) string {
 }
 
 // describe says why the first few members get no clients.
-func describe(members []upstream.MemberStatus) string {
+func describe(members []pool.MemberStatus) string {
 	var all []string
 	for _, m := range members {
 		why := string(m.State)
@@ -114,7 +114,7 @@ func describe(members []upstream.MemberStatus) string {
 			why = "draining"
 		case m.Reason != "":
 			why = Reason(m.Address, m.Reason)
-		case m.State == upstream.Up && m.Weight == 0:
+		case m.State == pool.Up && m.Weight == 0:
 			why = "weight 0"
 		}
 		all = append(all, m.Address+" ("+why+")")
@@ -122,7 +122,7 @@ func describe(members []upstream.MemberStatus) string {
 	return format.Few(all)
 }
 
-func filter(members []upstream.MemberStatus, keep func(upstream.MemberStatus) bool) (kept []upstream.MemberStatus) {
+func filter(members []pool.MemberStatus, keep func(pool.MemberStatus) bool) (kept []pool.MemberStatus) {
 	for _, m := range members {
 		if keep(m) {
 			kept = append(kept, m)

@@ -12,7 +12,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // A loop is overloaded from either of these.
@@ -45,8 +45,8 @@ type Problem struct {
 	Detail     string   `json:"detail,omitempty"`
 
 	// These say which pool or server the subject is, if it is one.
-	Pool   upstream.Place `json:"pool,omitzero"`
-	Server string         `json:"server,omitempty"`
+	Pool   pool.Place `json:"pool,omitzero"`
+	Server string     `json:"server,omitempty"`
 }
 
 func (p Problem) String() string {
@@ -94,8 +94,8 @@ func Unready(r *root.Root, pools []string) (problems []Problem) {
 		problems = append(problems, stuck(i, ""))
 	}
 	for _, name := range pools {
-		if n, _ := upstream.Of(r).Available(name); n == 0 {
-			problems = append(problems, exhausted(upstream.Place{Pool: name}, ""))
+		if n, _ := pool.Of(r).Available(name); n == 0 {
+			problems = append(problems, exhausted(pool.Place{Pool: name}, ""))
 		}
 	}
 	return problems

@@ -12,21 +12,21 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/internal/upgrade"
-	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
 
 // A Report is the state of a process at one moment.
 type Report struct {
-	Time        time.Time             `json:"time"`
-	Uptime      float64               `json:"uptime_seconds"`
-	Problems    []Problem             `json:"problems"` // the worst first
-	Loops       []Loop                `json:"loops"`
-	Servers     []Server              `json:"servers"`
-	Upstreams   []upstream.Status     `json:"upstreams"`
-	Pools       []upstream.PoolStatus `json:"pools"`
-	Lookups     []lookup.Stats        `json:"lookups"`
-	DroppedLogs uint64                `json:"dropped_log_entries"`
-	Settings    state.Report          `json:"settings"`
+	Time        time.Time         `json:"time"`
+	Uptime      float64           `json:"uptime_seconds"`
+	Problems    []Problem         `json:"problems"` // the worst first
+	Loops       []Loop            `json:"loops"`
+	Servers     []Server          `json:"servers"`
+	Upstreams   []pool.Status     `json:"upstreams"`
+	Pools       []pool.PoolStatus `json:"pools"`
+	Lookups     []lookup.Stats    `json:"lookups"`
+	DroppedLogs uint64            `json:"dropped_log_entries"`
+	Settings    state.Report      `json:"settings"`
 
 	OldProcesses []upgrade.OldProcess `json:"old_processes"`
 }
@@ -62,7 +62,7 @@ type Period struct {
 
 // Read returns the state of a process at the end of a period. It must not be called from a loop.
 func Read(r *root.Root, period Period) Report {
-	now, pools := period.Now, upstream.Of(r)
+	now, pools := period.Now, pool.Of(r)
 	report := Report{
 		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,
 		Loops: period.loops(), Servers: []Server{}, Upstreams: pools.Upstreams(), Pools: pools.Pools(),

@@ -105,9 +105,9 @@ func newRendezvous(candidates []upstream.Candidate, key layer4.Template) *rendez
 	return r
 }
 
-func (r *rendezvous) Select(c *upstream.Choice) int {
-	key := r.keyOf(c.Client)
-	c.Hash = xxhash.Sum64(key[:])
+func (r *rendezvous) Select(c upstream.Choice) int {
+	key := r.keyOf(c.Client())
+	c.SetHash(xxhash.Sum64(key[:]))
 	best, highest := -1, math.Inf(-1)
 	for g := range r.groups {
 		group := &r.groups[g]
@@ -120,7 +120,7 @@ func (r *rendezvous) Select(c *upstream.Choice) int {
 	return best
 }
 
-func (g *weightGroup) highest(c *upstream.Choice, key [16]byte) (best int, highest uint64) {
+func (g *weightGroup) highest(c upstream.Choice, key [16]byte) (best int, highest uint64) {
 	best = -1
 	var pair [8 + len(key)]byte
 	copy(pair[8:], key[:])

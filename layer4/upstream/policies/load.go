@@ -33,7 +33,7 @@ func (*LeastConn) Selector(candidates []upstream.Candidate) upstream.Selector {
 
 type leastLoaded []upstream.Candidate
 
-func (candidates leastLoaded) Select(c *upstream.Choice) int {
+func (candidates leastLoaded) Select(c upstream.Choice) int {
 	var best lightest
 	for i := range candidates {
 		weight := candidates[i].Weight
@@ -121,7 +121,7 @@ type sample struct {
 	size       int
 }
 
-func (s sample) Select(c *upstream.Choice) int {
+func (s sample) Select(c upstream.Choice) int {
 	var best lightest
 	for _, i := range s.draw(c, make([]int, 0, 8)) {
 		weight := s.candidates[i].Weight
@@ -133,7 +133,7 @@ func (s sample) Select(c *upstream.Choice) int {
 }
 
 // draw appends size of the allowed candidates, or all if there are fewer. Each is as likely as any other.
-func (s sample) draw(c *upstream.Choice, drawn []int) []int {
+func (s sample) draw(c upstream.Choice, drawn []int) []int {
 	for range s.size + maxDraws {
 		if i := rand.IntN(len(s.candidates)); !slices.Contains(drawn, i) && c.Allows(i) {
 			drawn = append(drawn, i)

@@ -27,7 +27,7 @@ func (*First) Selector(candidates []upstream.Candidate) upstream.Selector {
 
 type firstOf int
 
-func (n firstOf) Select(c *upstream.Choice) int {
+func (n firstOf) Select(c upstream.Choice) int {
 	for i := range int(n) {
 		if c.Allows(i) {
 			return i
@@ -86,7 +86,7 @@ type rotation struct {
 	next atomic.Uint64
 }
 
-func (r *rotation) Select(c *upstream.Choice) int {
+func (r *rotation) Select(c upstream.Choice) int {
 	turn := r.next.Add(1) - 1
 	for skipped := range r.size {
 		i := int((turn + skipped) % r.size)
@@ -108,7 +108,7 @@ type weightedRotation struct {
 	next   atomic.Uint64
 }
 
-func (r *weightedRotation) Select(c *upstream.Choice) int {
+func (r *weightedRotation) Select(c upstream.Choice) int {
 	for range maxDraws {
 		high, low := bits.Mul64(r.next.Add(1)-1, r.stride)
 		if i := r.holder(bits.Rem64(high, low, r.total())); c.Allows(i) {

@@ -54,7 +54,7 @@ func (t tickets) holder(ticket uint64) int {
 }
 
 // Select draws a ticket at random from those of the allowed candidates.
-func (t tickets) Select(c *upstream.Choice) int {
+func (t tickets) Select(c upstream.Choice) int {
 	for range min(maxDraws, len(t)) {
 		if i := t.holder(rand.Uint64N(t.total())); c.Allows(i) {
 			return i

@@ -1,19 +1,17 @@
-package upstream
+package pool
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/caddyserver/caddy/v2"
-
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/resolve"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
 )
 
@@ -33,11 +31,12 @@ type member struct {
 	count  *count
 	seat   *seat
 	health *health.Tester
-	name   *resolve.Watch // nil unless there is a hostName
+	name   *resolve.Watch // nil unless there is a HostName
 
 	currentWeight int // with an operator's override; changed with both the registry's lock and the backend's
 
-	blueprint
+	pool *Pool
+	upstream.Blueprint
 }
 
 // A condition is what a member's health and an operator's settings come to.
@@ -106,7 +105,7 @@ func (m *member) condition() condition { return condition(m.state.Load()) }
 
 func (m *member) class(n network) class { return m.condition().class(n) }
 
-func (m *member) full() bool { return m.limit > 0 && m.count.full(m.limit) }
+func (m *member) full() bool { return m.Limit > 0 && m.count.full(m.Limit) }
 
 // refresh works out the member's condition, after any change to what that rests on. Call it with the backend's lock.
 func (m *member) refresh() {
@@ -180,7 +179,7 @@ func (m *member) noteWorking(address netip.Addr) {
 // resolve is a dialer's Resolve.
 func (m *member) resolve(owner eventloop.Owner, network, host string) *eventloop.Future[[]netip.Addr] {
 	if m.name == nil {
-		return m.pool.registry.names.Resolver(m.resolvers)(owner, network, host)
+		return m.pool.registry.names.Resolver(m.Resolvers)(owner, network, host)
 	}
 	f := eventloop.NewFuture[[]netip.Addr](owner)
 	if addresses := m.addresses(); len(addresses) > 0 {
@@ -202,38 +201,10 @@ func (m *member) permit(c *layer4.Client, to netip.AddrPort) error {
 	return nil
 }
 
-// rules returns how the member is judged.
-func (m *member) rules() health.Rules {
-	passive := m.pool.config.HealthChecks.Passive
-	lookup := m.hostName + " " + string(m.resolvers)
-	rules := health.Rules{DialKey: m.plan.Key() + lookup, MaxFails: cmp.Or(passive.MaxFails, 1)}
-	if m.template == nil { // or the client chose the address
-		rules.FailDuration = passive.failDuration()
-	}
-	if c := m.checks; c != nil {
-		rules.CheckKey = c.key(m.subject()) + lookup
-		rules.Interval, rules.Timeout, rules.Rise, rules.Fall = time.Duration(c.Interval), time.Duration(c.Timeout), c.Rise, c.Fall
-	}
-	return rules
-}
-
 // tests returns what the member's tester runs.
 func (m *member) tests() *health.Subject {
-	with := func(c *checker) func(eventloop.Owner, netip.Addr) health.Test {
-		return func(owner eventloop.Owner, ip netip.Addr) health.Test {
-			run := c.start(owner, m.subject(), ip)
-			return health.Test{Result: run.Future, Sockets: run.sockets}
-		}
-	}
-	// The protocol is named, or a dial of MySQL's port would be warned of as a plain check.
-	dials := &ActiveChecks{Timeout: caddy.Duration(2 * m.pool.config.Timeout()), Protocol: []byte{}}
-	s := &health.Subject{Addresses: m.eachAddress, Dial: with(&checker{ActiveChecks: dials, module: justDial{}})}
-	if m.checks != nil {
-		s.Check = with(m.checks)
-		if m.checks.port == 0 && m.pool.networks&layer4.Datagrams != 0 {
-			s.CheckNetwork = udp
-		}
-	}
+	s := m.Tests()
+	s.Addresses = m.eachAddress
 	return s
 }
 
@@ -245,15 +216,6 @@ func (m *member) eachAddress(owner eventloop.Owner, f func([]netip.Addr, error))
 	addresses := eventloop.NewFuture[[]netip.Addr](owner)
 	m.name.Resolve(addresses)
 	addresses.AddDoneCallback(f)
-}
-
-// justDial passes as soon as it has connected.
-type justDial struct{}
-
-func (justDial) Start(owner eventloop.Owner, t *Target) *eventloop.Future[struct{}] {
-	result := eventloop.NewFuture[struct{}](owner)
-	t.Dial().AddDoneCallback(func(_ *eventloop.Stream, err error) { settle(result, err) })
-	return result
 }
 
 func now() time.Duration { return clock.Now() }

@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"errors"
@@ -29,7 +29,7 @@ type outcome struct {
 // standing returns what the election adds to the condition of a member that passes its check.
 func (m *member) standing() condition {
 	switch o := m.pool.election.outcome.Load(); {
-	case o == nil || o.winner == m.target.name:
+	case o == nil || o.winner == m.Address.Name:
 		return 0
 	case o.undecided:
 		return isChecking
@@ -39,7 +39,7 @@ func (m *member) standing() condition {
 
 // openElection has a pool start with the winner of its last config, or of the last process. Call it with the lock.
 func (r *Registry) openElection(p *Pool) {
-	if active := p.config.HealthChecks.Active; active == nil || !active.onePrimary {
+	if !p.plan.OnePrimary {
 		return
 	}
 	winner := r.inherited.Primaries[p.place]

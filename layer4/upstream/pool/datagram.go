@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"fmt"
@@ -72,7 +72,7 @@ func (s *search) preferredMember(snap *snapshot) *member {
 		return nil
 	}
 	for _, m := range snap.members {
-		samePort := m.template != nil || s.port != 0 || m.target.port() == s.preferred.Port()
+		samePort := m.HasPlaceholder() || s.port != 0 || m.Address.Port() == s.preferred.Port()
 		if samePort && m.isAt(s.preferred.Addr()) && m.class(udp) == available && !m.full() {
 			return m
 		}
@@ -81,27 +81,27 @@ func (s *search) preferredMember(snap *snapshot) *member {
 }
 
 func (m *member) isAt(ip netip.Addr) bool {
-	return m.target.literal.Addr() == ip || m.name != nil && slices.Contains(m.name.Addresses(), ip)
+	return m.Address.Literal.Addr() == ip || m.name != nil && slices.Contains(m.name.Addresses(), ip)
 }
 
 // Locate calls found, now or later, with the chosen upstream's addresses in the order in which to try them.
 // They are appended to buffer. It is called with ErrCanceled if the session ends first.
 func (s *SessionSearch) Locate(buffer []netip.AddrPort, found func([]netip.AddrPort, error)) {
 	to := s.target
-	if to.literal.IsValid() {
-		found(append(buffer, to.literal), nil)
+	if to.Literal.IsValid() {
+		found(append(buffer, to.Literal), nil)
 		return
 	}
 	resolved := func(addresses []netip.Addr, err error) {
 		for _, address := range addresses {
-			buffer = append(buffer, netip.AddrPortFrom(address, to.port()))
+			buffer = append(buffer, netip.AddrPortFrom(address, to.Port()))
 			if last := len(buffer) - 1; s.preferred != nil && buffer[last] == *s.preferred {
 				buffer[0], buffer[last] = buffer[last], buffer[0]
 			}
 		}
 		found(buffer, err)
 	}
-	lookup := s.member.resolve(s.owner, to.network, to.host)
+	lookup := s.member.resolve(s.owner, to.Network, to.Host)
 	switch {
 	case lookup.Done():
 		resolved(lookup.Result())
@@ -126,15 +126,15 @@ func (s *SessionSearch) OnOwnPort() bool { return !s.onOtherPort(s.member) }
 
 // ConnectFlow opens a flow to one of the addresses from Locate. The header, if any, goes in front of its datagrams.
 func (s *SessionSearch) ConnectFlow(to netip.AddrPort) (flow *eventloop.Flow, header []byte, err error) {
-	d, err := s.member.plan.For(s.client, s.target.host)
+	d, err := s.member.Dial.For(s.client, s.target.Host)
 	if err != nil {
 		return nil, nil, refusedError{err}
 	}
 	if err := s.member.permit(s.client, to); err != nil {
 		return nil, nil, err
 	}
-	if !reaches(s.target.network, to.Addr()) {
-		return nil, nil, refusedError{fmt.Errorf("%s cannot be reached over %s", to.Addr(), s.target.network)}
+	if !s.target.Reaches(to.Addr()) {
+		return nil, nil, refusedError{fmt.Errorf("%s cannot be reached over %s", to.Addr(), s.target.Network)}
 	}
 	flow, err = d.ConnectFlow(s.owner, to)
 	if err == nil && d.Header != nil {
@@ -194,7 +194,7 @@ type Pick struct{ member *member }
 // Choose allocates nothing.
 func (c *Chooser) Choose(p *Pool, client *layer4.Client) Pick {
 	s := &c.search
-	s.network, s.choice.network, s.choice.Client, s.choice.holds = udp, udp, client, c.Holds
+	s.network, s.choice.network, s.choice.client, s.choice.holds = udp, udp, client, c.Holds
 	m, _ := s.askPolicy(p.live.snapshot.Load(), 0) // as for a client that has just come
 	s.choice.members = nil
 	return Pick{m}

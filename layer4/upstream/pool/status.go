@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"cmp"
@@ -53,6 +53,7 @@ type PoolStatus struct {
 	Place
 	UsedBy     []Place        `json:"used_by,omitempty"` // of a declared pool
 	Policy     string         `json:"policy"`
+	Weighted   bool           `json:"weighted"`  // the policy looks at weights
 	Available  int            `json:"available"` // upstreams that are up and may have new clients
 	Waiting    int            `json:"waiting"`   // clients
 	StickyKeys int            `json:"sticky_keys,omitempty"`
@@ -77,13 +78,10 @@ type MemberStatus struct {
 
 // Upstreams returns, in order, the addresses that the running config has, or that still have connections or overrides.
 // Of one that is checked in several ways it gives the best verdict.
-func (r *Registry) Upstreams() []Status {
-	all, _ := r.UpstreamsIn("") // which fails only for a name
-	return all
-}
+func (r *Registry) Upstreams() []Status { return r.UpstreamsIn("") }
 
 // UpstreamsIn is Upstreams for one declared pool.
-func (r *Registry) UpstreamsIn(pool string) ([]Status, error) {
+func (r *Registry) UpstreamsIn(pool string) []Status {
 	r.lock.Lock()
 	defer r.lock.Unlock()
 	overrides, addresses := r.overrides(), map[string]bool{}
@@ -99,10 +97,7 @@ func (r *Registry) UpstreamsIn(pool string) ([]Status, error) {
 			all = append(all, r.statusWith(state.Target{Address: address, Pool: pool}, overrides[address]))
 		}
 	}
-	if len(all) == 0 {
-		return all, r.checkDeclared(pool)
-	}
-	return all, nil
+	return all
 }
 
 // overrides returns them by address.
@@ -117,16 +112,17 @@ func (r *Registry) overrides() map[string][]Override {
 	return all
 }
 
-func (r *Registry) overridesOf(t state.Target) []Override {
-	return applying(r.overrides()[t.Address], t.Pool)
-}
-
 // applying returns those that apply in one declared pool, or for "" all.
 func applying(all []Override, pool string) []Override {
 	return slices.DeleteFunc(slices.Clone(all), func(o Override) bool { return pool != "" && o.Pool != "" && o.Pool != pool })
 }
 
-func (r *Registry) statusOf(t state.Target) Status { return r.statusWith(t, r.overridesOf(t)) }
+// StatusOf returns one of what UpstreamsIn would. An address that is unknown is Removed.
+func (r *Registry) StatusOf(address, pool string) Status {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	return r.statusWith(state.Target{Address: address, Pool: pool}, r.overrides()[address])
+}
 
 // statusWith leaves out the pools that do not check the address, if any does: they know less.
 // Without checks it prefers bad news, since a pool that says up may only have had no client.
@@ -134,13 +130,13 @@ func (r *Registry) statusWith(t state.Target, overrides []Override) Status {
 	s := Status{State: Up, Removed: true}
 	if b := r.backends[t.Address]; b != nil {
 		members := slices.DeleteFunc(b.membersIn(t.Pool), func(m *member) bool { return m.pool.Replaced() })
-		checked := slices.ContainsFunc(members, func(m *member) bool { return m.checks != nil })
+		checked := slices.ContainsFunc(members, func(m *member) bool { return m.Checked() })
 		s.Since = clock.Time(b.created)
 		for _, m := range members {
 			for _, n := range m.pool.servedNetworks() {
 				own := m.status(n)
 				order := own.State.compare(s.State)
-				if checked == (m.checks != nil) && (s.Removed || checked && order < 0 || !checked && order > 0) {
+				if checked == m.Checked() && (s.Removed || checked && order < 0 || !checked && order > 0) {
 					s = own
 				}
 			}
@@ -155,7 +151,7 @@ func (r *Registry) statusWith(t state.Target, overrides []Override) Status {
 }
 
 func (m *member) status(n network) Status {
-	s := Status{Address: m.target.name, State: Up, Connections: int(m.count.open.Load()), Draining: m.condition().has(isDraining)}
+	s := Status{Address: m.Address.Name, State: Up, Connections: int(m.count.open.Load()), Draining: m.condition().has(isDraining)}
 	verdict, outage := m.health.Verdict(), m.health.Outage(n)
 	since, why := max(m.health.UpAt(), cmp.Or(verdict.Since, m.seat.backend.created)), error(nil)
 	switch {
@@ -212,7 +208,7 @@ func (p *Pool) available(networks []network) int {
 }
 
 func (p *Pool) status(networks []network, overrides map[string][]Override) PoolStatus {
-	s := PoolStatus{Place: p.placeFor(networks[0]), UsedBy: p.users, Policy: p.policyName, Available: p.available(networks)}
+	s := PoolStatus{Place: p.placeFor(networks[0]), UsedBy: p.users, Policy: p.plan.PolicyName, Weighted: p.plan.Traits.Weighted, Available: p.available(networks)}
 	s.Upstreams = []MemberStatus{}
 	if err := p.sourceError(); err != nil {
 		s.Reason = err.Error()
@@ -232,15 +228,15 @@ func (p *Pool) status(networks []network, overrides map[string][]Override) PoolS
 	for _, m := range snap.members {
 		stats := m.seat.backend.stats
 		status := MemberStatus{
-			Status: m.status(networks[0]), Weight: m.currentWeight, Backup: isBackup[m], MaxConnections: m.limit,
-			Placeholder: m.template != nil && m.checks == nil,
+			Status: m.status(networks[0]), Weight: m.currentWeight, Backup: isBackup[m], MaxConnections: m.Limit,
+			Placeholder: m.HasPlaceholder() && !m.Checked(),
 			BytesIn:     stats.bytesIn.Load(), BytesOut: stats.bytesOut.Load(), DialErrors: stats.dialErrors.Load(),
 		}
 		if status.State == Up {
 			status.Status = m.status(networks[len(networks)-1])
 		}
-		for _, o := range overrides[m.target.name] {
-			if (o.Pool == "" || o.Pool == p.place.Pool) && (o.Drain || p.traits.Weighted) {
+		for _, o := range overrides[m.Address.Name] {
+			if (o.Pool == "" || o.Pool == p.place.Pool) && (o.Drain || p.plan.Traits.Weighted) {
 				status.Overrides = append(status.Overrides, o)
 			}
 		}

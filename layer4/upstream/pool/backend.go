@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"net/netip"

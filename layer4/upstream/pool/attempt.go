@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"errors"
@@ -32,8 +32,8 @@ func (s *search) connected(remote netip.Addr) Lease {
 
 // upstreamName points into nothing that would keep the pool alive.
 func (s *search) upstreamName() *string {
-	if s.member.template != nil {
-		return &s.target.name
+	if s.member.HasPlaceholder() {
+		return &s.target.Name
 	}
 	return &s.member.seat.backend.name
 }
@@ -71,7 +71,7 @@ func (s *search) noteFailure(err error) {
 	m, r := s.member, s.currentRound()
 	s.unreserve()
 	if trace := s.client.Trace(); trace.Watched() {
-		trace.Printf("upstream %s: failed: %v", m.target.name, err)
+		trace.Printf("upstream %s: failed: %v", m.Address.Name, err)
 	}
 	if _, refused := errors.AsType[refusedError](err); refused {
 		s.noteTried(m).refusal = err

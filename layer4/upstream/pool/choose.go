@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"time"
@@ -40,13 +40,13 @@ func (s *search) choose(at time.Duration) (c chosen) {
 	}
 	c.by = "an earlier session"
 	if s.picked != nil {
-		c.by = snap.pool.policyName
+		c.by = snap.pool.plan.PolicyName
 	}
 	c.member = s.preferredMember(snap)
 	if c.member == nil {
 		s.choice.round, s.choice.sawFull = s.round, false
 		c.member, c.undecidedUntil = s.askPolicy(snap, at)
-		c.by, c.full = snap.pool.policyName, s.choice.sawFull
+		c.by, c.full = snap.pool.plan.PolicyName, s.choice.sawFull
 	}
 	return c
 }
@@ -54,12 +54,12 @@ func (s *search) choose(at time.Duration) (c chosen) {
 // askPolicy tries the members that work, by priority, and then those that are failing.
 func (s *search) askPolicy(snap *snapshot, at time.Duration) (_ *member, undecidedUntil time.Duration) {
 	p := snap.pool
-	checkedBy, foundBy := s.arrived+p.config.HealthChecks.patience(), s.arrived+sourcePatience
+	checkedBy, foundBy := s.arrived+p.plan.Patience, s.arrived+sourcePatience
 	awaits := func(priority int) bool {
 		return snap.awaited != nothingAwaited && snap.awaited <= priority && at < foundBy
 	}
 	wanted := working
-	if p.traits.Repeatable && at < checkedBy {
+	if p.plan.Traits.Repeatable && at < checkedBy {
 		wanted |= 1 << checking
 	}
 	for _, t := range snap.tiers {
@@ -98,7 +98,7 @@ func (s *search) note(m *member, text string) {
 	case m == nil:
 		trace.Printf("%v: %s", s.pool().place, text)
 	default:
-		trace.Printf("upstream %s: %s", m.target.name, text)
+		trace.Printf("upstream %s: %s", m.Address.Name, text)
 	}
 }
 

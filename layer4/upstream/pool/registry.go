@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
 )
@@ -61,7 +62,7 @@ func (r *Registry) start(p *Pool) {
 	r.inheritLists(p)
 	for _, f := range p.feeds {
 		f.stop = stop
-		f.Watch(ctx, func(list []Found, err error) {
+		f.Watch(ctx, func(list []upstream.Found, err error) {
 			f.note(list, err)
 			r.follow(p, f)
 		})
@@ -80,9 +81,9 @@ func (r *Registry) start(p *Pool) {
 		f.update()
 	}
 	members := p.members()
-	r.join(members, slices.ContainsFunc(members, func(m *member) bool { return r.backends[m.target.name] != nil }))
+	r.join(members, slices.ContainsFunc(members, func(m *member) bool { return r.backends[m.Address.Name] != nil }))
 	if options := p.config.Sticky; options != nil {
-		p.live.sticky.SetLimits(options.ttl(), options.most())
+		p.live.sticky.SetLimits(time.Duration(options.TTL), options.Max)
 	}
 	p.publish()
 	p.logAvailability() // which only takes note, while the pool is joining
@@ -98,10 +99,10 @@ func (r *Registry) inheritLists(p *Pool) {
 	r.lock.Lock()
 	defer r.lock.Unlock()
 	for _, f := range p.feeds {
-		list := r.inherited.Lists[f.key]
+		list := r.inherited.Lists[f.Key()]
 		for _, earlier := range r.pools[p.place] {
 			for _, other := range earlier.feeds {
-				if other.key == f.key && other.applied != nil {
+				if other.Key() == f.Key() && other.applied != nil {
 					list = other.applied.list
 				}
 			}
@@ -142,12 +143,12 @@ func (r *Registry) follow(p *Pool, f *feed) {
 // join attaches members to the process's state. If late is set, those whose addresses are new start slowly.
 func (r *Registry) join(members []*member, late bool) {
 	for _, m := range members {
-		b := r.backends[m.target.name]
+		b := r.backends[m.Address.Name]
 		switch {
-		case m.hasOpenHost(): // only to count this config's connections
-			b = r.newBackend(m.target.name, r.metrics.of(openHostLabel))
+		case m.HasOpenHost(): // only to count this config's connections
+			b = r.newBackend(m.Address.Name, r.metrics.of(openHostLabel))
 		case b == nil:
-			b = r.backendFor(m.target.name)
+			b = r.backendFor(m.Address.Name)
 			if late {
 				b.joinedAt = b.created
 			}
@@ -168,9 +169,9 @@ func (r *Registry) backendFor(name string) *backend {
 }
 
 func (r *Registry) attach(m *member, b *backend) {
-	m.health = r.testerFor(m.rules(), b)
-	if m.hostName != "" {
-		query := resolve.QueryFor(m.resolvers, m.target.network, m.hostName)
+	m.health = r.testerFor(m.Rules(), b)
+	if m.HostName != "" {
+		query := resolve.QueryFor(m.Resolvers, m.Address.Network, m.HostName)
 		m.name = r.names.Watch(query, resolve.DefaultRefresh, func() {
 			r.lock.Lock() // which waits for attach to finish
 			defer r.lock.Unlock()

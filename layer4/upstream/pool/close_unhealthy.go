@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"errors"
@@ -24,10 +24,12 @@ func (s *seat) trackedOn(loop *eventloop.Loop) trackedClients {
 	return s.tracked.Get(loop, func(*eventloop.Loop) trackedClients { return trackedClients{} })
 }
 
-func (m *member) closesIfUnhealthy() bool { return m.checks != nil && m.checks.CloseIfUnhealthy }
+func (m *member) closesIfUnhealthy() bool {
+	return m.Checked() && m.pool.config.HealthChecks.Active.CloseIfUnhealthy
+}
 
 func (m *member) mayClose() bool {
-	return m.closesIfUnhealthy() || m.pool.config.LoadBalancing.CloseBackups > 0 && m.priority > 0
+	return m.closesIfUnhealthy() || m.pool.config.LoadBalancing.CloseBackups > 0 && m.Priority > 0
 }
 
 // track lets the pool close a client later. The upstream may have gone down since the dial began.
@@ -48,7 +50,7 @@ func (m *member) track(client owner, ip netip.Addr) {
 // objection returns why the member, or that address of its host name, is down. Otherwise it returns nil.
 func (m *member) objection(ip netip.Addr) error {
 	if v := m.health.Verdict(); v.State == health.Down || slices.Contains(v.Failing, ip) {
-		return fmt.Errorf("upstream %s is down: %w", m.target.name, v.Why)
+		return fmt.Errorf("upstream %s is down: %w", m.Address.Name, v.Why)
 	}
 	return nil
 }
@@ -68,7 +70,7 @@ func (m *member) closeIfUnhealthy() {
 	if !m.closesIfUnhealthy() || m.seat.current.Load() != m || v.Why == nil {
 		return
 	}
-	c := cut{Why: fmt.Sprintf("upstream %s is down: %v", m.target.name, v.Why)}
+	c := cut{Why: fmt.Sprintf("upstream %s is down: %v", m.Address.Name, v.Why)}
 	if v.State != health.Down {
 		c.Only = v.Failing
 	}
@@ -89,8 +91,8 @@ func (m *member) scheduleFailback() {
 			return
 		}
 		for _, backup := range m.pool.live.snapshot.Load().backups {
-			if backup.priority > m.priority {
-				backup.seat.order(cut{Failback: true, Why: fmt.Sprintf("upstream %s has been back for %v", m.target.name, after)})
+			if backup.Priority > m.Priority {
+				backup.seat.order(cut{Failback: true, Why: fmt.Sprintf("upstream %s has been back for %v", m.Address.Name, after)})
 			}
 		}
 	})

@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"errors"
@@ -69,23 +69,23 @@ func (r *Request) connect() {
 func (r *Request) dial() {
 	s := &r.search
 	m, client := s.member, s.client
-	d, err := m.plan.For(client, s.target.host)
+	d, err := m.Dial.For(client, s.target.Host)
 	if err != nil {
 		refusal := refusedError{err}
 		eventloop.CallSoon(s.owner.Loop(), func() { r.dialled(nil, refusal) })
 		return
 	}
-	resolves := m.template != nil || m.name != nil
+	resolves := m.HasPlaceholder() || m.name != nil
 	if resolves {
 		d.Resolve = m.resolve
 	}
-	if resolves || s.target.literal.IsValid() && m.permit(client, s.target.literal) != nil {
+	if resolves || s.target.Literal.IsValid() && m.permit(client, s.target.Literal) != nil {
 		d.Permit = func(to netip.AddrPort) error { return m.permit(client, to) }
 	}
 	if s.round != nil && len(s.round.failedAddresses) > 0 && m.name != nil {
 		d.Resolve = s.resolveUntried
 	}
-	d.DialFunc(s.owner, s.target.network, s.target.address, r.onDialled)
+	d.DialFunc(s.owner, s.target.Network, s.target.Dial, r.onDialled)
 }
 
 func (s *search) resolveUntried(owner eventloop.Owner, network, host string) *eventloop.Future[[]netip.Addr] {
@@ -168,9 +168,9 @@ func (r *Request) judgeEnd(outcome Outcome, err error) bool {
 	if err != nil {
 		why = fmt.Errorf("it ended the connection before its first byte: %w", err)
 	}
-	fails := m.pool.config.HealthChecks.Passive.FailOn == failOnNoReply
+	fails := m.pool.plan.FailsOnNoReply
 	if refusesCertificate(err) {
-		fails = fails || !m.plan.ShapedBy(s.client)
+		fails = fails || !m.Dial.ShapedBy(s.client)
 	}
 	goesOn := outcome == Dropped && (fails || isReset(err) || refusesCertificate(err))
 	if goesOn && s.hasOtherAddress() {
@@ -190,7 +190,7 @@ func (r *Request) judgeEnd(outcome Outcome, err error) bool {
 		s.noteTried(m).dialErr = why
 	} else {
 		round := s.currentRound()
-		round.dropped[m], round.dropErr = true, fmt.Errorf("upstream %s: %w", m.target.name, why)
+		round.dropped[m], round.dropErr = true, fmt.Errorf("upstream %s: %w", m.Address.Name, why)
 	}
 	return true
 }

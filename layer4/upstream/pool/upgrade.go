@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"maps"
@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/internal/handover"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
 )
@@ -16,7 +17,7 @@ const inheritanceTime = time.Minute
 // An inheritance is what a process knows of its upstreams, for the next one.
 type inheritance struct {
 	Health    map[string][]health.Findings // by address
-	Lists     map[string][]Found           // by a source's key
+	Lists     map[string][]upstream.Found  // by a source's key
 	Primaries map[Place]string
 }
 
@@ -48,7 +49,7 @@ func (r *Registry) joinUpgrades(x *handover.Exchange) {
 func (r *Registry) bequeath() inheritance {
 	r.lock.Lock()
 	defer r.lock.Unlock()
-	known := inheritance{map[string][]health.Findings{}, map[string][]Found{}, map[Place]string{}}
+	known := inheritance{map[string][]health.Findings{}, map[string][]upstream.Found{}, map[Place]string{}}
 	for name, b := range r.backends {
 		for t := range b.testers {
 			known.Health[name] = append(known.Health[name], t.Findings())
@@ -58,7 +59,7 @@ func (r *Registry) bequeath() inheritance {
 		known.Primaries[p.place] = p.primary()
 		for _, f := range p.feeds {
 			if f.applied != nil {
-				known.Lists[f.key] = f.applied.list
+				known.Lists[f.Key()] = f.applied.list
 			}
 		}
 	}

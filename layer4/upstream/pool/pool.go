@@ -1,12 +1,10 @@
-package upstream
+package pool
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -15,10 +13,10 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/loglimit"
-	"github.com/caddy-ioloop/ioloop/internal/resolve"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/queue"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
@@ -29,18 +27,13 @@ import (
 type Pool struct {
 	registry *Registry
 	place    Place
-	config   Config
-	networks layer4.Networks // of the clients that can reach it
-	users    []Place         // of a declared pool
+	plan     *upstream.Plan
+	config   *upstream.Config // the plan's
+	users    []Place          // of a declared pool
 
-	listed     []*member // those that the config names
-	feeds      []*feed
-	policy     Policy
-	policyName string
-	traits     Traits
-	allowed    HostPatterns
-	resolvers  resolve.Servers
-	log        *zap.Logger
+	listed []*member // those that the config names
+	feeds  []*feed
+	log    *zap.Logger
 
 	live     *livePool // from when its config is active
 	phase    atomic.Int32
@@ -101,50 +94,36 @@ func placeOf(ctx caddy.Context) Place {
 	return Place{Server: server, Route: route}
 }
 
-// NewPool is for a handler's Provision, and Close for its Cleanup. It changes nothing in the process, since the config may yet fail.
-func NewPool(ctx caddy.Context, config Config) (*Pool, error) {
-	if config.Sticky != nil {
-		return nil, errStickyNeedsName
-	}
+// New is for a handler's Provision, and Close for its Cleanup. It changes nothing in the process, since the config may yet fail.
+func New(ctx caddy.Context, config upstream.Config) (*Pool, error) {
 	app, err := layer4.AppOf(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p := &Pool{place: placeOf(ctx), config: config, networks: layer4.NetworksOf(ctx)}
-	if err := p.provision(ctx, app); err != nil {
+	plan, err := upstream.Compile(ctx, config)
+	if err != nil {
 		return nil, err
 	}
-	if config.ProxyProtocolFirst && p.networks&layer4.Datagrams == 0 {
-		return nil, errors.New("proxy_protocol: first is for UDP, and no session comes here; remove it")
-	}
-	return p, p.suitRoute(ctx)
+	return newPool(ctx, app, placeOf(ctx), plan), nil
 }
 
 // Pools are a config's declared pools, by name.
 type Pools map[string]*Pool
 
 // Declare is for the app's Provision, and Close for its Cleanup.
-func Declare(ctx caddy.Context, app layer4.App, configs map[string]*Config) (Pools, error) {
+func Declare(ctx caddy.Context, app layer4.App, configs map[string]*upstream.Config) (Pools, error) {
 	pools := Pools{}
 	for _, name := range slices.Sorted(maps.Keys(configs)) {
-		if err := CheckPoolName(name); err != nil {
+		if err := upstream.CheckPoolName(name); err != nil {
 			return nil, err
 		}
-		p := &Pool{place: Place{Pool: name}, config: *cmp.Or(configs[name], new(Config))}
-		if err := p.provision(ctx, app); err != nil {
+		plan, err := upstream.CompileDeclared(ctx, *cmp.Or(configs[name], new(upstream.Config)))
+		if err != nil {
 			return nil, fmt.Errorf("pool %s: %w", name, err)
 		}
-		pools[name] = p
+		pools[name] = newPool(ctx, app, Place{Pool: name}, plan)
 	}
 	return pools, nil
-}
-
-// CheckPoolName refuses a name that could be taken for an address or a flag.
-func CheckPoolName(name string) error {
-	if name == "" || name[0] == '-' || strings.ContainsAny(name, ":/{},") || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' }) {
-		return fmt.Errorf("%q is not a name for a pool; write for example pool app 10.0.0.1:8080", name)
-	}
-	return nil
 }
 
 // Close closes each pool.
@@ -171,19 +150,21 @@ func Declared(ctx caddy.Context, name string) (*Pool, error) {
 	if p == nil {
 		return nil, fmt.Errorf("there is no pool %q; %s", name, directive.Suggest(name, slices.Collect(maps.Keys(pools))))
 	}
-	p.networks |= layer4.NetworksOf(ctx)
 	p.users = append(p.users, placeOf(ctx))
-	if err := p.suitRoute(ctx); err != nil {
+	if err := p.plan.Use(ctx); err != nil {
 		return nil, fmt.Errorf("pool %s: %w", name, err)
 	}
 	return p, nil
 }
 
-func (p *Pool) provision(ctx caddy.Context, app layer4.App) error {
-	p.registry = Of(root.Of(ctx))
-	p.log = layer4.Log().With(loglimit.Topic(p.place.String() + " has had more changes of health than are logged")).With(p.place.logFields()...)
-	if err := p.compile(ctx); err != nil {
-		return err
+func newPool(ctx caddy.Context, app layer4.App, place Place, plan *upstream.Plan) *Pool {
+	p := &Pool{registry: Of(root.Of(ctx)), place: place, plan: plan, config: &plan.Config}
+	p.log = layer4.Log().With(loglimit.Topic(place.String() + " has had more changes of health than are logged")).With(place.logFields()...)
+	for _, b := range plan.Listed {
+		p.listed = append(p.listed, &member{pool: p, Blueprint: b})
+	}
+	for _, f := range plan.Feeds {
+		p.feeds = append(p.feeds, &feed{Feed: f, pool: p})
 	}
 	if p.config.Transparent {
 		app.OnStart(p.checkTransparent)
@@ -191,7 +172,7 @@ func (p *Pool) provision(ctx caddy.Context, app layer4.App) error {
 	app.OnStart(p.registry.lab.Start)
 	app.OnActive(func() { p.registry.start(p) })
 	app.OnRouted(func() { p.registry.routed(p) })
-	return nil
+	return p
 }
 
 func (p *Pool) checkTransparent() error {
@@ -213,37 +194,14 @@ func (p *Pool) Close() {
 func (p *Pool) Replaced() bool { return p.phase.Load() >= retired }
 
 // Pins reports whether the pool keeps each client with one upstream, by sticky or by hashing.
-func (p *Pool) Pins() bool { return p.config.Sticky != nil || p.traits.Hashed }
+func (p *Pool) Pins() bool { return p.config.Sticky != nil || p.plan.Traits.Hashed }
 
 // Describe returns a line for each upstream and source, as they would be for a client. The pool need not have started.
-func (p *Pool) Describe(c *layer4.Client) (lines []string) {
-	for _, m := range p.listed {
-		line := m.target.name
-		if m.template != nil {
-			to, err := m.template.expand(c, p.allowed)
-			if err != nil {
-				line += ": " + err.Error()
-			} else {
-				line = to.name
-			}
-		}
-		if m.weight != 1 {
-			line += fmt.Sprint(", weight ", m.weight)
-		}
-		if m.Backup {
-			line += ", backup"
-		}
-		lines = append(lines, line)
-	}
-	for _, f := range p.feeds {
-		lines = append(lines, f.String())
-	}
-	return lines
-}
+func (p *Pool) Describe(c *layer4.Client) []string { return p.plan.Describe(c) }
 
 // servedNetworks has TCP for a pool that nothing uses.
 func (p *Pool) servedNetworks() []network {
-	switch p.networks {
+	switch p.plan.Networks {
 	case layer4.Datagrams:
 		return []network{udp}
 	case layer4.Streams | layer4.Datagrams:
@@ -255,7 +213,7 @@ func (p *Pool) servedNetworks() []network {
 // placeFor tells the UDP side of a handler's own pool from its TCP side, if it has both.
 func (p *Pool) placeFor(n network) Place {
 	place := p.place
-	if n == udp && p.networks&layer4.Streams != 0 && place.Pool == "" {
+	if n == udp && p.plan.Networks&layer4.Streams != 0 && place.Pool == "" {
 		place.Route += "/udp"
 	}
 	return place

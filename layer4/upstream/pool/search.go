@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/queue"
 )
 
@@ -52,7 +53,7 @@ type search struct {
 	arrived   time.Duration
 	counted   bool // among the pool's searches
 
-	choice Choice
+	choice choice
 	attempt
 	round *round // nil until an attempt fails
 	wait  *wait  // nil unless it is in a queue
@@ -61,7 +62,7 @@ type search struct {
 // An attempt is a search's use of one member.
 type attempt struct {
 	member       *member
-	target       *target
+	target       *upstream.Address
 	lease        Lease      // until it has connected
 	remote       netip.Addr // once it has
 	began        time.Duration
@@ -91,11 +92,11 @@ func (r *round) excludes(m *member) bool { return r != nil && (r.tried[m] || r.d
 // start calls the connector's connect or giveUp, now or later. It calls neither once the owner has ended.
 func (s *search) start(p *Pool) {
 	s.live, s.arrived = p.live, now()
-	s.choice.Client, s.choice.network = s.client, s.network
+	s.choice.client, s.choice.network = s.client, s.network
 	s.enter()
 	if s.live.queue.HasLine() {
 		s.note(nil, "waits behind earlier clients")
-		s.waitIn(&s.live.queue, cmp.Or(s.lastTry(), s.arrived+s.pool().config.HealthChecks.patience()), false)
+		s.waitIn(&s.live.queue, cmp.Or(s.lastTry(), s.arrived+s.pool().plan.Patience), false)
 	} else {
 		s.tryNext()
 	}
@@ -154,13 +155,13 @@ func (s *search) tryNext() {
 func (s *search) take(chosen chosen, at time.Duration) bool {
 	m := chosen.member
 	if err := s.aimAt(m); err != nil {
-		s.noteFailure(refusedError{fmt.Errorf("upstream %s: %w", m.target.name, err)})
+		s.noteFailure(refusedError{fmt.Errorf("upstream %s: %w", m.Address.Name, err)})
 		return false
 	}
 	if s.leavesToEarlierClients(at) {
 		return false
 	}
-	lease, ok := m.reserve(m.limit)
+	lease, ok := m.reserve(m.Limit)
 	if !ok { // another loop took its last place
 		return false
 	}
@@ -178,7 +179,7 @@ func (s *search) take(chosen chosen, at time.Duration) bool {
 // isWithdrawn looks again once the connection is counted. So nobody comes to an upstream that was seen to be drained and idle.
 func (s *search) isWithdrawn(m *member) bool {
 	if m.pool.phase.Load() == stopped { // and no longer follows the settings
-		if _, draining := m.pool.registry.state.DrainOf(m.target.name, m.pool.place.Pool); draining {
+		if _, draining := m.pool.registry.state.DrainOf(m.Address.Name, m.pool.place.Pool); draining {
 			s.noteTried(m)
 			return true
 		}
@@ -189,30 +190,28 @@ func (s *search) isWithdrawn(m *member) bool {
 
 // aimAt fills in a member's placeholders, and the port.
 func (s *search) aimAt(m *member) (err error) {
-	s.attempt = attempt{member: m, target: &m.target, knownFailing: m.condition().has(failsTCP << s.network)}
-	if m.template != nil {
-		s.target, err = m.template.expand(s.client, m.pool.allowed)
-		if err != nil {
-			return err
-		}
+	s.attempt = attempt{member: m, knownFailing: m.condition().has(failsTCP << s.network)}
+	s.target, err = m.AddressFor(s.client)
+	if err != nil {
+		return err
 	}
-	switch unix := s.target.network == "unix"; {
-	case unix && s.client.CameInOnPath(s.target.address):
+	switch unix := s.target.Network == "unix"; {
+	case unix && s.client.CameInOnPath(s.target.Dial):
 		return errLoop
 	case unix && (s.port != 0 || s.network == udp):
 		return errors.New("a Unix socket has no ports, and takes no UDP")
-	case s.port != 0 && s.port != s.target.port():
-		s.target = new(tcpTarget(s.target.network, s.target.host, uint64(s.port)))
+	case s.port != 0 && s.port != s.target.Port():
+		s.target = s.target.WithPort(s.port)
 	}
 	return nil
 }
 
 // onOtherPort reports whether the client is for a port other than the member's own, which says nothing of the member.
-func (s *search) onOtherPort(m *member) bool { return s.port != 0 && s.port != m.target.port() }
+func (s *search) onOtherPort(m *member) bool { return s.port != 0 && s.port != m.Address.Port() }
 
 func (s *search) destination() queue.Destination {
-	if s.target != &s.member.target {
-		return queue.Destination{Upstream: s.member, Address: s.target.address}
+	if s.target != &s.member.Address {
+		return queue.Destination{Upstream: s.member, Address: s.target.Dial}
 	}
 	return queue.Destination{Upstream: s.member}
 }
@@ -341,7 +340,7 @@ func (s *search) waitIn(q *queue.Queue, until time.Duration, aside bool) {
 
 func (s *search) newWait(q *queue.Queue) *wait {
 	w := &wait{Future: eventloop.NewFuture[struct{}](s.owner), queue: q}
-	w.Waiter = queue.Waiter{Arrived: s.arrived, Interval: s.pool().config.LoadBalancing.tryInterval(), Loop: s.owner.Loop()}
+	w.Waiter = queue.Waiter{Arrived: s.arrived, Interval: s.pool().plan.TryInterval, Loop: s.owner.Loop()}
 	w.Call = func() {
 		if !w.Done() {
 			s.resume(s.round != nil && s.round.number != s.live.queue.Round())

@@ -1,4 +1,4 @@
-package upstream
+package pool
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
+
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 const nothingAwaited = math.MaxInt
@@ -26,7 +28,7 @@ type snapshot struct {
 type tier struct {
 	priority int
 	members  []*member
-	selector Selector
+	selector upstream.Selector
 }
 
 // publish is called with the registry's lock.
@@ -34,30 +36,30 @@ func (p *Pool) publish() {
 	s := &snapshot{pool: p, members: p.members(), awaited: nothingAwaited}
 	for _, f := range p.feeds {
 		if f.applied == nil {
-			s.awaited = min(s.awaited, f.model.priority)
+			s.awaited = min(s.awaited, f.Priority())
 		}
 	}
 	s.byAddress = make(map[string]*member, len(s.members))
 	byPriority, best := map[int][]*member{}, math.MaxInt
 	for _, m := range s.members {
-		s.byAddress[m.target.name] = cmp.Or(s.byAddress[m.target.name], m)
-		best = min(best, m.priority)
+		s.byAddress[m.Address.Name] = cmp.Or(s.byAddress[m.Address.Name], m)
+		best = min(best, m.Priority)
 		if m.currentWeight > 0 {
-			byPriority[m.priority] = append(byPriority[m.priority], m)
+			byPriority[m.Priority] = append(byPriority[m.Priority], m)
 		}
 	}
 	for _, m := range s.members {
-		if m.Backup || m.priority > best {
+		if m.Backup || m.Priority > best {
 			s.backups = append(s.backups, m)
 		}
 	}
 	for _, priority := range slices.Sorted(maps.Keys(byPriority)) {
 		members := byPriority[priority]
-		candidates := make([]Candidate, len(members))
+		candidates := make([]upstream.Candidate, len(members))
 		for i, m := range members {
-			candidates[i] = Candidate{m.target.name, m.currentWeight}
+			candidates[i] = upstream.Candidate{Address: m.Address.Name, Weight: m.currentWeight}
 		}
-		s.tiers = append(s.tiers, &tier{priority, members, p.policy.Selector(candidates)})
+		s.tiers = append(s.tiers, &tier{priority, members, p.plan.Policy.Selector(candidates)})
 	}
 	p.live.snapshot.Store(s)
 }
@@ -73,24 +75,24 @@ func (p *Pool) members() []*member {
 
 // A feed keeps a pool's members in step with one source.
 type feed struct {
-	*loadedSource
-	model  blueprint // for all of them
+	*upstream.Feed
+	pool   *Pool
 	latest atomic.Pointer[report]
 
 	// Guarded by the registry's lock.
 	stop    func()
 	applied *report
 	members []*member
-	byFound map[Found]*member
+	byFound map[upstream.Found]*member
 }
 
 // A report is a source's last word, with its last list.
 type report struct {
-	list []Found
+	list []upstream.Found
 	err  error
 }
 
-func (f *feed) note(list []Found, err error) {
+func (f *feed) note(list []upstream.Found, err error) {
 	if before := f.latest.Load(); list == nil && before != nil {
 		list = before.list
 	}
@@ -104,19 +106,19 @@ func (f *feed) update() (added, removed []*member) {
 		return nil, nil
 	}
 	before := f.byFound
-	f.members, f.byFound = nil, make(map[Found]*member, len(f.applied.list))
+	f.members, f.byFound = nil, make(map[upstream.Found]*member, len(f.applied.list))
 	for _, found := range f.applied.list {
 		if f.byFound[found] != nil {
 			continue
 		}
 		m := before[found]
 		if m == nil {
-			at, err := f.place(found, f.model.pool.network("tcp"))
+			b, err := f.Blueprint(found)
 			if err != nil {
-				f.model.pool.log.Warn(f.String() + " has found an upstream that cannot be used: " + err.Error())
+				f.pool.log.Warn(f.String() + " has found an upstream that cannot be used: " + err.Error())
 				continue
 			}
-			m = &member{blueprint: f.model.at(at)}
+			m = &member{pool: f.pool, Blueprint: b}
 			added = append(added, m)
 		}
 		delete(before, found)

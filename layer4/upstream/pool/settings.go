@@ -1,0 +1,60 @@
+package pool
+
+import (
+	"github.com/caddy-ioloop/ioloop/internal/state"
+)
+
+// settingsChanged is called when an address's drain or weight begins, changes or ends.
+func (r *Registry) settingsChanged(address string) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	b := r.backends[address]
+	if b == nil {
+		return
+	}
+	reweighed := map[*Pool]bool{}
+	b.eachMember(func(m *member) {
+		if r.applySettings(m) {
+			reweighed[m.pool] = true
+		}
+	})
+	for p := range reweighed {
+		p.publish()
+		p.changed(true)
+	}
+}
+
+// applySettings reports whether the member's weight has changed. Call it with both locks.
+func (r *Registry) applySettings(m *member) bool {
+	s, before := m.seat, m.currentWeight
+	_, draining := r.state.DrainOf(s.backend.name, s.place.Pool)
+	if s.draining && !draining {
+		s.readyAt = now()
+	}
+	s.draining, m.currentWeight = draining, m.Weight
+	if set, ok := r.state.WeightOf(s.backend.name, s.place.Pool); ok && m.pool.plan.Traits.Weighted {
+		m.currentWeight = set.Weight
+	}
+	m.refresh()
+	return m.currentWeight != before
+}
+
+func (r *Registry) usage(target state.Target) state.Usage {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	b := r.backends[target.Address]
+	if b == nil {
+		return state.Usage{}
+	}
+	return state.Usage{Listed: len(b.membersIn(target.Pool)) > 0, Connections: b.connections(target.Pool)}
+}
+
+// membersIn returns those of one declared pool, or for "" all.
+func (b *backend) membersIn(pool string) (members []*member) {
+	b.eachMember(func(m *member) {
+		if pool == "" || m.pool.place.Pool == pool {
+			members = append(members, m)
+		}
+	})
+	return members
+}
