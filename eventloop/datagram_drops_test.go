@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
 	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
@@ -27,7 +28,7 @@ func TestDropsBeforeASocketIsServedCanBeCounted(t *testing.T) {
 	dropped, err := looptest.Await(t, loop, func() *eventloop.Future[int64] {
 		counted := eventloop.NewFuture[int64](loop)
 		served, err := eventloop.ServeDatagrams(loop, socket.(syscall.Conn), func(flow *eventloop.Flow) {
-			counted.SetResult(flow.Drops().Count(eventloop.DropReceiveBuffer))
+			counted.SetResult(flow.Drops().Count(drop.ReceiveBuffer))
 		})
 		if err != nil {
 			counted.SetError(err)

@@ -3,6 +3,7 @@ package eventloop
 import (
 	"net/netip"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
@@ -18,6 +19,8 @@ func (h *socketHost) Serve(options udphost.SocketOptions) {
 		h.reader.kernelDrops = 0
 	}
 }
+
+func (h *socketHost) SetDrops(drops *drop.Counts) { h.drops = drops }
 
 func (h *socketHost) Descriptor() int { return int(h.reader.fd) }
 

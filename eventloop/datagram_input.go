@@ -3,6 +3,7 @@ package eventloop
 import (
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
@@ -17,7 +18,7 @@ type datagramIO struct {
 	unbound  DatagramSocket // the home of dialled flows that no accepted flow owns
 
 	clockAhead time.Duration // of package clock, beside the loop's
-	nextReport [NumDropReasons]time.Duration
+	nextReport [drop.NumReasons]time.Duration
 }
 
 // prepareDatagrams is called with each new UDP socket.
@@ -149,7 +150,7 @@ func (r *datagramReader) read(home *DatagramSocket, own *sys.Path, again task, t
 		switch m := &messages[i]; {
 		case m.Broadcast && home.options.SkipBroadcasts:
 		case m.Truncated:
-			home.drop(DropTooLarge, 1)
+			home.drop(drop.TooLarge, 1)
 		default:
 			home.deliver(m, to)
 		}
@@ -160,7 +161,7 @@ func (r *datagramReader) read(home *DatagramSocket, own *sys.Path, again task, t
 // countDrops counts what the kernel has dropped since the last call.
 func (r *datagramReader) countDrops(home *DatagramSocket) {
 	total := sys.ReceiveDrops(int(r.fd))
-	home.drop(DropReceiveBuffer, int(total-r.kernelDrops))
+	home.drop(drop.ReceiveBuffer, int(total-r.kernelDrops))
 	r.kernelDrops = total
 }
 

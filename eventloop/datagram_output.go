@@ -5,6 +5,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -198,10 +199,10 @@ func (f *Flow) notSent(err error, count, size int) {
 	f.bytesOut -= int64(size)
 	switch {
 	case wouldBlock(err), errors.Is(err, syscall.ENOBUFS):
-		f.Drop(DropSendBuffer, count)
+		f.Drop(drop.SendBuffer, count)
 	case errors.Is(err, syscall.EMSGSIZE):
-		f.Drop(DropTooLarge, count)
+		f.Drop(drop.TooLarge, count)
 	default:
-		f.Drop(DropSendError, count)
+		f.Drop(drop.SendError, count)
 	}
 }

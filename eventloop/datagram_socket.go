@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
@@ -23,7 +24,7 @@ type DatagramSocket struct {
 	addressing sys.Addressing
 	own        sys.Path
 	accept     func(*Flow)
-	drops      *Drops
+	drops      *drop.Counts
 
 	hosted  bool
 	options udphost.SocketOptions
@@ -79,7 +80,7 @@ func ServeDatagrams(owner Owner, socket syscall.Conn, accept func(*Flow)) (*Data
 		return nil, err
 	}
 	s.sender, s.reader.kernelDrops = s.reader.fd, sys.ReceiveDrops(fd)
-	s.drops = new(Drops)
+	s.drops = new(drop.Counts)
 	owner.owned().add(&s.link, s)
 	return s, nil
 }
@@ -95,10 +96,7 @@ func (s *DatagramSocket) SetLimits(maxFlows int, idleTimeout time.Duration) {
 }
 
 // Drops returns the counts for the socket, its flows, and the flows that they own.
-func (s *DatagramSocket) Drops() *Drops { return s.drops }
-
-// SetDrops has the socket count in drops from now on, so that several sockets can have one total.
-func (s *DatagramSocket) SetDrops(drops *Drops) { s.drops = drops }
+func (s *DatagramSocket) Drops() *drop.Counts { return s.drops }
 
 // Close sends what has been queued, releases the socket, and closes its flows with [CauseShutdown].
 func (s *DatagramSocket) Close() {
@@ -176,7 +174,7 @@ func (s *DatagramSocket) offer(path *sys.Path, client uint64, datagram []byte) b
 	last := len(takers) - 1
 	if last < 0 {
 		if asked >= maxFlowsOfPeer {
-			s.drop(DropOverLimit, 1)
+			s.drop(drop.OverLimit, 1)
 		}
 		return asked >= maxFlowsOfPeer
 	}
@@ -193,11 +191,11 @@ func (s *DatagramSocket) offer(path *sys.Path, client uint64, datagram []byte) b
 // openFlow makes a flow for a datagram. Unless it is listed, it gets no other.
 func (s *DatagramSocket) openFlow(path *sys.Path, datagram []byte, listed bool) {
 	if s.scope.ended {
-		s.drop(DropUndelivered, 1)
+		s.drop(drop.Undelivered, 1)
 		return
 	}
 	if !s.admits(path.Remote().Addr()) {
-		s.drop(DropOverLimit, 1)
+		s.drop(drop.OverLimit, 1)
 		return
 	}
 	f := s.acceptedFlow(*path, listed)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
 )
 
@@ -28,7 +29,7 @@ func TestEmptyAndLargestDatagramsComeBackWhole(t *testing.T) {
 			f.Send([]byte(datagram))
 		}
 		st.expectDatagrams(log, want...)
-		wantEqual(t, f.Drops().Count(eventloop.DropTooLarge), 2)
+		wantEqual(t, f.Drops().Count(drop.TooLarge), 2)
 		wantEqual(t, []int64{f.BytesOut(), f.BytesIn()}, []int64{int64(largest + 1), int64(largest + 1)})
 	}
 }
@@ -137,7 +138,7 @@ func TestTheKernelsDropsAreCountedAndReported(t *testing.T) {
 	const sent = 1000
 	peer.send(socket.Addr(), slices.Repeat([]string{"flood"}, sent)...)
 	st.runUntil("each datagram is received or counted", func() bool {
-		return len(log.got)+int(socket.Drops().Count(eventloop.DropReceiveBuffer)) == sent
+		return len(log.got)+int(socket.Drops().Count(drop.ReceiveBuffer)) == sent
 	})
 	report := st.takeReport()
 	if _, ok := errors.AsType[*eventloop.SocketBufferError](report); !ok || !strings.Contains(report.Error(), "net.core.rmem_max") {
@@ -215,6 +216,6 @@ func TestASocketsOwnerClosesItsFlowsAfterTheirOutput(t *testing.T) {
 	st.runUntil("the flow is closed", func() bool { return len(causes) == 2 })
 	peer.expect("goodbye")
 	wantEqual(t, causes, []eventloop.Cause{eventloop.CauseShutdown, eventloop.CauseShutdown})
-	wantEqual(t, socket.Drops().Count(eventloop.DropUndelivered), 2)
+	wantEqual(t, socket.Drops().Count(drop.Undelivered), 2)
 	st.runUntil("only the peer's socket is left", func() bool { return looptest.Descriptors(t, "socket") == before+1 })
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -104,7 +105,7 @@ func (f *Flow) Send(datagram []byte) {
 	switch {
 	case f.rare != nil && !f.passes(0, datagram, true):
 	case len(datagram) > maxDatagram:
-		f.Drop(DropTooLarge, 1)
+		f.Drop(drop.TooLarge, 1)
 	default:
 		f.bytesOut += int64(len(datagram))
 		f.home.loop.datagrams.out.add(f, datagram)

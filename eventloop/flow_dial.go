@@ -7,6 +7,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
@@ -63,7 +64,7 @@ func flowHome(owner Owner) (within *Flow, home *DatagramSocket) {
 	}
 	unbound := &owner.Loop().datagrams.unbound
 	if unbound.loop == nil {
-		unbound.loop, unbound.drops = owner.Loop(), new(Drops)
+		unbound.loop, unbound.drops = owner.Loop(), new(drop.Counts)
 	}
 	return nil, unbound
 }
@@ -176,9 +177,9 @@ func (r *flowRead) run() {
 func (r *flowRead) dispatch(path *sys.Path, datagram []byte) {
 	switch f := (*Flow)(r); {
 	case !path.SamePeer(&f.path): // it came before the socket was connected
-		f.Drop(DropStranger, 1)
+		f.Drop(drop.Stranger, 1)
 	case f.Closed():
-		f.Drop(DropLate, 1)
+		f.Drop(drop.Late, 1)
 	default:
 		f.home.loop.datagrams.delivery.unasked = f.replies.owed == 0
 		f.replies.reply()

@@ -20,6 +20,7 @@ func (h *flowHost) Enter(group any, idleTimeout time.Duration, capped bool) bool
 	return true
 }
 
+func (h *flowHost) Receiver() any      { return h.receiver }
 func (h *flowHost) Established() bool  { return h.life.established }
 func (h *flowHost) Owed() int          { return int(h.replies.owed) }
 func (h *flowHost) Owe(replies int)    { h.replies.add(replies) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/race"
 )
 
@@ -36,9 +37,6 @@ func (f *Flow) SetReceiver(receiver DatagramReceiver) {
 		CallSoon(f, f.replay)
 	}
 }
-
-// Receiver returns what SetReceiver was given.
-func (f *Flow) Receiver() DatagramReceiver { return f.receiver }
 
 // Receive returns a Future for a copy of the next datagram, on a flow that has no receiver. It fails with
 // [net.ErrClosed] if the flow is closed, and with the network's error if a dialled peer is unreachable.
@@ -72,9 +70,9 @@ func (f *Flow) deliver(datagram []byte) {
 	case f.receiver != nil:
 		f.lend(0, datagram)
 	case f.cause == CauseOverLimit:
-		f.Drop(DropOverLimit, 1)
+		f.Drop(drop.OverLimit, 1)
 	case f.Closed():
-		f.Drop(DropUndelivered, 1)
+		f.Drop(drop.Undelivered, 1)
 	default:
 		f.hold(datagram)
 	}
@@ -105,7 +103,7 @@ func (f *Flow) lend(shown int, datagram []byte) {
 func (f *Flow) hold(datagram []byte) {
 	kept := f.extra().held.push(datagram)
 	if !kept {
-		f.Drop(DropQueueFull, 1)
+		f.Drop(drop.QueueFull, 1)
 	}
 	f.offerHeld()
 	if f.rare.onHeld != nil {
@@ -167,7 +165,7 @@ func (f *Flow) endInput() {
 		next.SetError(net.ErrClosed)
 	}
 	f.rare.receive = nil
-	f.Drop(DropUndelivered, undelivered)
+	f.Drop(drop.Undelivered, undelivered)
 }
 
 // unreachable tells of a dialled flow's error.

@@ -3,6 +3,7 @@ package eventloop
 import (
 	"net/netip"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
@@ -13,7 +14,7 @@ func (h *Host) FlowInMemory(remote, local netip.AddrPort, datagrams [][]byte, ac
 	if l.datagrams.out == nil {
 		l.datagrams.out = newOutbox(false)
 	}
-	home := &DatagramSocket{loop: l, sender: noSocket, drops: new(Drops), flows: map[uint64]*Flow{}, forwarders: map[sys.Path]*forwarder{}}
+	home := &DatagramSocket{loop: l, sender: noSocket, drops: new(drop.Counts), flows: map[uint64]*Flow{}, forwarders: map[sys.Path]*forwarder{}}
 	home.Host().Serve(udphost.SocketOptions{Screen: func(netip.Addr) bool { return false }})
 	f := home.acceptedFlow(sys.NewPath(remote, local), true)
 	f.link.remove() // the loop owns it, since there is no socket to close

@@ -110,8 +110,8 @@ func (r *resorted) dispatch(path *sys.Path, datagram []byte) {
 	}
 }
 
-// Siblings returns the peer's other flows that still take input, oldest first.
-func (f *Flow) Siblings() (others []*Flow) {
+func (h *flowHost) Siblings() (others []*Flow) {
+	f := (*Flow)(h)
 	if f.dialled {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
 )
 
@@ -17,7 +18,7 @@ func TestAFlowHoldsDatagramsInOrderUntilItHasAReceiver(t *testing.T) {
 	f, peer := st.acceptedFlow()
 	held := sized(0, 30_000, 30_000)
 	peer.send(f.LocalAddr(), append(held, sized(30_000)...)...)
-	st.runUntil("one is too many", func() bool { return f.Drops().Count(eventloop.DropQueueFull) == 1 })
+	st.runUntil("one is too many", func() bool { return f.Drops().Count(drop.QueueFull) == 1 })
 	peer.send(f.LocalAddr(), "last")
 	log := new(datagramLog)
 	f.SetReceiver(log)
@@ -133,7 +134,7 @@ func TestClaimsSortOnePeersDatagramsAmongItsFlows(t *testing.T) {
 	peer.sendJoined(socket.Addr(), []byte("a1b1?1a2b2"), 2)
 	st.runUntil("there are two flows", func() bool { return len(logs) == 2 })
 	st.expectDatagrams(logs[0], "a1", "?1", "a2")
-	wantEqual(t, flows[1].Siblings(), flows[:1])
+	wantEqual(t, flows[1].Host().Siblings(), flows[:1])
 
 	flows[0].CloseRead()
 	peer.send(socket.Addr(), "?2", "a3")

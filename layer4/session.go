@@ -82,8 +82,8 @@ func (s *Session) Receive(owner eventloop.Owner) *eventloop.Future[[]byte] {
 
 // Siblings returns the other sessions of the client's port that have a receiver, oldest first. Package split makes them.
 func (s *Session) Siblings() (others []*Session) {
-	for _, flow := range s.Flow.Siblings() {
-		if other, ok := flow.Receiver().(*sessionInput); ok {
+	for _, flow := range s.Host().Siblings() {
+		if other, ok := flow.Host().Receiver().(*sessionInput); ok {
 			others = append(others, (*Session)(other))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/split"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
@@ -172,7 +173,7 @@ func (d *sessionDial) keep(datagram []byte) {
 func (d *sessionDial) dropFirst() {
 	if d.keeping {
 		d.keeping = false
-		d.client.Drop(eventloop.DropUndelivered, 1)
+		d.client.Drop(drop.Undelivered, 1)
 	}
 }
 
@@ -210,7 +211,7 @@ func (d *sessionDial) stopWatching() {
 
 func (d *sessionDial) refused(server *eventloop.Flow, err error) {
 	if !d.keeping {
-		d.client.Drop(eventloop.DropUndelivered, 1)
+		d.client.Drop(drop.Undelivered, 1)
 	}
 	d.link.leaveGroup()
 	server.CloseWith(eventloop.CauseNetworkError, err)

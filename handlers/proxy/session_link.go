@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
@@ -59,7 +60,7 @@ func (l *flowLink) forward(datagram []byte) {
 
 func (l *flowLink) send(datagram []byte) {
 	if l.server.Closed() { // by its pool, a moment ago
-		l.client.Drop(eventloop.DropUndelivered, 1)
+		l.client.Drop(drop.Undelivered, 1)
 		return
 	}
 	if l.askedAt == 0 {
@@ -105,7 +106,7 @@ func (l *flowLink) OnUnreachable(server *eventloop.Flow, err error) {
 		l.dial.refused(server, err)
 		return
 	}
-	l.client.Drop(eventloop.DropUndelivered, 1)
+	l.client.Drop(drop.Undelivered, 1)
 	if server.BytesIn() == 0 {
 		l.blame(refusalOf(server, err))
 	} else {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/resume"
 	"github.com/caddy-ioloop/ioloop/internal/root"
@@ -41,7 +42,7 @@ func (l *limits) apply(s *layer4.Session) {
 	s.AddFilter(func(datagram []byte, toClient bool) bool {
 		passed := client.pass(len(datagram), toClient, clock.Now())
 		if !passed {
-			s.Drop(eventloop.DropThrottled, 1)
+			s.Drop(drop.Throttled, 1)
 		}
 		return passed
 	})

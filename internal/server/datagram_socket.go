@@ -99,7 +99,7 @@ func (s *datagramSocket) serve() {
 		s.closeOpened() // or each datagram would wake Go's own poller too
 	}
 	if s.serving != nil {
-		s.serving.SetDrops(s.server.Load().Drops())
+		s.serving.Host().SetDrops(s.server.Load().Drops())
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/internal/handover"
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
@@ -52,7 +53,7 @@ func (s *Settings) Activate(config context.Context) {
 }
 
 // Drops counts the datagrams that the server drops.
-func (s *Settings) Drops() *eventloop.Drops { return &s.state.drops }
+func (s *Settings) Drops() *drop.Counts { return &s.state.drops }
 
 // A serverState is what a server has counted. It belongs to the process, and
 // passes from config to config for as long as the server's name stays the same.
@@ -62,7 +63,7 @@ type serverState struct {
 	limit   *limits.Limit
 
 	datagrams atomic.Bool // it has a UDP address
-	drops     eventloop.Drops
+	drops     drop.Counts
 	closed    sync.Map // of *counters, for each worker that has closed one of its connections
 }
 

@@ -161,7 +161,7 @@ func (s *UDPSocket) stop() []*eventloop.Flow {
 func (s *UDPSocket) save(flows []*eventloop.Flow) shipment {
 	saved := shipment{sockets: []movedSocket{{Name: s.Name}}}
 	for _, flow := range flows {
-		receiver, ok := flow.Receiver().(interface{ Session() *layer4.Session })
+		receiver, ok := flow.Host().Receiver().(interface{ Session() *layer4.Session })
 		if !ok {
 			continue
 		}

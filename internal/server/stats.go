@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 )
@@ -33,7 +34,7 @@ func (p *Process) ownStats() observe.Stats {
 		}
 		if state.datagrams.Load() {
 			server.Drops = map[string]int64{}
-			for reason := range eventloop.NumDropReasons {
+			for reason := range drop.NumReasons {
 				server.Drops[reason.String()] = state.drops.Count(reason)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/internal/caddycompat"
 	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/internal/udphost"
@@ -136,7 +137,7 @@ func (u *sharedUDP) serve() {
 				"to avoid that on an inherited socket, give it SO_REUSEPORT", zap.String("address", u.address), zap.Error(err))
 		}
 	}
-	u.serving.SetDrops(u.server.Drops())
+	u.serving.Host().SetDrops(u.server.Drops())
 }
 
 // ReleaseUDP is for the end of s's config. On each socket that the next config
@@ -201,6 +202,6 @@ func (u *sharedUDP) handBack(peer netip.AddrPort, datagram, control []byte) {
 
 func (u *sharedUDP) giveToSites(peer netip.AddrPort, datagram, control []byte) {
 	if !u.sites.enqueue(peer, datagram, control) {
-		u.server.Drops().Add(eventloop.DropQueueFull, 1)
+		u.server.Drops().Add(drop.QueueFull, 1)
 	}
 }

@@ -5,6 +5,8 @@ package udphost
 import (
 	"net/netip"
 	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 )
 
 const (
@@ -28,6 +30,8 @@ type Socket[F any] interface {
 	// as QUIC's "don't fragment", do not apply to them. That needs SO_REUSEPORT; after an error they send as before.
 	SendApart() error
 
+	// SetDrops has the socket count in drops from now on, so that several sockets can have one total.
+	SetDrops(drops *drop.Counts)
 	// Descriptor returns the socket's own, which is valid until it closes.
 	Descriptor() int
 
@@ -75,6 +79,10 @@ type Flow[F any] interface {
 	Input
 	Mover[F]
 
+	// Receiver returns what SetReceiver was given.
+	Receiver() any
+	// Siblings returns the peer's other flows that still take input, oldest first.
+	Siblings() []F
 	// AvoidFragments drops a datagram of over 1,200 bytes that the path's MTU does not allow, as QUIC's probes require.
 	AvoidFragments()
 }

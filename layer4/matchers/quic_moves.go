@@ -150,7 +150,7 @@ func (ids *sessionIDs) claim(id quicwire.ID) eventloop.Claim {
 		return eventloop.NotMine // its connection is elsewhere, or has just been given this port
 	}
 	if len(ids.seen) < idsPerSession || time.Since(ids.changed) > idInterval {
-		ids.add(id, len(ids.session.Flow.Siblings()) == 0)
+		ids.add(id, len(ids.session.Host().Siblings()) == 0)
 	}
 	return eventloop.MaybeMine
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/admin/internal/format"
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -149,8 +150,8 @@ func judgeServer(s, growth Server, when string) (problems []Problem) {
 		problems = append(problems, about.as(Warning, format.Plural(n, "client")+" failed "+when, format.Commonest(failed)))
 	}
 	// The other reasons are a peer's doing, or what the config asks for.
-	lost, n := pick(growth.Drops, eventloop.DropReceiveBuffer.String(), eventloop.DropSendBuffer.String(), eventloop.DropSendError.String(),
-		eventloop.DropTooLarge.String(), eventloop.DropQueueFull.String(), eventloop.DropOverLimit.String())
+	lost, n := pick(growth.Drops, drop.ReceiveBuffer.String(), drop.SendBuffer.String(), drop.SendError.String(),
+		drop.TooLarge.String(), drop.QueueFull.String(), drop.OverLimit.String())
 	if n > 0 {
 		problems = append(problems, about.as(Warning, format.Plural(n, "datagram")+" dropped "+when, format.Commonest(lost)))
 	}
