@@ -98,7 +98,7 @@ func TestTopShowsAClientWhoseConnectionsHaveAllClosed(t *testing.T) {
 	for range 3 {
 		echoFrom(t, server, "127.0.0.4", "")
 	}
-	expectOutput(t, server.Operate("top", "--limit", "1"), `^CLIENT +OPEN +NEW +REFUSED +BYTES\n`+
+	expectOutput(t, server.Operate("top", "--limit", "1"), `^CLIENT +OPEN +NEW +REFUSED +BYTES +BANNED\n`+
 		`127.0.0.2 +0 +30 +10 +80 B\n127.0.0.4 +3 +3 +0 +12 B\n127.0.0.3 +1 +1 +0 +20 KiB\n$`)
 }
 

@@ -68,8 +68,10 @@ func TestPageRefusesARequestThatCameThroughOurProxy(t *testing.T) {
 	t.Parallel()
 	front, page := harness.FreeAddr(t), harness.FreeAddr(t)
 	harness.Start(t, harness.WithGlobalOptions("servers {\ntrusted_proxies static 127.0.0.1\n}",
-		harness.Appf("%s {\nproxy %s\n}", front, page))+site(page, "ioloop_status"))
-	harness.Dial(t, front) // a client that is being relayed does not shut out the others
+		harness.Appf("loops 1\n%s {\nproxy %s\n}", front, page))+site(page, "ioloop_status"))
+	for range 300 { // more sockets than a loop searches in one turn, none of which shuts out a direct client
+		harness.Dial(t, front)
+	}
 	expectAnswer(t, front, http.StatusForbidden, "came through ioloop's proxy")
 	expectAnswer(t, front, http.StatusForbidden, "came through ioloop's proxy", "X-Forwarded-For", "127.0.0.1")
 	expectAnswer(t, page, http.StatusOK, "ioloop")

@@ -300,7 +300,7 @@ func TestPageTakesAHealthyReplicaForNoProblem(t *testing.T) {
 	}
 	primary, replica := redis("master"), redis("slave")
 	s := start(t, "%s {\nproxy %s %s {\nhealth_interval 100ms\nhealth_protocol redis {\nrole primary\n}\n}\n}", harness.FreeAddr(t), primary.Addr, replica.Addr)
-	s.await(filter(replica.Addr), `\AAll is well$`, `^`+replica.Addr+` \| standby it is a replica`)
+	s.await(filter(replica.Addr), `\AAll is well$`, `^`+replica.Addr+` \| standby .*it is a replica`)
 	replica.Close()
 	s.await("", `\A1 problem$`, `1 of 2 upstreams down`)
 }

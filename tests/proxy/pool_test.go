@@ -190,9 +190,7 @@ func TestEachPoolShowsItsOwnHealth(t *testing.T) {
 	caddy := harness.Start(t, harness.Appf("%s\n%s", pool(writes, "primary"), pool(reads, "replica")))
 	caddy.WaitLog("upstream " + replica.Addr + " is down")
 	caddy.WaitLog("upstream " + primary.Addr + " is down")
-	if headline, _, _ := strings.Cut(caddy.Operate("status"), "\n"); strings.Contains(headline, "upstream") {
-		t.Fatalf("a healthy cluster reads %q", headline)
-	}
+	harness.ExpectLines(t, caddy.Operate("status", "--check"), writes+".* down: "+replica.Addr, reads+".* down: "+primary.Addr)
 	caddy.WaitLog("upstream "+replica.Addr+" is down", `"server":"`+writes+`"`, `"route":"default"`)
 	caddy.WaitMetric(1, "upstreams_available", writes)
 	caddy.WaitMetric(2, "upstream_healthy")
