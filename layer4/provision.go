@@ -23,7 +23,7 @@ type ServerInfo struct {
 	App App
 	// TLSRules are the restrictions, from [Restrict], that can apply to a TLS client.
 	TLSRules []string
-	// OnwardRules are the Onward restrictions that can apply to a TLS client or a session that no route keeps.
+	// OnwardRules are those, from [RestrictOnward], that can apply to a TLS client or a session that no route keeps.
 	OnwardRules []string
 
 	forwarders []func(peer netip.Addr) bool
@@ -156,7 +156,7 @@ func (t Template) Require(ctx caddy.Context) {
 	inMatcher := len(s.loading) > 0 && s.loading[len(s.loading)-1].id == matcherModules.id
 	for _, part := range t {
 		if inMatcher && strings.HasPrefix(part.Name, "l4.conn.remote_") {
-			Restrict(ctx, Restriction{})
+			Restrict(ctx, "depends on the client's address")
 		}
 		if part.Source == nil {
 			continue

@@ -1,7 +1,6 @@
 package layer4
 
 import (
-	"cmp"
 	"errors"
 	"net/netip"
 
@@ -10,26 +9,19 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 )
 
-// A Restriction is a way in which a module turns clients away, or treats them by their address.
-type Restriction struct {
-	// What says how, as in "closes clients". The default is for a matcher that looks at the client's address.
-	What string
-
-	// Onward is for a handler that passes a client on and goes on limiting it. It counts only if the client can
-	// reach the sites. A packet wrapper is then refused, because a session's filters end when it goes there.
-	Onward bool
+// Restrict says, in a module's Provision, that the module turns clients away or treats them by their address.
+// What completes a sentence about its route, as "closes clients" does. If a listener wrapper can apply
+// that to a TLS client, the sites behind it get no HTTP/3, which would avoid the wrapper.
+func Restrict(ctx caddy.Context, what string) {
+	s := scopeOf(ctx)
+	s.server.TLSRules = append(s.server.TLSRules, "route "+s.route+" "+what)
 }
 
-// Restrict declares a restriction, in a module's Provision. If a listener wrapper can apply
-// it to a TLS client, the sites behind it get no HTTP/3, which would avoid the wrapper.
-func Restrict(ctx caddy.Context, r Restriction) {
+// RestrictOnward is Restrict for a handler that passes a client on and goes on limiting it. It counts only if the client
+// can reach the sites. A packet wrapper is then refused, because a session's filters end when it goes there.
+func RestrictOnward(ctx caddy.Context, what string) {
 	s := scopeOf(ctx)
-	rule := "route " + s.route + " " + cmp.Or(r.What, "depends on the client's address")
-	if r.Onward {
-		s.server.OnwardRules = append(s.server.OnwardRules, rule)
-	} else {
-		s.server.TLSRules = append(s.server.TLSRules, rule)
-	}
+	s.server.OnwardRules = append(s.server.OnwardRules, "route "+s.route+" "+what)
 }
 
 // A TLSPredictor is a Matcher that knows what it will say to TLS clients. Any other is asked about the start of a ClientHello.

@@ -26,7 +26,7 @@ func (Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return directi
 
 // Provision implements caddy.Provisioner.
 func (Handler) Provision(ctx caddy.Context) error {
-	layer4.Restrict(ctx, layer4.Restriction{What: "closes clients"})
+	layer4.Restrict(ctx, "closes clients")
 	return nil
 }
 

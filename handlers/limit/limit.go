@@ -67,7 +67,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	h.limit = limits.Of(root.Of(ctx)).Use(ctx, server, route)
 	h.mayForward = layer4.Forwarders(ctx)
 	app.OnActive(func() { h.limit.Set(options, layer4.Log()) })
-	layer4.Restrict(ctx, layer4.Restriction{What: "limits clients", Onward: true})
+	layer4.RestrictOnward(ctx, "limits clients")
 	return nil
 }
 

@@ -67,7 +67,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		return errors.New("cache_size and stale_if_error need a cache; add for example cache 30s")
 	}
 	source.Provide(ctx)
-	layer4.Restrict(ctx, layer4.Restriction{What: "admits clients by lookup"})
+	layer4.Restrict(ctx, "admits clients by lookup")
 	written, err := json.Marshal(h) // first, because loading the TLS modules erases their JSON
 	if err != nil {
 		return err

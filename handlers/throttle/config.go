@@ -70,7 +70,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		return errors.New("has no limit; write for example read_bytes_per_second 1MB in its block")
 	}
 	h.limits = newLimits(root.Of(ctx), set)
-	layer4.Restrict(ctx, layer4.Restriction{What: "throttles clients", Onward: true})
+	layer4.RestrictOnward(ctx, "throttles clients")
 	return nil
 }
 

@@ -10,6 +10,9 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
+// byAddress is the restriction of a matcher that looks at the client's address.
+const byAddress = "depends on the client's address"
+
 // RemoteIP matches the client's address. It waits for no input.
 type RemoteIP struct{ IPRanges }
 
@@ -18,7 +21,7 @@ func (*RemoteIP) CaddyModule() caddy.ModuleInfo { return moduleInfo[RemoteIP]("r
 
 // Provision implements caddy.Provisioner.
 func (m *RemoteIP) Provision(ctx caddy.Context) error {
-	layer4.Restrict(ctx, layer4.Restriction{})
+	layer4.Restrict(ctx, byAddress)
 	return m.IPRanges.Provision(ctx)
 }
 

@@ -46,7 +46,7 @@ const listExample = "/etc/caddy/banned.txt"
 
 // Provision implements caddy.Provisioner.
 func (m *RemoteIPList) Provision(ctx caddy.Context) error {
-	layer4.Restrict(ctx, layer4.Restriction{})
+	layer4.Restrict(ctx, byAddress)
 	path, err := layer4.ExpandGlobals(m.File)
 	if err != nil {
 		return err

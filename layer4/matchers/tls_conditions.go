@@ -52,7 +52,7 @@ func loadCondition(ctx caddy.Context, name string, config json.RawMessage) (cond
 	case "not":
 		return loadNoneOf(ctx, config)
 	case "remote_ip":
-		layer4.Restrict(ctx, layer4.Restriction{})
+		layer4.Restrict(ctx, byAddress)
 	}
 	info, err := findCondition(name)
 	if err != nil {
