@@ -121,8 +121,7 @@ func (c *Cache) Watch(q Query, refresh time.Duration, changed func()) *Watch {
 	if n == nil {
 		n = &name{cache: c, query: q, watches: map[*Watch]bool{}}
 		if known, found := c.used.Load(q); found {
-			n.answer.Store(known.(*name).answer.Load())
-			n.last.Store(known.(*name).last.Load())
+			n.copyAnswers(known.(*name))
 		}
 		c.watched[q] = n
 	}

@@ -36,6 +36,14 @@ type lookup struct {
 	abandoned bool
 }
 
+// copyAnswers takes the other's lock, so that both answers are those of one lookup.
+func (n *name) copyAnswers(from *name) {
+	from.lock.Lock()
+	defer from.lock.Unlock()
+	n.answer.Store(from.answer.Load())
+	n.last.Store(from.last.Load())
+}
+
 // Answer returns the latest, or nil until the first lookup has ended.
 func (n *name) Answer() *Answer { return n.answer.Load() }
 
