@@ -48,14 +48,3 @@ func Get[T any](r *Root, create func(*Root) *T) *T {
 	}
 	return value.(func() any)().(*T)
 }
-
-// All returns those of r's values that implement the interface I, in no order.
-func All[I any](r *Root) []I {
-	var all []I
-	for _, value := range r.values.Range {
-		if match, ok := value.(func() any)().(I); ok {
-			all = append(all, match)
-		}
-	}
-	return all
-}

@@ -1,7 +1,6 @@
 package root_test
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/caddyserver/caddy/v2"
@@ -10,8 +9,6 @@ import (
 )
 
 type cache struct{ entries int }
-
-func (c *cache) String() string { return fmt.Sprint(c.entries) }
 
 type registry struct{ cache *cache }
 
@@ -26,9 +23,6 @@ func TestRootHasOneValueOfEachType(t *testing.T) {
 	}
 	if root.Get(r, newCache) == root.Get(new(root.Root), newCache) {
 		t.Error("two roots share a cache")
-	}
-	if all := root.All[fmt.Stringer](r); len(all) != 1 {
-		t.Errorf("found %d values with a String method, want the cache alone", len(all))
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
-	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/state"
 )
 
@@ -76,22 +75,14 @@ func closeIfBanned(c client) bool {
 	return banned
 }
 
-// A holder is a root value that has connections off the loops, as those that went back to Caddy's sites are.
-type holder interface {
-	CloseBannedConns() (closed int)
-}
-
 // closeBanned ends the clients that are banned, and returns how many there were. It must not be called from a loop.
-func (p *Process) closeBanned(r *root.Root) (closed int) {
+func (p *Process) closeBanned() (closed int) {
 	for _, w := range p.allWorkers() {
 		w.eachConn(func(c client) {
 			if closeIfBanned(c) {
 				closed++
 			}
 		})
-	}
-	for _, h := range root.All[holder](r) {
-		closed += h.CloseBannedConns()
 	}
 	return closed
 }

@@ -78,7 +78,7 @@ func newProcess(r *root.Root) *Process {
 	p.moveSessionsInUpgrades(r)
 	p.answerAboutRelays()
 	p.State, p.limits = state.Of(r), limits.Of(r)
-	p.State.OnBan(func() int { return p.closeBanned(r) })
+	p.State.OnBan(p.closeBanned)
 	return p
 }
 

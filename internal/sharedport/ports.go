@@ -38,10 +38,12 @@ type Ports struct {
 // Of returns a root's Ports.
 func Of(r *root.Root) *Ports {
 	return root.Get(r, func(r *root.Root) *Ports {
-		return &Ports{
+		ps := &Ports{
 			process: server.Of(r), exchange: handover.Of(r), log: observe.LogsOf(r).Logger(),
 			kept: map[string]*keptSocket{}, udp: map[string]*sharedUDP{},
 		}
+		ps.process.State.OnBan(ps.closeBanned)
+		return ps
 	})
 }
 

@@ -26,8 +26,8 @@ func (ps *Ports) TakeFiltered(stream *eventloop.Stream, addrs server.Addrs) {
 	ps.giveToCaddy(&returnedConn{Conn: filteredConn{stream.NetConn().(streamConn)}, Addrs: addrs, ports: ps})
 }
 
-// CloseBannedConns closes the banned ones among the connections that went back to the sites.
-func (ps *Ports) CloseBannedConns() (closed int) {
+// closeBanned closes the banned ones among the connections that went back to the sites.
+func (ps *Ports) closeBanned() (closed int) {
 	for conn := range ps.returned.Range {
 		if conn.(*returnedConn).closeIfBanned() {
 			closed++

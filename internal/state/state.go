@@ -43,7 +43,7 @@ type State struct {
 
 	watchers    []func(address string)
 	usage       func(Target) Usage
-	closeBanned func() int
+	closeBanned []func() int
 
 	absent                  map[Target]time.Time // since when it has been in no pool
 	reviewTimer, pruneTimer *time.Timer
@@ -55,7 +55,7 @@ func Of(r *root.Root) *State { return root.Get(r, newState) }
 func newState(r *root.Root) *State {
 	s := &State{
 		id: rand.Text(), exchange: handover.Of(r), records: settingTable{}, absent: map[Target]time.Time{},
-		usage: func(Target) Usage { return Usage{} }, closeBanned: func() int { return 0 },
+		usage: func(Target) Usage { return Usage{} },
 	}
 	s.settings.Store(&settingTable{})
 	s.bans.Store(new(banTable))
@@ -101,12 +101,12 @@ func (s *State) usageOf(target Target) Usage {
 	return usage(target)
 }
 
-// OnBan sets the function that closes the connections of banned clients, and counts them.
+// OnBan adds a function that closes the connections of banned clients, and counts them.
 // It is called after each new ban, off the loops and with no lock held.
 func (s *State) OnBan(closeBanned func() int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.closeBanned = closeBanned
+	s.closeBanned = append(s.closeBanned, closeBanned)
 }
 
 // These are how long a command waits for the cluster's storage, before and after it takes effect.
@@ -164,10 +164,12 @@ func (s *State) merge(some changes) (news changes) {
 // enforce passes merged changes on to old processes, and closes the connections of new bans here and there.
 func (s *State) enforce(news changes) (closed int) {
 	s.mu.Lock()
-	closeBanned := s.closeBanned
+	closers := s.closeBanned
 	s.mu.Unlock()
 	if len(news.inForce(time.Now()).bans) > 0 {
-		closed = closeBanned()
+		for _, closeBanned := range closers {
+			closed += closeBanned()
+		}
 	}
 	return closed + s.tellOldProcesses(news)
 }
