@@ -174,7 +174,7 @@ type purged struct {
 	Answers int `json:"purged"`
 }
 
-func purgeLookups(*http.Request) (any, error) { return purged{lookup.Purge()}, nil }
+func purgeLookups(*http.Request) (any, error) { return purged{lookup.Of(root.Process()).Purge()}, nil }
 
 var (
 	_ caddy.AdminRouter = api{}

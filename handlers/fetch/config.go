@@ -14,6 +14,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
@@ -59,6 +60,7 @@ type Handler struct {
 	Reply string `json:"reply,omitempty"`
 
 	service    *httpservice.Service
+	storage    *storage
 	framed     bool
 	repeatable bool // a request changes nothing, so it may be sent again
 }
@@ -70,6 +72,7 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 
 // Provision implements caddy.Provisioner.
 func (h *Handler) Provision(ctx caddy.Context) (err error) {
+	h.storage = root.Get(root.Of(ctx), newStorage)
 	if h.Method, err = layer4.ExpandGlobals(h.Method); err != nil {
 		return fmt.Errorf("method: %w", err)
 	}

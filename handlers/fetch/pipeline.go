@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
 )
 
@@ -26,7 +27,15 @@ const (
 
 var errPostponed = errors.New("there is no room for a reply before its turn")
 
-var reservedMemory atomic.Int64
+// A storage has the bodies that wait for their clients, in the whole process.
+type storage struct {
+	reservedMemory atomic.Int64
+	disk           spoolDisk
+}
+
+func newStorage(*root.Root) *storage {
+	return &storage{disk: spoolDisk{budget: 4 << 30, stallTime: 10 * time.Second, bodies: map[*storedBody]struct{}{}}}
+}
 
 // reserve reports whether the body may grow to size in memory.
 func (r *reply) reserve(size int64) bool {
@@ -34,8 +43,9 @@ func (r *reply) reserve(size int64) bool {
 	if size > mediumBody {
 		return false
 	}
-	if reservedMemory.Add(more) > memoryBudget {
-		reservedMemory.Add(-more)
+	reserved := &r.session.handler.storage.reservedMemory
+	if reserved.Add(more) > memoryBudget {
+		reserved.Add(-more)
 		return false
 	}
 	r.reserved = size
@@ -109,7 +119,7 @@ func (r *reply) noteOutcome(err error) {
 // resizeWindow sends fewer requests early after a reply that could not have waited in memory, and more after one that could.
 func (s *session) resizeWindow(written *reply) {
 	size := written.length // -1 if it was streamed in chunks
-	fits := size >= 0 && (size <= smallBody || size <= mediumBody && reservedMemory.Load() < memoryBudget/2)
+	fits := size >= 0 && (size <= smallBody || size <= mediumBody && s.handler.storage.reservedMemory.Load() < memoryBudget/2)
 	if fits && !s.lastFinished.Before(s.serialUntil) || !s.handler.repeatable {
 		s.window = min(s.window+1, s.handler.Pipeline)
 	} else {

@@ -83,7 +83,7 @@ func (r *reply) recycle() {
 // release frees the reply's share of memory and disk.
 func (r *reply) release() {
 	if r.reserved > 0 {
-		reservedMemory.Add(-r.reserved)
+		r.session.handler.storage.reservedMemory.Add(-r.reserved)
 		r.reserved, r.body = 0, nil
 	}
 	if r.spool != nil {

@@ -18,6 +18,7 @@ var errStalled = errors.New("the client had stopped reading, and other replies n
 // A spool keeps a body in the temporary file. The disk is used only off the loop, one job at a time.
 type spool struct {
 	owner   eventloop.Owner
+	disk    *spoolDisk
 	body    *storedBody
 	size    int64  // of the body
 	stored  int64  // how much of that is in the file, in whole blocks
@@ -31,7 +32,7 @@ func (s *session) newSpool() *spool {
 	s.releaseOnClose()
 	conn := s.conn
 	evict := func() { conn.Loop().Post(func() { conn.Reset(eventloop.CauseOverLimit, errStalled) }) }
-	return &spool{owner: conn, body: &storedBody{evict: evict}}
+	return &spool{owner: conn, disk: &s.handler.storage.disk, body: &storedBody{evict: evict}}
 }
 
 // write adds to the body, and returns what to wait for before the next call, if anything.
@@ -47,7 +48,7 @@ func (s *spool) write(pieces ...[]byte) *signal {
 	return eventloop.RunInExecutor(s.owner, nil, func(context.Context) (struct{}, error) {
 		rest := s.tail
 		for ; len(rest) >= blockSize; rest = rest[blockSize:] {
-			if err := disk.append(s.body, rest[:blockSize]); err != nil {
+			if err := s.disk.append(s.body, rest[:blockSize]); err != nil {
 				return struct{}{}, fmt.Errorf("%w: %w", httpservice.ErrOverloaded, err)
 			}
 		}
@@ -84,4 +85,4 @@ func (s *spool) readNext(deliver func([]byte, error)) (done bool) {
 	return false
 }
 
-func (s *spool) close() { go disk.remove(s.body) }
+func (s *spool) close() { go s.disk.remove(s.body) }

@@ -15,9 +15,6 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/sparse"
 )
 
-// disk has the stored bodies of the whole process.
-var disk = &spoolDisk{budget: 4 << 30, stallTime: 10 * time.Second, bodies: map[*storedBody]struct{}{}}
-
 // A spoolDisk keeps bodies in the blocks of one temporary file, so that they take no descriptors from
 // clients or from Caddy. When its budget or the disk is full, stalled clients lose theirs. No loop may call it.
 type spoolDisk struct {

@@ -63,8 +63,8 @@ type call struct {
 
 type waiter = eventloop.Future[*answer]
 
-func newCache(service string, capacity int, fresh, staleAfter time.Duration) *cache {
-	c := &cache{capacity: int64(capacity), fresh: fresh, staleAfter: staleAfter, service: service, counts: countsOf(service)}
+func (all *Caches) newCache(service string, capacity int, fresh, staleAfter time.Duration) *cache {
+	c := &cache{capacity: int64(capacity), fresh: fresh, staleAfter: staleAfter, service: service, counts: all.countsOf(service)}
 	c.shards = make([]shard, min(max(capacity/minShardSize, 1), maxShards))
 	c.purge()
 	return c

@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 )
 
 // idleLoop is never run, so the test's goroutine may use it.
@@ -42,7 +43,7 @@ func liveHeap() int64 {
 }
 
 func TestMillionNamesLeaveMemoryBoundedAndABusyNameCached(t *testing.T) {
-	loop, c := idleLoop(t), newCache(t.Name(), defaultCacheSize, time.Hour, 0)
+	loop, c := idleLoop(t), new(Caches).newCache(t.Name(), defaultCacheSize, time.Hour, 0)
 	before := liveHeap()
 	for name := range 1_000_000 {
 		visit(c, loop, name)
@@ -58,7 +59,7 @@ func TestMillionNamesLeaveMemoryBoundedAndABusyNameCached(t *testing.T) {
 func TestCacheHoldsAsManyAnswersAsItsSize(t *testing.T) {
 	loop := idleLoop(t)
 	for _, size := range []int{1, 3, 1025, defaultCacheSize} {
-		c := newCache(t.Name(), size, time.Hour, 0)
+		c := new(Caches).newCache(t.Name(), size, time.Hour, 0)
 		for round := range 2 {
 			for name := range size {
 				if cached := visit(c, loop, name); cached != (round == 1) {
@@ -70,17 +71,17 @@ func TestCacheHoldsAsManyAnswersAsItsSize(t *testing.T) {
 }
 
 func TestPurgeForgetsAnswersEvenThoseOnTheirWay(t *testing.T) {
-	loop, c := idleLoop(t), newCache(t.Name(), 10, time.Hour, 0)
-	caches.LoadOrStore(t.Name(), c)
-	defer caches.Delete(t.Name())
+	caches := Of(new(root.Root))
+	loop, c := idleLoop(t), caches.newCache(t.Name(), 10, time.Hour, 0)
+	caches.byDirective.LoadOrStore(t.Name(), c)
 	visit(c, loop, 1)
 	visit(c, loop, 1)
 	_, pending, w := c.find(key{}, loop)
-	if got := Status(); len(got) != 1 || got[0].Entries != 1 || got[0].Misses != 2*got[0].Hits {
+	if got := caches.Status(); len(got) != 1 || got[0].Entries != 1 || got[0].Misses != 2*got[0].Hits {
 		t.Errorf("the status is %+v", got)
 	}
 
-	if dropped := Purge(); dropped != 1 {
+	if dropped := caches.Purge(); dropped != 1 {
 		t.Errorf("it dropped %d answers", dropped)
 	}
 	c.complete(pending, new(answer), nil)

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/httpclient"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/httpservice"
@@ -30,9 +31,6 @@ func init() {
 	layer4.RegisterMetrics(collector{})
 }
 
-// caches are by directive, so that a reload keeps those of the directives that it leaves as they were.
-var caches = caddy.NewUsagePool()
-
 // Handler asks an HTTP service about each new connection. A 2xx answer passes it
 // on, with the fields of a JSON object as the placeholders {l4.lookup.*}. Anything
 // else closes it. The default timeout is 2s.
@@ -50,6 +48,7 @@ type Handler struct {
 
 	service   *httpservice.Service
 	cache     *cache
+	caches    *Caches
 	directive string // the cache's key in caches
 }
 
@@ -80,9 +79,9 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		return err
 	}
 
-	h.directive = h.service.Name() + string(written)
-	shared, _ := caches.LoadOrStore(h.directive, newCache(
-		h.service.Name(), cmp.Or(h.CacheSize, defaultCacheSize), time.Duration(h.Cache), time.Duration(h.StaleIfError)))
+	h.caches, h.directive = Of(root.Of(ctx)), h.service.Name()+string(written)
+	empty := h.caches.newCache(h.service.Name(), cmp.Or(h.CacheSize, defaultCacheSize), time.Duration(h.Cache), time.Duration(h.StaleIfError))
+	shared, _ := h.caches.byDirective.LoadOrStore(h.directive, empty)
 	h.cache = shared.(*cache)
 	return nil
 }
@@ -91,7 +90,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 func (h *Handler) Cleanup() (err error) {
 	h.service.Retire()
 	if h.cache != nil {
-		_, err = caches.Delete(h.directive)
+		_, err = h.caches.byDirective.Delete(h.directive)
 	}
 	return err
 }

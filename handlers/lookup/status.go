@@ -9,10 +9,23 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/root"
 )
+
+// Caches are those of all the lookup handlers in a process.
+type Caches struct {
+	byDirective     *caddy.UsagePool // so that a reload keeps those of the directives that it leaves as they were
+	countsByService sync.Map
+}
+
+// Of returns a process's Caches.
+func Of(r *root.Root) *Caches {
+	return root.Get(r, func(*root.Root) *Caches { return &Caches{byDirective: caddy.NewUsagePool()} })
+}
 
 // Stats describe the lookups at one service. The counts are of connections, since the process started.
 type Stats struct {
@@ -33,9 +46,9 @@ type Stats struct {
 }
 
 // Status returns the statistics of each service in use, by name. Any goroutine may call it.
-func Status() []Stats {
+func (all *Caches) Status() []Stats {
 	byService := map[string]Stats{}
-	for _, shared := range caches.Range {
+	for _, shared := range all.byDirective.Range {
 		c := shared.(*cache)
 		byService[c.service] = Stats{
 			Service: c.service, Entries: byService[c.service].Entries + c.size.Load(),
@@ -47,8 +60,8 @@ func Status() []Stats {
 }
 
 // Purge empties every cache, and returns how many answers that dropped. Any goroutine may call it.
-func Purge() (dropped int) {
-	for _, shared := range caches.Range {
+func (all *Caches) Purge() (dropped int) {
+	for _, shared := range all.byDirective.Range {
 		dropped += shared.(*cache).purge()
 	}
 	return dropped
@@ -69,10 +82,8 @@ func (c *counts) recordResult(err error) {
 	}
 }
 
-var countsByService sync.Map
-
-func countsOf(service string) *counts {
-	found, _ := countsByService.LoadOrStore(service, new(counts))
+func (all *Caches) countsOf(service string) *counts {
+	found, _ := all.countsByService.LoadOrStore(service, new(counts))
 	return found.(*counts)
 }
 
@@ -95,7 +106,7 @@ func (collector) Describe(to chan<- *prometheus.Desc) {
 }
 
 func (collector) Collect(to chan<- prometheus.Metric) {
-	for _, s := range Status() {
+	for _, s := range Of(root.Process()).Status() {
 		for result, count := range map[string]uint64{"hit": s.Hits, "miss": s.Misses, "shared": s.Shared} {
 			to <- prometheus.MustNewConstMetric(lookupsMetric, prometheus.CounterValue, float64(count), s.Service, result)
 		}

@@ -66,7 +66,7 @@ func Read(r *root.Root, period Period) Report {
 	report := Report{
 		Time: time.Now(), Uptime: now.Uptime.Seconds(), DroppedLogs: now.DroppedLogs,
 		Loops: period.loops(), Servers: []Server{}, Upstreams: pools.Upstreams(), Pools: pools.Pools(),
-		Lookups: append([]lookup.Stats{}, lookup.Status()...), Settings: state.Of(r).Report(), OldProcesses: upgrade.Of(r).OldProcesses(),
+		Lookups: append([]lookup.Stats{}, lookup.Of(r).Status()...), Settings: state.Of(r).Report(), OldProcesses: upgrade.Of(r).OldProcesses(),
 	}
 	for _, s := range now.Servers {
 		report.Servers = append(report.Servers, Server{
