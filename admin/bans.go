@@ -197,7 +197,8 @@ func banCommand() *cobra.Command {
 		request := banRequest{Ranges: splitRanges(args)}
 		if cmd.Flags().Changed("for") {
 			var ok bool
-			if request.For, ok = directive.ParseDuration(*length); !ok {
+			request.For, ok = directive.ParseDuration(*length)
+			if !ok {
 				return fmt.Errorf("--for: %q is not a duration above 0; write for example 1h", *length)
 			}
 		}

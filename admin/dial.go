@@ -62,7 +62,8 @@ func (d *dialer) run(address string) error {
 	sent := make(chan error, 1)
 	go func() { sent <- send(conn) }()
 	// Hiding the files' types keeps package io from splicing, whose errors do not say which side failed.
-	if _, err = io.Copy(struct{ io.Writer }{os.Stdout}, struct{ io.Reader }{conn}); err == nil && !interactive {
+	_, err = io.Copy(struct{ io.Writer }{os.Stdout}, struct{ io.Reader }{conn})
+	if err == nil && !interactive {
 		err = <-sent // a server that has ended its output may still be reading
 	}
 	if _, ofFile := errors.AsType[*os.PathError](err); err != nil && !ofFile {
@@ -107,7 +108,8 @@ func (d *dialer) connect(text string) (net.Conn, error) {
 		return nil, errors.New("TLS needs a stream; remove its flags, or the udp/")
 	}
 	config := &tls.Config{ServerName: cmp.Or(d.serverName, host), NextProtos: d.alpn, InsecureSkipVerify: d.insecure}
-	if config.RootCAs, err = d.roots(); err != nil {
+	config.RootCAs, err = d.roots()
+	if err != nil {
 		return nil, err
 	}
 	conn, err := tls.DialWithDialer(network, address.Network, address.JoinHostPort(0), config)

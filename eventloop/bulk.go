@@ -52,7 +52,8 @@ func (l *Loop) runBulk(taken time.Duration) {
 		return
 	}
 	began, slice, earned := l.clock, bulkSlice, l.sinceBulk/bulkDivisor
-	for l.sinceBulk = 0; l.bulk.Len() > 0 && l.clock < began+max(slice, earned); {
+	l.sinceBulk = 0
+	for l.bulk.Len() > 0 && l.clock < began+max(slice, earned) {
 		l.call(l.bulk.Pop().task)
 		if l.datagrams.out.pending() {
 			l.flushDatagrams() // which is most of their cost, so it belongs in the slice

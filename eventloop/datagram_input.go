@@ -167,7 +167,8 @@ func (r *datagramReader) countDrops(home *DatagramSocket) {
 
 func (s *DatagramSocket) deliver(message *sys.Message, to dispatcher) {
 	d := &s.loop.datagrams.delivery
-	for *d = (delivery{message: message, to: to, home: s}); !d.done; {
+	*d = delivery{message: message, to: to, home: s}
+	for !d.done {
 		s.loop.call(d)
 	}
 	*d = delivery{}

@@ -53,7 +53,8 @@ type loopWatchdog struct {
 func (w *loopWatchdog) guard(ln *Listener, loops []*Loop) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	if w.listeners[ln] = struct{}{}; len(loops) == 0 {
+	w.listeners[ln] = struct{}{}
+	if len(loops) == 0 {
 		delete(w.listeners, ln)
 	}
 }

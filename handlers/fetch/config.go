@@ -73,7 +73,8 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 // Provision implements caddy.Provisioner.
 func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	h.storage = root.Get(root.Of(ctx), newStorage)
-	if h.Method, err = layer4.ExpandGlobals(h.Method); err != nil {
+	h.Method, err = layer4.ExpandGlobals(h.Method)
+	if err != nil {
 		return fmt.Errorf("method: %w", err)
 	}
 	h.Method, h.Reply = strings.ToUpper(cmp.Or(h.Method, http.MethodGet)), cmp.Or(h.Reply, replyFramed)
@@ -100,7 +101,8 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if !h.service.UsesLine() && (h.Pipeline != 0 || h.MaxLine != 0) {
 		return errors.New("pipeline and max_line are about lines, and the request has no {l4.line}; add that, or remove them")
 	}
-	if h.repeatable = h.Method == http.MethodGet || h.Method == http.MethodHead; h.repeatable {
+	h.repeatable = h.Method == http.MethodGet || h.Method == http.MethodHead
+	if h.repeatable {
 		h.Pipeline = cmp.Or(h.Pipeline, defaultPipeline)
 	}
 	h.Pipeline, h.MaxLine = cmp.Or(h.Pipeline, 1), cmp.Or(h.MaxLine, defaultMaxLine)

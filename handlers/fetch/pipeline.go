@@ -107,7 +107,8 @@ func (s *session) postponeRequests() {
 // noteOutcome records a request's final outcome.
 func (r *reply) noteOutcome(err error) {
 	s := r.session
-	if s.lastFinished = time.Now(); err != nil {
+	s.lastFinished = time.Now()
+	if err != nil {
 		return
 	}
 	s.lastAnswered = s.lastFinished

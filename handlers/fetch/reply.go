@@ -74,7 +74,8 @@ func newReply(s *session, line []byte) *reply {
 }
 
 func (r *reply) recycle() {
-	if r.release(); cap(r.body)+cap(r.line) <= 2*smallBody {
+	r.release()
+	if cap(r.body)+cap(r.line) <= 2*smallBody {
 		*r = reply{line: r.line[:0], body: r.body[:0], callbacks: r.callbacks}
 		spareReplies.Put(r)
 	}
@@ -120,7 +121,8 @@ func (r *reply) receive(response *httpclient.Response, piece []byte) (wait *sign
 		r.status = response.Status
 		r.fetch.SetError(err)
 	case r.state == streaming:
-		if s.conn.Write(piece); s.conn.Congested() {
+		s.conn.Write(piece)
+		if s.conn.Congested() {
 			return s.conn.Drain()
 		}
 	case r.spool != nil:
@@ -158,7 +160,8 @@ func (r *reply) startStreaming(response *httpclient.Response, piece []byte) *sig
 func (r *reply) finish(response *httpclient.Response, err error) {
 	s := r.session
 	r.fetch, r.overlapped = nil, r.overlapped || s.lastStarted != r
-	if s.inFlight--; s.inFlight == 0 {
+	s.inFlight--
+	if s.inFlight == 0 {
 		s.lastStarted = nil
 	}
 	if err == nil {
@@ -194,7 +197,8 @@ func (s *session) check(response *httpclient.Response) error {
 }
 
 func (r *reply) fail(err error) {
-	if r.release(); r.written >= 0 || !r.session.handler.framed {
+	r.release()
+	if r.written >= 0 || !r.session.handler.framed {
 		r.state, r.err = failed, err
 		return
 	}
@@ -217,7 +221,8 @@ func (r *reply) write() (done bool) {
 			r.resume.SetResult(struct{}{})
 		}
 	case complete:
-		if done = r.writeBody() && (r.spool == nil || r.writeSpool()); done && s.handler.framed {
+		done = r.writeBody() && (r.spool == nil || r.writeSpool())
+		if done && s.handler.framed {
 			s.conn.WriteString("\n")
 		}
 	case failed:
@@ -235,7 +240,8 @@ func (r *reply) writeBody() bool {
 		r.line = append(strconv.AppendInt(head, r.length, 10), '\n')
 		conn.Write(r.line)
 	}
-	for r.written = max(r.written, 0); r.written < len(r.body); {
+	r.written = max(r.written, 0)
+	for r.written < len(r.body) {
 		if conn.Congested() {
 			return false
 		}

@@ -62,7 +62,8 @@ const (
 func (s *session) OnData(_ *eventloop.Stream, in []byte) (consumed int) {
 	for s.hasRoom() {
 		line, n, ok := s.lines.Cut(in[consumed:], false)
-		if consumed += n; !ok {
+		consumed += n
+		if !ok {
 			return consumed
 		}
 		s.take(line)
@@ -91,7 +92,8 @@ func (s *session) take(line layer4.Line) {
 
 func (s *session) ask(line layer4.Line) {
 	r := newReply(s, line.Text)
-	if s.pending++; s.oldest == nil {
+	s.pending++
+	if s.oldest == nil {
 		s.oldest = r
 	} else {
 		s.newest.next = r
@@ -115,7 +117,8 @@ func (s *session) start(r *reply, line layer4.Line) {
 func (s *session) advance() {
 	for s.oldest != nil && !s.conn.Congested() && s.oldest.write() {
 		written := s.oldest
-		if s.oldest = written.next; s.oldest == nil {
+		s.oldest = written.next
+		if s.oldest == nil {
 			s.newest = nil
 		}
 		s.pending--

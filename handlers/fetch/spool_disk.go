@@ -76,7 +76,8 @@ func (d *spoolDisk) allocate(b *storedBody) (err error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	if d.file == nil {
-		if d.file, err = createTemp(); err != nil {
+		d.file, err = createTemp()
+		if err != nil {
 			return err
 		}
 	}
@@ -114,7 +115,8 @@ func (d *spoolDisk) remove(b *storedBody) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	blocks := b.blocks
-	if b.blocks, b.removed = nil, true; len(blocks) == 0 {
+	b.blocks, b.removed = nil, true
+	if len(blocks) == 0 {
 		return
 	}
 	for _, offset := range blocks {
@@ -125,7 +127,8 @@ func (d *spoolDisk) remove(b *storedBody) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	d.free = append(d.free, blocks...)
-	if delete(d.bodies, b); len(d.bodies) == 0 {
+	delete(d.bodies, b)
+	if len(d.bodies) == 0 {
 		_ = d.file.Close() // nothing in it is needed any more
 		d.file, d.size, d.free = nil, 0, nil
 	}

@@ -85,10 +85,12 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if len(h.Allow) == 0 {
 		h.Allow = []string{"private_ranges"}
 	}
-	if h.allowed, err = netaddr.ParseRanges(h.Allow); err != nil {
+	h.allowed, err = netaddr.ParseRanges(h.Allow)
+	if err != nil {
 		return fmt.Errorf("allow: %w", err)
 	}
-	if h.denied, err = netaddr.ParseRanges(h.Deny); err != nil {
+	h.denied, err = netaddr.ParseRanges(h.Deny)
+	if err != nil {
 		return fmt.Errorf("deny: %w", err)
 	}
 	source.Provide(ctx)

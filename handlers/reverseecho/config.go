@@ -55,7 +55,8 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 		return errors.New("max_bytes and exit are for streams, and each datagram is answered whole; remove them")
 	}
 	h.Mode = cmp.Or(h.Mode, modeBytes)
-	if h.Exit, err = layer4.ExpandGlobals(h.Exit); err != nil {
+	h.Exit, err = layer4.ExpandGlobals(h.Exit)
+	if err != nil {
 		return fmt.Errorf("exit: %w", err)
 	}
 	h.Exit = strings.TrimSuffix(h.Exit, "\r") // which an environment file may leave

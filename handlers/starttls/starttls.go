@@ -75,7 +75,8 @@ func protocolNamed(name string) (*starttls.Protocol, error) {
 
 // Provision implements caddy.Provisioner.
 func (h *Handler) Provision(ctx caddy.Context) (err error) {
-	if h.server.Protocol, err = protocolNamed(h.Protocol); err != nil {
+	h.server.Protocol, err = protocolNamed(h.Protocol)
+	if err != nil {
 		return err
 	}
 	switch {
@@ -90,7 +91,8 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if h.server.Protocol == starttls.SMTP {
 		dial.ExpectSMTP(ctx)
 	}
-	if h.server.Hostname, err = h.hostname(); err != nil {
+	h.server.Hostname, err = h.hostname()
+	if err != nil {
 		return fmt.Errorf("hostname: %w", err)
 	}
 	return nil

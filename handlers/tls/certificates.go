@@ -55,7 +55,8 @@ func (h *Handler) provisionCertificates(ctx caddy.Context) error {
 
 	var err error
 	if h.CertificateFile != "" || h.KeyFile != "" {
-		if c.file, err = dial.LoadKeyPair(h.CertificateFile, h.KeyFile); err != nil {
+		c.file, err = dial.LoadKeyPair(h.CertificateFile, h.KeyFile)
+		if err != nil {
 			return err
 		}
 	}
@@ -71,7 +72,8 @@ func (h *Handler) provisionCertificates(ctx caddy.Context) error {
 		return nil
 	}
 	c.issuedBy = time.Now().Add(issuingTime)
-	if c.automated, err = shared.automate(ctx, c.names, h.Internal); err != nil {
+	c.automated, err = shared.automate(ctx, c.names, h.Internal)
+	if err != nil {
 		return err
 	}
 	if c.file == nil {

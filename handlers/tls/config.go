@@ -116,7 +116,8 @@ func (h *Handler) parsePolicy(line directive.Line) error {
 			tokens = append(tokens, token)
 			for _, text := range option.List() {
 				var err error
-				if token.Text, err = clean(text); err != nil {
+				token.Text, err = clean(text)
+				if err != nil {
 					return option.Errorf("%w", err)
 				}
 				tokens = append(tokens, token)

@@ -60,7 +60,8 @@ func (n *internalName) issue(ctx context.Context) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	if request, err = x509.ParseCertificateRequest(signed); err != nil {
+	request, err = x509.ParseCertificateRequest(signed)
+	if err != nil {
 		return nil, err
 	}
 	issued, err := n.issuer.Issue(ctx, request)

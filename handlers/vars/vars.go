@@ -109,7 +109,8 @@ func (h *Handler) compile(name string) (v variable, err error) {
 	if text == "null" || json.Unmarshal(raw, &text) != nil && strings.ContainsAny(text, "[{") {
 		return v, errors.New("a value must be a text, a number or a boolean")
 	}
-	if v.name, err = layer4.CompileTemplate(name); err != nil {
+	v.name, err = layer4.CompileTemplate(name)
+	if err != nil {
 		return v, err
 	}
 	if fixed, ok := v.name.Fixed(); ok && (fixed == "" || strings.ContainsAny(fixed, `{}"$ `)) {

@@ -75,7 +75,8 @@ func newWatcher(path string, load func(content []byte) error, report func(error)
 }
 
 func (w *Watcher) readFirst() (err error) {
-	if w.seen, err = statFile(w.path); err != nil {
+	w.seen, err = statFile(w.path)
+	if err != nil {
 		return err
 	}
 	content, err := os.ReadFile(w.path)

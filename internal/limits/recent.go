@@ -77,7 +77,8 @@ func (r *Recent) Each(now time.Duration, yield func(Visitor, Use)) {
 
 // Trim frees the table if it remembers nobody, and reports whether it does.
 func (r *Recent) Trim(now time.Duration) (remembers bool) {
-	if r.Each(now, func(Visitor, Use) { remembers = true }); !remembers {
+	r.Each(now, func(Visitor, Use) { remembers = true })
+	if !remembers {
 		r.entries = nil
 	}
 	return remembers

@@ -49,11 +49,13 @@ func (c *Cache) Resolver(servers resolve.Servers) func(owner eventloop.Owner, ne
 func ParseServers(texts []string) (servers resolve.Servers, err error) {
 	expanded := make([]string, len(texts))
 	for i, text := range texts {
-		if expanded[i], err = layer4.ExpandGlobals(text); err != nil {
+		expanded[i], err = layer4.ExpandGlobals(text)
+		if err != nil {
 			return "", fmt.Errorf("resolvers: %w", err)
 		}
 	}
-	if servers, err = resolve.ParseServers(expanded); err != nil {
+	servers, err = resolve.ParseServers(expanded)
+	if err != nil {
 		return "", fmt.Errorf("resolvers: %w", err)
 	}
 	return servers, nil

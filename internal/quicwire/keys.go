@@ -63,7 +63,8 @@ func ClientKeys(version Version, destination []byte) (*Keys, error) {
 	if err != nil {
 		return nil, err
 	}
-	if keys.Header, err = aes.NewCipher(headerKey); err != nil {
+	keys.Header, err = aes.NewCipher(headerKey)
+	if err != nil {
 		return nil, err
 	}
 	block, err := aes.NewCipher(payloadKey)

@@ -43,7 +43,8 @@ func (o *Options) CaddyfileOptions() directive.Options {
 // ViaOption reads the URL of a proxy, as [LoadProxy] takes it.
 func ViaOption(into *string) directive.Option {
 	return directive.Once(func(l directive.Line) (err error) {
-		if *into, err = l.Arg("socks5://127.0.0.1:1080"); err != nil {
+		*into, err = l.Arg("socks5://127.0.0.1:1080")
+		if err != nil {
 			return err
 		}
 		if strings.Contains(*into, "{") { // which is read when the config loads

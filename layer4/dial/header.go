@@ -46,7 +46,8 @@ func (h *header) compile(ctx caddy.Context, c *Common) (err error) {
 	case hasTLVs && h.noTLVs:
 		return errors.New("proxy_protocol_tlv none leaves out the other proxy_protocol_tlv lines too; remove it or them")
 	}
-	if h.tlvs, err = compileTLVs(ctx, c.ProxyProtocolTLVs); err != nil {
+	h.tlvs, err = compileTLVs(ctx, c.ProxyProtocolTLVs)
+	if err != nil {
 		return fmt.Errorf("proxy_protocol_tlv: %w", err)
 	}
 	return nil

@@ -88,11 +88,13 @@ func (o *Options) Provision(ctx caddy.Context, common *Common) (Plan, error) {
 		if common.Transparent {
 			return Plan{}, errors.New("via hides the address that transparent dials from; keep one")
 		}
-		if p.via, err = LoadProxy(ctx, o.Via); err != nil {
+		p.via, err = LoadProxy(ctx, o.Via)
+		if err != nil {
 			return Plan{}, err
 		}
 	}
-	if p.protocol, err = o.parseStartTLS(); err != nil {
+	p.protocol, err = o.parseStartTLS()
+	if err != nil {
 		return Plan{}, err
 	}
 	if p.protocol != nil && o.TLS == nil {
@@ -106,7 +108,8 @@ func (o *Options) Provision(ctx caddy.Context, common *Common) (Plan, error) {
 
 func parseLocalAddrs(texts []string) (addresses []netip.AddrPort, err error) {
 	for _, text := range texts {
-		if text, err = layer4.ExpandGlobals(text); err != nil {
+		text, err = layer4.ExpandGlobals(text)
+		if err != nil {
 			return nil, fmt.Errorf("%w; write a fixed address, or %s", err, directive.AdviceForCaddyL4)
 		}
 		local, err := netip.ParseAddrPort(text)

@@ -62,7 +62,8 @@ func (c *TLS) Provision(ctx caddy.Context) (err error) {
 	if c.HandshakeTimeout < 0 {
 		return errors.New("tls_timeout is negative; write for example 5s")
 	}
-	if c.name, err = layer4.CompileTemplate(c.ServerName); err != nil {
+	c.name, err = layer4.CompileTemplate(c.ServerName)
+	if err != nil {
 		return fmt.Errorf("tls_server_name: %w", err)
 	}
 	c.name.Require(ctx)

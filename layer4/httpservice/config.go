@@ -108,13 +108,15 @@ func (c *Config) Provision(ctx caddy.Context, use Use) (*Service, error) {
 		own = []string{linePlaceholder}
 	}
 	var err error
-	if s.url, err = compileURL(c.URL, own); err != nil {
+	s.url, err = compileURL(c.URL, own)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.compileHeaders(c.Headers, own); err != nil {
 		return nil, err
 	}
-	if s.body, err = compileBody(use.Body, s.contentType(), own); err != nil {
+	s.body, err = compileBody(use.Body, s.contentType(), own)
+	if err != nil {
 		return nil, fmt.Errorf("body: %w", err)
 	}
 	s.url.require(ctx)

@@ -25,7 +25,8 @@ func (s *Service) provisionDial(ctx caddy.Context, c *Config, address *url.URL) 
 		return dialer.Dial(owner, "tcp", origin.Address)
 	}
 	if c.Via != "" {
-		if dialer.Via, err = dial.LoadProxy(ctx, c.Via); err != nil {
+		dialer.Via, err = dial.LoadProxy(ctx, c.Via)
+		if err != nil {
 			return err
 		}
 	}

@@ -82,13 +82,15 @@ func (s *Service) newCaller(loop *eventloop.Loop) *Caller {
 func (c *Caller) Request(conn *layer4.Client, line []byte) (request httpclient.Request, err error) {
 	s := c.service
 	request = s.request
-	if c.scratch, err = s.url.expand(c.scratch[:0], conn, line); err != nil {
+	c.scratch, err = s.url.expand(c.scratch[:0], conn, line)
+	if err != nil {
 		return request, err
 	}
 	request.URL = string(c.scratch)
 
 	for _, field := range s.varying {
-		if c.scratch, err = field.value.expand(c.scratch[:0], conn, line); err != nil {
+		c.scratch, err = field.value.expand(c.scratch[:0], conn, line)
+		if err != nil {
 			return request, err
 		}
 		c.header[field.index].Value = string(c.scratch)

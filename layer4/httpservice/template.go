@@ -47,7 +47,8 @@ func (t template) expand(out []byte, c *layer4.Client, line []byte) ([]byte, err
 			value = []byte(text)
 		}
 		var err error
-		if out, err = p.escape(out, value); err != nil {
+		out, err = p.escape(out, value)
+		if err != nil {
 			return out, fmt.Errorf("%w: {%s} %w", ErrUnusable, p.Name, err)
 		}
 	}

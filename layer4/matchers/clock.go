@@ -39,10 +39,12 @@ func (m *Clock) Provision(caddy.Context) (err error) {
 	if m.After == "" && m.Before == "" {
 		return fmt.Errorf("there is no time; write for example %s", clockExample)
 	}
-	if m.after, err = parseTimeOfDay(m.After); err != nil {
+	m.after, err = parseTimeOfDay(m.After)
+	if err != nil {
 		return err
 	}
-	if m.before, err = parseTimeOfDay(m.Before); err != nil {
+	m.before, err = parseTimeOfDay(m.Before)
+	if err != nil {
 		return err
 	}
 	m.before = cmp.Or(m.before, day)

@@ -92,10 +92,12 @@ func (m *DNS) Provision(caddy.Context) (err error) {
 	if m.DefaultDeny && m.Allow == nil {
 		return errors.New("default_deny with no allow rule denies every query; add for example allow example.com")
 	}
-	if m.allow, err = loadDNSRules(m.Allow); err != nil {
+	m.allow, err = loadDNSRules(m.Allow)
+	if err != nil {
 		return fmt.Errorf("allow: %w", err)
 	}
-	if m.deny, err = loadDNSRules(m.Deny); err != nil {
+	m.deny, err = loadDNSRules(m.Deny)
+	if err != nil {
 		return fmt.Errorf("deny: %w", err)
 	}
 	return nil

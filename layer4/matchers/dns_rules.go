@@ -83,10 +83,12 @@ func parseDNSName(text string) (string, error) {
 }
 
 func (config *DNSRule) load() (rule dnsRule, err error) {
-	if rule.kind, err = parseDNSCode("TYPE", config.Type, dns.StringToType); err != nil {
+	rule.kind, err = parseDNSCode("TYPE", config.Type, dns.StringToType)
+	if err != nil {
 		return rule, err
 	}
-	if rule.class, err = parseDNSCode("CLASS", config.Class, dns.StringToClass); err != nil {
+	rule.class, err = parseDNSCode("CLASS", config.Class, dns.StringToClass)
+	if err != nil {
 		return rule, err
 	}
 	compile := func(pattern string) (compiled *regexp.Regexp) {

@@ -60,7 +60,8 @@ func (m *Postgres) Provision(ctx caddy.Context) (err error) {
 	if err := m.loadUsers(); err != nil {
 		return fmt.Errorf("user: %w", err)
 	}
-	if m.clients, err = expandEach(m.Client); err != nil {
+	m.clients, err = expandEach(m.Client)
+	if err != nil {
 		return fmt.Errorf("client: %w", err)
 	}
 	return nil

@@ -52,7 +52,8 @@ func (q *quicSplitter) claimShort(datagram []byte) eventloop.Claim {
 // Replied implements split.Splitter.
 func (q *quicSplitter) Replied(s *layer4.Session, datagram []byte) {
 	if q.ids == nil {
-		if q.ids = idsOf(s); q.established { // it has moved here
+		q.ids = idsOf(s)
+		if q.established { // it has moved here
 			q.ids.add(q.serverID, true)
 		}
 	}

@@ -125,10 +125,12 @@ func (*RDP) CaddyModule() caddy.ModuleInfo { return moduleInfo[RDP]("rdp") }
 // Provision implements caddy.Provisioner.
 func (m *RDP) Provision(ctx caddy.Context) (err error) {
 	rdpMessage.source.Provide(ctx)
-	if m.hash, err = loadTextRule(ctx, "cookie_hash", m.CookieHash, m.CookieHashRegexp); err != nil {
+	m.hash, err = loadTextRule(ctx, "cookie_hash", m.CookieHash, m.CookieHashRegexp)
+	if err != nil {
 		return err
 	}
-	if m.info, err = loadTextRule(ctx, "custom_info", m.CustomInfo, m.CustomInfoRegexp); err != nil {
+	m.info, err = loadTextRule(ctx, "custom_info", m.CustomInfo, m.CustomInfoRegexp)
+	if err != nil {
 		return err
 	}
 	if m.hash.given() && m.info.given() || m.needsToken() && (m.hash.given() || m.info.given()) {

@@ -57,7 +57,8 @@ func (m *Regexp) compile() (err error) {
 	if m.Hex {
 		flags, perByte = "(?i)", 2
 	}
-	if m.compiled, err = compilePattern(flags, m.Pattern); err != nil {
+	m.compiled, err = compilePattern(flags, m.Pattern)
+	if err != nil {
 		return err
 	}
 	m.prefix, m.binary = m.anchoredPrefix(), !m.Hex && highByte.MatchString(m.Pattern)

@@ -54,7 +54,8 @@ func (m *RemoteIPList) Provision(ctx caddy.Context) error {
 	if path == "" {
 		return errors.New("there is no file; write for example " + listExample)
 	}
-	if path, err = filepath.Abs(path); err != nil {
+	path, err = filepath.Abs(path)
+	if err != nil {
 		return err
 	}
 	m.lists = root.Get(root.Of(ctx), newAddressLists)

@@ -31,7 +31,8 @@ func parseAddressList(content []byte) ([]netip.Prefix, error) {
 		if line == "" {
 			continue
 		}
-		if prefixes, err = appendListed(prefixes, withoutCount(line)); err != nil {
+		prefixes, err = appendListed(prefixes, withoutCount(line))
+		if err != nil {
 			return nil, fmt.Errorf("%d: %w, one to a line", number, err)
 		}
 	}

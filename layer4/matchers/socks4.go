@@ -39,7 +39,8 @@ func (*SOCKS4) CaddyModule() caddy.ModuleInfo { return moduleInfo[SOCKS4]("socks
 
 // Provision implements caddy.Provisioner.
 func (m *SOCKS4) Provision(caddy.Context) (err error) {
-	if m.commands, err = choices("commands", m.Commands, socks4Commands...); err != nil {
+	m.commands, err = choices("commands", m.Commands, socks4Commands...)
+	if err != nil {
 		return err
 	}
 	m.networks, err = parseIPv4Ranges("networks", m.Networks)

@@ -151,14 +151,16 @@ func parseConditions(line directive.Line) (caddy.ModuleMap, error) {
 	conditions := map[string]any{}
 	for _, line := range line.RestOrBlock() {
 		var err error
-		if conditions[line.Name], err = parseCondition(line, conditions[line.Name]); err != nil {
+		conditions[line.Name], err = parseCondition(line, conditions[line.Name])
+		if err != nil {
 			return nil, err
 		}
 	}
 	raw := caddy.ModuleMap{}
 	for name, config := range conditions {
 		var err error
-		if raw[name], err = json.Marshal(config); err != nil {
+		raw[name], err = json.Marshal(config)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -97,7 +97,8 @@ func newServerNames(texts []string) (*serverNames, error) {
 	}
 	sni := &serverNames{names: make([]string, len(words))}
 	for i, word := range words {
-		if sni.names[i], err = servername.Parse(word); err != nil {
+		sni.names[i], err = servername.Parse(word)
+		if err != nil {
 			return nil, err
 		}
 		warnIfMistyped(checkName(word))

@@ -47,7 +47,8 @@ func loadVersions(config json.RawMessage) (condition, error) {
 	}
 	wanted := make(versions, len(words))
 	for i, word := range words {
-		if wanted[i], err = parseVersion(word); err != nil {
+		wanted[i], err = parseVersion(word)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -60,7 +60,8 @@ func (*Winbox) CaddyModule() caddy.ModuleInfo { return moduleInfo[Winbox]("winbo
 // Provision implements caddy.Provisioner.
 func (m *Winbox) Provision(ctx caddy.Context) (err error) {
 	winboxMessage.source.Provide(ctx)
-	if m.modes, err = choices("modes", m.Modes, "standard", "romon"); err != nil {
+	m.modes, err = choices("modes", m.Modes, "standard", "romon")
+	if err != nil {
 		return err
 	}
 	if name, romon := strings.CutSuffix(m.Username, "+r"); romon {

@@ -41,7 +41,8 @@ type HostPatterns []hostPattern
 // ParseHostPatterns reads names, *.domains, IP ranges and *.
 func ParseHostPatterns(texts []string) (patterns HostPatterns, err error) {
 	for _, text := range texts {
-		if text, err = layer4.ExpandGlobals(text); err != nil {
+		text, err = layer4.ExpandGlobals(text)
+		if err != nil {
 			return nil, err
 		}
 		name := servername.Clean(text)

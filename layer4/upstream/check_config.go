@@ -132,7 +132,8 @@ func (a *ActiveChecks) provision(ctx caddy.Context) error {
 		}
 	}
 	var err error
-	if a.module, a.moduleKey, err = a.loadModule(ctx, a.Script); err != nil {
+	a.module, a.moduleKey, err = a.loadModule(ctx, a.Script)
+	if err != nil {
 		return err
 	}
 	if check, ok := a.module.(PrimaryCheck); ok && check.WantsPrimary() {

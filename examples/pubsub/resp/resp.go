@@ -30,7 +30,8 @@ func NewReader(r io.Reader) *Reader { return &Reader{in: bufio.NewReader(r)} }
 
 // Next returns the words of the next command, which are valid until it is called again.
 func (r *Reader) Next() ([][]byte, error) {
-	for r.text, r.words = r.text[:0], r.words[:0]; len(r.words) == 0; {
+	r.text, r.words = r.text[:0], r.words[:0]
+	for len(r.words) == 0 {
 		line, err := r.line()
 		if err != nil {
 			return nil, err

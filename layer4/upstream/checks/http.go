@@ -66,7 +66,8 @@ func (c *HTTP) UseScript(s upstream.Script) (err error) {
 	if len(c.statuses) == 0 {
 		c.statuses = []int{successClass}
 	}
-	if c.expect, err = compilePattern("health_expect", "", s.Expect); err != nil {
+	c.expect, err = compilePattern("health_expect", "", s.Expect)
+	if err != nil {
 		return err
 	}
 	return c.compileRequest(method, s)
@@ -83,7 +84,8 @@ func (c *HTTP) compileRequest(method string, s upstream.Script) error {
 	sample, header := httpclient.Request{Method: method, URL: "http://localhost" + path}, http.Header{}
 	for name, values := range s.Headers {
 		for _, value := range values {
-			if value, err = layer4.ExpandGlobals(value); err != nil {
+			value, err = layer4.ExpandGlobals(value)
+			if err != nil {
 				return fmt.Errorf("health_headers: %w", err)
 			}
 			header.Add(name, value)
@@ -91,7 +93,8 @@ func (c *HTTP) compileRequest(method string, s upstream.Script) error {
 		}
 	}
 	request, err := http.NewRequest(method, sample.URL, nil)
-	if err = cmp.Or(sample.Validate(), err); err != nil {
+	err = cmp.Or(sample.Validate(), err)
+	if err != nil {
 		return fmt.Errorf("health_uri, health_method and health_headers: %w", err)
 	}
 	header.Set("User-Agent", cmp.Or(header.Get("User-Agent"), "ioloop"))

@@ -114,10 +114,12 @@ func (l *Login) Provision(ctx caddy.Context) (err error) {
 	if l.Role != "" && l.Role != rolePrimary && l.Role != roleReplica {
 		return fmt.Errorf("role is %q; write primary or replica", l.Role)
 	}
-	if l.user, err = layer4.ExpandGlobals(l.User); err != nil {
+	l.user, err = layer4.ExpandGlobals(l.User)
+	if err != nil {
 		return fmt.Errorf("user: %w", err)
 	}
-	if l.password, err = layer4.ExpandGlobals(l.Password); err != nil {
+	l.password, err = layer4.ExpandGlobals(l.Password)
+	if err != nil {
 		return errPasswordPlaceholder
 	}
 	return l.Encryption.Provision(ctx)

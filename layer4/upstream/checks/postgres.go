@@ -46,7 +46,8 @@ func (p *Postgres) Provision(ctx caddy.Context) (err error) {
 	if err := p.SQL.Provision(ctx); err != nil {
 		return err
 	}
-	if p.config, err = pgconn.ParseConfig(postgresSettings); err != nil {
+	p.config, err = pgconn.ParseConfig(postgresSettings)
+	if err != nil {
 		return err
 	}
 	p.config.User, p.config.Password = cmp.Or(p.user, anonymousUser), p.password

@@ -50,7 +50,8 @@ func (s *SQL) Provision(ctx caddy.Context) (err error) {
 	if s.User == "" && s.Role+s.Password != "" {
 		return errors.New("role and password are for a login; add for example user monitor")
 	}
-	if s.database, err = layer4.ExpandGlobals(s.Database); err != nil {
+	s.database, err = layer4.ExpandGlobals(s.Database)
+	if err != nil {
 		return fmt.Errorf("database: %w", err)
 	}
 	return s.Login.Provision(ctx)

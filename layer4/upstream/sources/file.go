@@ -63,7 +63,8 @@ func (f *File) Provision(caddy.Context) (err error) {
 	if f.Path == "" {
 		return errors.New("needs a path; " + fileExample)
 	}
-	if f.path, err = layer4.ExpandGlobals(f.Path); err != nil {
+	f.path, err = layer4.ExpandGlobals(f.Path)
+	if err != nil {
 		return err
 	}
 	content, err := filewatch.Read(f.path)
@@ -131,7 +132,8 @@ func parseFile(path string, content []byte) (list []upstream.Found, err error) {
 }
 
 func parseLine(words []string) (found upstream.Found, err error) {
-	if found.Address, err = upstream.CanonicalAddress(words[0]); err != nil {
+	found.Address, err = upstream.CanonicalAddress(words[0])
+	if err != nil {
 		return found, err
 	}
 	host, _, _ := net.SplitHostPort(found.Address)
