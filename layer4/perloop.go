@@ -57,8 +57,8 @@ func (p *PerLoop[T]) For(c connOrSession, create func(eventloop.Owner) T) T {
 		found = p.start(key, create)
 	}
 	v := found.(*loopValue[T])
-	if client.Value(v) == nil {
-		client.SetValue(v, true)
+	if own := client.shared(); client.Value(v) != own { // a fork starts with its client's values
+		client.SetValue(v, own)
 		v.holds++
 		// The client's other OnClose callbacks may still use the T.
 		c.OnClose(func(eventloop.Cause, error) { eventloop.CallSoon(v.loop, v.release) })
