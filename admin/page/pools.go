@@ -21,9 +21,10 @@ type poolView struct {
 	Members *table // nil while it is folded
 	Link    string // that unfolds it with no script
 
-	pool     pool.PoolStatus
-	matching []pool.MemberStatus // by the filter
-	found    bool
+	pool       pool.PoolStatus
+	matching   []pool.MemberStatus // by the filter
+	found      bool
+	foundAlone bool // with no word for one of its servers, so that every route to it is wanted too
 }
 
 func poolID(place pool.Place) string {
@@ -46,6 +47,7 @@ func (f facts) poolViews(q query) (all []*poolView) {
 			v.wanted = v.wanted || m.Draining
 			if q.matches(words, m.Address, stateOf(m), m.Reason) {
 				v.matching = append(v.matching, m)
+				v.foundAlone = v.foundAlone || q.matches(m.Address, stateOf(m), m.Reason)
 			}
 		}
 		v.Open = format.Count(open) + " open"

@@ -11,7 +11,8 @@ import (
 // Unless all is asked for, these keep the page short however large the config is.
 const (
 	shownProblems = 6
-	shownServers  = 30
+	shownServers  = 20
+	shownRoutes   = 10
 	shownPools    = 50
 	shownRows     = 20
 )

@@ -20,13 +20,13 @@ type section struct {
 func (f facts) sections(q query) (shown []section) {
 	add := func(id, title, noun string, t *table) {
 		t.rows = slices.DeleteFunc(t.rows, func(r row) bool { return !q.matches(r.texts()...) })
-		t.shorten(q, noun)
+		t.shorten(q, shownRows, noun)
 		shown = append(shown, section{id, title, t})
 	}
 	add("removed", "Upstreams that are in no pool", "upstream", f.removedUpstreams())
 	add("clients", "Top clients of the last minute", "client", f.topClients())
 	shown = append(shown, section{"bans", "Bans", f.banTable(q)})
-	add("old", "Old processes", "row", f.oldProcesses())
+	add("processes", "Old processes", "row", f.oldProcesses())
 	add("cluster", "Cluster "+f.Settings.Cluster, "instance", f.instances())
 	add("lookups", "Lookups", "lookup", f.lookups())
 	add("loops", "Loops", "loop", f.loops())

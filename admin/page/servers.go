@@ -62,11 +62,11 @@ func (f facts) serverView(q query, s status.Server, pools map[pool.Place][]*pool
 		if line.severity.Compare(v.Severity) > 0 {
 			v.Severity = line.severity
 		}
-		if q.matches(append(line.texts(), words)...) || slices.ContainsFunc(used, func(p *poolView) bool { return p.found }) {
+		if q.matches(append(line.texts(), words)...) || slices.ContainsFunc(used, func(p *poolView) bool { return p.foundAlone }) {
 			v.Routes.rows = append(v.Routes.rows, line)
 		}
 	}
-	v.Routes.shorten(q, "route")
+	v.Routes.shorten(q, shownRoutes, "route")
 	return v, len(v.Routes.rows) > 0 || q.matches(words)
 }
 

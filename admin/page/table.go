@@ -62,8 +62,8 @@ func (r row) texts() (texts []string) {
 	return texts
 }
 
-func (t *table) shorten(q query, noun string) {
-	kept, hidden := shorten(q, t.rows, shownRows, func(r row) status.Severity { return r.severity })
+func (t *table) shorten(q query, n int, noun string) {
+	kept, hidden := shorten(q, t.rows, n, func(r row) status.Severity { return r.severity })
 	t.rows, t.More = kept, newMore(q, hidden, noun)
 }
 

@@ -63,8 +63,10 @@ func newView(f facts, q query) *view {
 	v.Pools, v.MorePools = f.choosePools(q, pools)
 	v.Sections = f.sections(q)
 
-	shown, hidden := shorten(q, f.Problems, shownProblems, func(p status.Problem) status.Severity { return p.Severity })
-	v.MoreProblems = newMore(q, hidden, "problem")
+	// A filter leaves room for what it finds. The verdict still counts every problem.
+	found := slices.DeleteFunc(slices.Clone(f.Problems), func(p status.Problem) bool { return !q.matches(p.String()) })
+	shown, _ := shorten(q, found, shownProblems, func(p status.Problem) status.Severity { return p.Severity })
+	v.MoreProblems = newMore(query{}, len(f.Problems)-len(shown), "problem")
 	for _, p := range shown {
 		v.Problems = append(v.Problems, problem{p, v.linkTo(p)})
 	}

@@ -137,6 +137,9 @@ func TestPageSaysThatAllIsWellAndWhereEachRouteGoes(t *testing.T) {
 		`^secure/default \| any client \| reverse_echo \| \|$`,
 		`^default \| any client \| close \| \|$`,
 		`^dns$`, `^udp/`+address+`$`, `^default .* and 1 more 2 of 2 available \|$`)
+	if text := s.await(filter("db"), `^db `, `^secure/web `); strings.Contains(text, "\napp |") || strings.Contains(text, "\ndns\n") {
+		t.Errorf("the filter leaves routes that do not go to the pool:\n%s", text)
+	}
 }
 
 func TestPageShowsAWrappersRoutes(t *testing.T) {
@@ -163,6 +166,7 @@ func TestPageSaysThatAnUpstreamIsDownInOnePoolThoughItIsUpInAnother(t *testing.T
 	}`, both.Addr, other.Addr, harness.FreeAddr(t))
 	s.await("", `\A1 problem$`, `^Pool strict : 1 of 2 upstreams down `+both.Addr+` \(.*<img src=x`,
 		`^lax .* 1 of 1 available`, `^Show its upstreams$`, `^strict .* 1 of 2 available`, `^`+both.Addr+` \| down .*<img src=x`)
+	s.await(filter("lax"), `\A1 problem$`, `^and 1 more problem`)
 	if _, page := get(t, s.url); strings.Contains(page, "<img") || strings.Contains(page, "\x1b") {
 		t.Error("an upstream's answer is not escaped")
 	}

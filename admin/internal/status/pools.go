@@ -104,9 +104,10 @@ func statesOf(members []pool.MemberStatus) string {
 	return strings.Join(slices.Compact(states), " or ")
 }
 
-// describe says why the first few members get no clients.
+// describe says why members get no clients, and names a few for each reason.
 func describe(members []pool.MemberStatus) string {
-	var all []string
+	var reasons []string
+	addresses := map[string][]string{}
 	for _, m := range members {
 		why := string(m.State)
 		switch {
@@ -117,9 +118,16 @@ func describe(members []pool.MemberStatus) string {
 		case m.State == pool.Up && m.Weight == 0:
 			why = "weight 0"
 		}
-		all = append(all, m.Address+" ("+why+")")
+		if addresses[why] == nil {
+			reasons = append(reasons, why)
+		}
+		addresses[why] = append(addresses[why], m.Address)
 	}
-	return format.Few(all)
+	var groups []string
+	for _, why := range reasons {
+		groups = append(groups, format.Few(addresses[why])+" ("+why+")")
+	}
+	return format.Few(groups)
 }
 
 func filter(members []pool.MemberStatus, keep func(pool.MemberStatus) bool) (kept []pool.MemberStatus) {
