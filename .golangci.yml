@@ -71,6 +71,7 @@ linters:
         below-observe:
           files: ["**/{eventloop,handlers,internal,layer4}/**", "!$test", "!**/tests/**", "!**/{admin,layer4/app,internal/explain,internal/upgrade,internal/sharedport,internal/server,internal/observe}/**"]
           deny:
+            - { pkg: github.com/caddy-ioloop/ioloop/internal/tracing, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/internal/observe, desc: imports point downwards }
         host:
           files: ["**/{eventloop,internal,layer4}/**", "!$test", "!**/tests/**", "!**/{admin,handlers,internal/explain}/**"]
@@ -82,6 +83,10 @@ linters:
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/upstream/checks, desc: a pool knows its modules only by their interfaces }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/upstream/policies, desc: a pool knows its modules only by their interfaces }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/upstream/sources, desc: a pool knows its modules only by their interfaces }
+        below-pool:
+          files: ["**/layer4/upstream/**", "!$test", "!**/layer4/upstream/pool/**"]
+          deny:
+            - { pkg: github.com/caddy-ioloop/ioloop/layer4/upstream/pool, desc: imports point downwards }
         below-upstream:
           files: ["**/{eventloop,internal,layer4}/**", "!$test", "!**/tests/**", "!**/{admin,handlers,layer4/app,layer4/upstream,internal/explain}/**"]
           deny:
@@ -98,6 +103,7 @@ linters:
             - { pkg: github.com/caddy-ioloop/ioloop/internal/names, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/internal/state, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/internal/limits, desc: imports point downwards }
+            - { pkg: github.com/caddy-ioloop/ioloop/internal/resume, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/netaddr, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/preamble, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/split, desc: imports point downwards }

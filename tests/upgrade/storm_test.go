@@ -35,7 +35,7 @@ func startDownload(t *testing.T, ca *harness.CA, address string) func() error {
 		HandshakeIdleTimeout: harness.Patience, MaxIdleTimeout: harness.Patience, InitialStreamReceiveWindow: 32 << 10, MaxStreamReceiveWindow: 32 << 10,
 	}}
 	t.Cleanup(func() { transport.Close() })
-	response, err := (&http.Client{Transport: transport}).Get("https://" + address) //nolint:bodyclose // at the test's end
+	response, err := (&http.Client{Transport: transport}).Get("https://" + address)
 	harness.Must(t, err)
 	t.Cleanup(func() { response.Body.Close() })
 	var next uint64
