@@ -4,6 +4,8 @@ import (
 	"context"
 	"iter"
 	"time"
+
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 // coroutineShare is how long a coroutine may go on reading and writing, with no need to wait, before the loop's other work has a turn.
@@ -152,7 +154,7 @@ func (co *Coroutine) checkRunning(l *Loop) {
 // hasShareLeft counts a read or a write. It looks at the clock only now and then, which costs as much as they do.
 func (co *Coroutine) hasShareLeft() bool {
 	const callsBetweenChecks = 8
-	if (co.calls+1)%callsBetweenChecks == 0 && co.loop.elapsed()-co.loop.stopwatch.began >= coroutineShare {
+	if (co.calls+1)%callsBetweenChecks == 0 && clock.Now()-co.loop.stopwatch.began >= coroutineShare {
 		return false
 	}
 	co.calls++

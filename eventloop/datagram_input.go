@@ -5,7 +5,6 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop/drop"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
-	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 // datagramIO is what all of a loop's UDP sockets share. A loop that has none pays nothing for it.
@@ -17,7 +16,6 @@ type datagramIO struct {
 	tables   map[tableKey]*flowTable
 	unbound  DatagramSocket // the home of dialled flows that no accepted flow owns
 
-	clockAhead time.Duration // of package clock, beside the loop's
 	nextReport [drop.NumReasons]time.Duration
 }
 
@@ -31,7 +29,6 @@ func (l *Loop) prepareDatagrams(fd int) error {
 		return err
 	}
 	l.datagrams.in, l.datagrams.out = in, newOutbox(sys.CanSegment(fd))
-	l.datagrams.clockAhead = l.epoch.Sub(clock.Time(0))
 	return nil
 }
 

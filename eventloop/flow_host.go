@@ -24,7 +24,7 @@ func (h *flowHost) Receiver() any      { return h.receiver }
 func (h *flowHost) Established() bool  { return h.life.established }
 func (h *flowHost) Owed() int          { return int(h.replies.owed) }
 func (h *flowHost) Owe(replies int)    { h.replies.add(replies) }
-func (h *flowHost) Now() time.Duration { return h.home.loop.clock + h.home.loop.datagrams.clockAhead }
+func (h *flowHost) Now() time.Duration { return h.home.loop.clock }
 func (h *flowHost) Unasked() bool      { return h.home.loop.datagrams.delivery.unasked }
 func (h *flowHost) AvoidFragments()    { h.unfragmented = true }
 

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 // A Host is a loop as the program that hosts handlers sees it: one that shares
@@ -17,7 +18,7 @@ func (l *Loop) Host() *Host { return (*Host)(l) }
 // TurnDuration returns how long the current turn has lasted, or zero if the loop is waiting. Any goroutine may call it.
 func (h *Host) TurnDuration() time.Duration {
 	if since := h.workingSince.Load(); since != 0 {
-		return (*Loop)(h).elapsed() - time.Duration(since)
+		return clock.Now() - time.Duration(since)
 	}
 	return 0
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/ring"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/timerheap"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/resolve"
 )
 
@@ -45,8 +46,7 @@ type Loop struct {
 	root     scope
 	internal internalOwner
 
-	epoch        time.Time
-	clock        time.Duration // since epoch, as of the last wait, callback or flush
+	clock        time.Duration // of package clock, as of the last wait, callback or flush
 	polls        pollTimes
 	busy         atomic.Int64
 	workingSince atomic.Int64 // 0 between turns
@@ -87,7 +87,7 @@ func New(options Options) (*Loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Loop{options: options, poller: poller, epoch: time.Now(), readBuffer: make([]byte, readSize)}
+	l := &Loop{options: options, poller: poller, clock: clock.Now(), readBuffer: make([]byte, readSize)}
 	l.internal.loop, l.admission.loop = l, l
 	descriptors.Measure()
 	l.handshakes.limit = maxHandshakes
@@ -156,7 +156,7 @@ func (l *Loop) flushDatagrams() {
 // tick reads the clock. Whatever starts to run turns calls it first, or the time
 // for which the loop stood still would count against the next callback.
 func (l *Loop) tick() time.Duration {
-	l.clock = l.elapsed()
+	l.clock = clock.Now()
 	return l.clock
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 const (
@@ -40,7 +41,7 @@ func (l *Loop) wait() []sys.Event {
 		}
 		batch = l.poller.Poll()
 	case timed:
-		batch = l.poller.Sleep(l.epoch.Add(next))
+		batch = l.poller.Sleep(clock.Time(next))
 	default:
 		batch = l.poller.Sleep(time.Time{})
 	}

@@ -3,6 +3,8 @@ package eventloop
 import (
 	"math"
 	"time"
+
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 // A Timer is a call that the loop will make. Timers never run early, and those
@@ -38,12 +40,13 @@ func CallSoon(owner Owner, f func()) *Timer {
 
 // CallLater calls f after delay.
 func CallLater(owner Owner, delay time.Duration, f func()) *Timer {
-	return callAt(owner, later(owner.Loop().elapsed(), delay), f)
+	now := clock.Now() // the loop's own reading is as old as the running callback
+	return callAt(owner, later(now, delay), f)
 }
 
 // CallAt calls f at the given time.
 func CallAt(owner Owner, when time.Time, f func()) *Timer {
-	return callAt(owner, when.Sub(owner.Loop().epoch), f)
+	return callAt(owner, when.Sub(clock.Time(0)), f)
 }
 
 // Sleep returns a Future that is done after delay.
@@ -52,9 +55,6 @@ func Sleep(owner Owner, delay time.Duration) *Future[struct{}] {
 	CallLater(slept, delay, func() { slept.SetResult(struct{}{}) })
 	return slept
 }
-
-// elapsed reads the clock afresh: the loop's own reading is as old as the running callback.
-func (l *Loop) elapsed() time.Duration { return time.Since(l.epoch) }
 
 // later adds without overflowing.
 func later(now, delay time.Duration) time.Duration { return now + min(delay, math.MaxInt64-now) }

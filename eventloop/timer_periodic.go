@@ -1,6 +1,10 @@
 package eventloop
 
-import "time"
+import (
+	"time"
+
+	"github.com/caddy-ioloop/ioloop/internal/clock"
+)
 
 // CallEvery calls f at each multiple of interval from now, until it is cancelled
 // or owner ends. Ticks that pass while the loop is held, by f or by anything
@@ -9,7 +13,7 @@ func CallEvery(owner Owner, interval time.Duration, f func()) *Timer {
 	if interval <= 0 {
 		panic("CallEvery needs an interval above zero")
 	}
-	p := &periodic{f: f, interval: interval, due: owner.Loop().elapsed()}
+	p := &periodic{f: f, interval: interval, due: clock.Now()}
 	p.owner = owner
 	p.schedule()
 	return &p.Timer
@@ -27,7 +31,7 @@ func (p *periodic) schedule() {
 	if p.position == timerCanceled {
 		return
 	}
-	now := p.owner.Loop().elapsed()
+	now := clock.Now()
 	p.due = later(now, p.interval-(now-p.due)%p.interval)
 	p.set(p.owner, p.due, p.tick)
 }

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 const (
@@ -60,7 +61,6 @@ type Options struct {
 type Client struct {
 	owner   eventloop.Owner
 	options Options
-	epoch   time.Time
 
 	active int
 	queue  list.List // of *exchange
@@ -82,7 +82,7 @@ func New(owner eventloop.Owner, options Options) *Client {
 	if options.Dial == nil {
 		options.Dial = dialWith(options.TLS)
 	}
-	return &Client{owner: owner, options: options, epoch: time.Now(), idleTimeout: defaultIdleTimeout}
+	return &Client{owner: owner, options: options, idleTimeout: defaultIdleTimeout}
 }
 
 // Fetch sends a request. Any status is a result, not an error. Cancelling the
@@ -104,7 +104,7 @@ func (c *Client) Fetch(owner eventloop.Owner, request Request) *eventloop.Future
 	} else if c.active < c.options.MaxActive {
 		x.start()
 	} else {
-		x.queued, x.queuedAt = c.queue.PushBack(x), c.now()
+		x.queued, x.queuedAt = c.queue.PushBack(x), clock.Now()
 	}
 	return result
 }
@@ -119,5 +119,3 @@ func (c *Client) startQueued() {
 		}
 	}
 }
-
-func (c *Client) now() time.Duration { return time.Since(c.epoch) }

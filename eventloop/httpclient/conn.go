@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 const (
@@ -84,7 +85,7 @@ func (k *conn) dialled(stream *eventloop.Stream, err error) {
 func (k *conn) reuse(x *exchange) {
 	wait := time.Duration(0)
 	if !x.message.idempotent() && k.origin != k.client.persistent {
-		wait = k.idleSince + reuseDelay - k.client.now()
+		wait = k.idleSince + reuseDelay - clock.Now()
 	}
 	if wait <= 0 {
 		k.send(x)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 // A Content-Length may be false, so memory is reserved in proportion to what has arrived.
@@ -90,13 +91,13 @@ func (x *exchange) release(struct{}, error) {
 func (x *exchange) leaveQueue() {
 	if x.queued != nil {
 		x.client.queue.Remove(x.queued)
-		x.queued, x.dequeuedAt = nil, x.client.now()
+		x.queued, x.dequeuedAt = nil, clock.Now()
 	}
 }
 
 func (x *exchange) timeQueued() time.Duration {
 	if x.queued != nil {
-		return x.client.now() - x.queuedAt
+		return clock.Now() - x.queuedAt
 	}
 	return x.dequeuedAt - x.queuedAt
 }
@@ -115,7 +116,7 @@ func (x *exchange) setActive(active bool) {
 }
 
 func (x *exchange) expireIn(left time.Duration) {
-	x.deadline = x.client.now() + left
+	x.deadline = clock.Now() + left
 	if x.timer == nil || x.timerDue > x.deadline {
 		x.timer.Cancel()
 		x.timer, x.timerDue = eventloop.CallLater(x.result.Loop(), left, x.checkDeadline), x.deadline
@@ -127,7 +128,7 @@ func (x *exchange) checkDeadline() {
 	if x.result == nil || x.deadline == never {
 		return
 	}
-	left := x.deadline - x.client.now()
+	left := x.deadline - clock.Now()
 	if left <= 0 && x.request.OnTimeout != nil {
 		left = min(x.request.OnTimeout(x.timeQueued()), noTimeout)
 	}
@@ -209,7 +210,7 @@ func (x *exchange) endBody() {
 
 // await exempts the exchange from its timeout and from MaxActive until wait is done.
 func (x *exchange) await(wait *eventloop.Future[struct{}], resume func()) {
-	result, left := x.result, x.deadline-x.client.now()
+	result, left := x.result, x.deadline-clock.Now()
 	x.deadline = never
 	x.setActive(false)
 	wait.AddDoneCallback(func(_ struct{}, err error) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
 const (
@@ -38,7 +39,7 @@ func (c *Client) putIdle(k *conn) {
 	if len(c.idle) >= c.options.MaxActive {
 		c.closeOldest(1)
 	}
-	k.idleSince = c.now()
+	k.idleSince = clock.Now()
 	c.idle = append(c.idle, k)
 	c.sweepIn(c.idleTimeout)
 	if c.shortage == nil || c.shortage.Done() {
@@ -100,7 +101,7 @@ func (c *Client) sweep() {
 	}
 	c.spare = nil
 
-	now, expired := c.now(), 0
+	now, expired := clock.Now(), 0
 	for expired < len(c.idle) && now-c.idle[expired].idleSince >= c.idleTimeout {
 		expired++
 	}
