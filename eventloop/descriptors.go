@@ -11,6 +11,9 @@ var descriptors budget.Budget
 // DescriptorLimit returns how many descriptors the process may have open, for background work that should keep to a part of them.
 func DescriptorLimit() int { return int(sys.DescriptorLimit()) }
 
+// HasSpareDescriptors reports whether there is room for what the program can do without, as for [Dialer.Optional].
+func HasSpareDescriptors() bool { return descriptors.Room(budget.Optional) > 0 }
+
 // WaitShortage returns a Future that is done once a dial or a new client has had to wait for a descriptor.
 // It is for a pool, which should then close its idle connections. While a shortage lasts, that is every 100 ms.
 func WaitShortage(owner Owner) *Future[struct{}] {

@@ -3,7 +3,6 @@ package eventloop
 import (
 	"time"
 
-	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 )
 
@@ -26,9 +25,6 @@ func (h *Host) TurnDuration() time.Duration {
 // Blame has a [SlowCallbackError] name the function f, until the next Blame or
 // the end of the callback. It is for a callback that calls its users' code.
 func (h *Host) Blame(f any) { (*Loop)(h).timeOrigin(f, noMethod) }
-
-// HasSpareDescriptors reports whether there is room for what the program can do without, as for [Dialer.Optional].
-func (*Host) HasSpareDescriptors() bool { return descriptors.Room(budget.Optional) > 0 }
 
 // ClosingStreams returns how many streams have been closed and are still delivering their output.
 func (h *Host) ClosingStreams() (n int) {

@@ -29,11 +29,6 @@ type ServerInfo struct {
 	forwarders []func(peer netip.Addr) bool
 }
 
-// MayForward reports whether a handler would take a peer's word for the real client's address.
-func (info *ServerInfo) MayForward(peer netip.Addr) bool {
-	return slices.ContainsFunc(info.forwarders, func(trusts func(netip.Addr) bool) bool { return trusts(peer) })
-}
-
 // ProvisionServer is [Router.Provision] for the routes of a whole server.
 func (Host) ProvisionServer(ctx caddy.Context, r *Router, info *ServerInfo) error {
 	s := newScope(info)
@@ -54,13 +49,6 @@ func (Host) ProvisionServer(ctx caddy.Context, r *Router, info *ServerInfo) erro
 func PlaceOf(ctx caddy.Context) (server, route string) {
 	s := scopeOf(ctx)
 	return s.server.Name, s.route
-}
-
-// ExpectForwardedClients keeps max_connections_per_ip from counting the load balancers that a handler
-// trusts. Call it from the Provision of a Prelude that calls [Client.SetAddrs].
-func ExpectForwardedClients(ctx caddy.Context, trusts func(peer netip.Addr) bool) {
-	server := scopeOf(ctx).server
-	server.forwarders = append(server.forwarders, trusts)
 }
 
 // A scope follows the provisioning of one server's modules, which happens in the order of the config.

@@ -21,7 +21,7 @@ func newOpenBranches(loop *eventloop.Loop) *openBranches { return &openBranches{
 
 // makeRoom reports whether another branch may start: on a spare descriptor, or on that of one whose client has gone.
 func (o *openBranches) makeRoom() bool {
-	return o.loop.Host().HasSpareDescriptors() || evictOldest(&o.finishing)
+	return eventloop.HasSpareDescriptors() || evictOldest(&o.finishing)
 }
 
 func evictOldest(branches *list.List) bool {

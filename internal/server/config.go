@@ -170,3 +170,13 @@ func (p *Process) Release(config *Config) {
 		p.eachWorker(func(w *Worker) { w.Do(func() {}) })
 	}
 }
+
+// Servers returns the servers of the active config, wrappers included. Do not change them.
+func (p *Process) Servers() []*Server {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.active == nil {
+		return nil
+	}
+	return p.active.All
+}

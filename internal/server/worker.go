@@ -97,11 +97,23 @@ func (w *Worker) await(done <-chan struct{}) bool {
 		case <-done:
 			return true
 		case <-time.After(max(loopPatience-w.loop.Host().TurnDuration(), time.Millisecond)):
-			if w.loop.Host().TurnDuration() >= loopPatience {
+			if w.isStuck() {
 				return false
 			}
 		}
 	}
+}
+
+func (w *Worker) isStuck() bool { return w.loop.Host().TurnDuration() >= loopPatience }
+
+// StuckLoops returns the numbers of the loops that are stuck. It asks nothing of them, and so never waits.
+func (p *Process) StuckLoops() (stuck []int) {
+	for i, w := range p.allWorkers() {
+		if w.isStuck() {
+			stuck = append(stuck, i)
+		}
+	}
+	return stuck
 }
 
 // eachConn calls f, on the loop, with each connection that stays open meanwhile, and maybe with

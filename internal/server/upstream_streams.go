@@ -46,18 +46,6 @@ func (p *Process) ownDialled(peer eventloop.Peer) bool {
 	return false
 }
 
-func (w *Worker) isStuck() bool { return w.loop.Host().TurnDuration() >= loopPatience }
-
-// StuckLoops returns the numbers of the loops that are stuck. It asks nothing of them, and so never waits.
-func (p *Process) StuckLoops() (stuck []int) {
-	for i, w := range p.allWorkers() {
-		if w.isStuck() {
-			stuck = append(stuck, i)
-		}
-	}
-	return stuck
-}
-
 // OpenTraffic returns, by upstream, what the open connections have moved, those of old
 // processes too. An upstream's own counters get that at the close. It must not be called from a loop.
 func (p *Process) OpenTraffic() map[string]Traffic {
