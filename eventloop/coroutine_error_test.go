@@ -174,14 +174,12 @@ func TestTheEndOfAStreamsOwnInputIsKnownThroughOtherFutures(t *testing.T) {
 
 func errorOf[T any](_ T, err error) error { return err }
 
-func TestAReadOverItsLimitIsTheCauseOfTheReset(t *testing.T) {
-	loop, reports := looptest.StartReporting(t)
-	w := overTCP.accepted(t, loop)
+func TestAReadOverItsLimitIsTheCauseOfTheResetAndIsNotReported(t *testing.T) {
+	w := overTCP.accepted(t, looptest.Start(t)) // which fails the test on a report
 	w.spawn(echoLines)
 	w.send([]byte("a line that is too long\n"))
 	w.expectCut()
 	w.expectCause(eventloop.CauseTooLarge)
-	wantIs(t, looptest.Receive(t, reports), eventloop.ErrTooLarge)
 }
 
 func TestTheStreamOutlivesACoroutineThatIsAwaitedOrCancelledOrSucceeds(t *testing.T) {
