@@ -83,6 +83,17 @@ func TestAStickyClientWaitsForItsFullUpstreamAndHoldsUpNobody(t *testing.T) {
 	waiting.Expect("a")
 }
 
+func TestAStickySessionOnADrainingUpstreamDoesNotQueueBehindNewClients(t *testing.T) {
+	t.Parallel()
+	u, _ := letteredUpstreams(t, 1)
+	r := startPool(t, append(stickyLines(u...), "lb_try_duration 1h")...)
+	r.open(1, "a")
+	r.Operate("drain", u[0].Addr)
+	dialFrom(t, 2, r.address)
+	r.WaitMetric(1, "upstream_waiting")
+	r.open(1, "a")
+}
+
 func TestAStickyClientLeavesAnUpstreamThatIsDownForGood(t *testing.T) {
 	t.Parallel()
 	a, b := startMachine(t, harness.FreeAddr(t), "ok a"), startMachine(t, harness.FreeAddr(t), "ok b")

@@ -33,11 +33,22 @@ func (*LeastConn) Selector(candidates []upstream.Candidate) upstream.Selector {
 
 type leastLoaded []upstream.Candidate
 
+// Select first draws among all the least loaded, since most are allowed, and asks about each only if that one is not.
 func (candidates leastLoaded) Select(c upstream.Choice) int {
+	i := candidates.scan(c, false)
+	if i >= 0 && !c.Allows(i) {
+		i = candidates.scan(c, true)
+	}
+	return i
+}
+
+func (candidates leastLoaded) scan(c upstream.Choice, askEach bool) int {
 	var best lightest
 	for i := range candidates {
 		weight := candidates[i].Weight
-		if load := c.Connections(i) / float64(weight); best.isMatchedBy(load) && c.Allows(i) {
+		load := c.Connections(i) / float64(weight)
+		tied := best.tickets > 0 && load == best.load
+		if tied && !askEach || best.isMatchedBy(load) && c.Allows(i) {
 			best.enter(i, weight, load)
 		}
 	}

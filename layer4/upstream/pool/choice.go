@@ -17,7 +17,7 @@ const leastShare = 0.01
 type choice struct {
 	client    *layer4.Client
 	hash      uint64
-	members   []*member
+	tier      *tier
 	network   network
 	classes   classes       // that will do
 	round     *round        // nil before any attempt has failed
@@ -32,7 +32,11 @@ func (c *choice) Client() *layer4.Client { return c.client }
 func (c *choice) SetHash(hash uint64) { c.hash = hash }
 
 func (c *choice) Allows(i int) bool {
-	m := c.members[i]
+	m := c.tier.members[i]
+	return c.accepts(m) && (c.slowStart == 0 || c.luck(m) < c.share(m))
+}
+
+func (c *choice) accepts(m *member) bool {
 	if !c.classes.has(m.class(c.network)) || c.round.excludes(m) {
 		return false
 	}
@@ -40,16 +44,15 @@ func (c *choice) Allows(i int) bool {
 		c.sawFull = true
 		return false
 	}
-	return c.slowStart == 0 || c.luck(m) < c.share(m)
+	return true
 }
 
 func (c *choice) Connections(i int) float64 {
-	m := c.members[i]
-	open := float64(m.count.open.Load())
+	open := float64(c.tier.counts[i].open.Load())
 	if c.slowStart == 0 {
 		return open
 	}
-	return open / c.share(m)
+	return open / c.share(c.tier.members[i])
 }
 
 // share is the part of its weight that a member has grown to.
@@ -70,18 +73,31 @@ func (c *choice) pick(p *Pool, t *tier, wanted classes) *member {
 	if !p.census[c.network].hasAny(wanted) {
 		return nil
 	}
-	c.members, c.classes = t.members, wanted
+	c.tier, c.classes = t, wanted
 	c.slowStart = time.Duration(p.config.LoadBalancing.SlowStart)
 	if c.slowStart > 0 {
 		c.hash, c.now = rand.Uint64(), clock.Now()
 	}
-	i := t.selector.Select(c)
-	if i < 0 && c.slowStart > 0 {
+	m := c.ask()
+	if m == nil && c.slowStart > 0 {
 		c.slowStart = 0
-		i = t.selector.Select(c)
+		m = c.ask()
 	}
-	if i < 0 {
-		return nil
+	return m
+}
+
+// maxAsks bounds the answers that cannot be used: another loop has taken the last place, or a plugin has not asked Allows.
+const maxAsks = 8
+
+func (c *choice) ask() *member {
+	for range maxAsks {
+		i := c.tier.selector.Select(c)
+		if i < 0 {
+			break
+		}
+		if m := c.tier.members[i]; c.accepts(m) {
+			return m
+		}
 	}
-	return t.members[i]
+	return nil
 }

@@ -196,7 +196,7 @@ func (c *Chooser) Choose(p *Pool, client *layer4.Client) Pick {
 	s := &c.search
 	s.network, s.choice.network, s.choice.client, s.choice.holds = udp, udp, client, c.Holds
 	m, _ := s.askPolicy(p.live.snapshot.Load(), 0) // as for a client that has just come
-	s.choice.members = nil
+	s.choice.tier = nil
 	return Pick{m}
 }
 

@@ -150,6 +150,7 @@ func (m *member) become(after condition) {
 		m.pool.census[n][before.class(n)].Add(-1)
 	}
 	m.pool.changed(improved)
+	m.count.queue.CallAll(false)
 	if improved {
 		m.scheduleFailback()
 	}

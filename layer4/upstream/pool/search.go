@@ -94,7 +94,7 @@ func (s *search) start(p *Pool) {
 	s.live, s.arrived = p.live, now()
 	s.choice.client, s.choice.network = s.client, s.network
 	s.enter()
-	if s.live.queue.HasLine() {
+	if s.live.queue.HasLine() && !s.isRemembered() {
 		s.note(nil, "waits behind earlier clients")
 		s.waitIn(&s.live.queue, cmp.Or(s.lastTry(), s.arrived+s.pool().plan.Patience), false)
 	} else {
@@ -267,8 +267,8 @@ func (s *search) endRound(chosen chosen, changes uint64) {
 	case now() < s.lastTry() && !hopeless:
 		s.note(nil, "waits for an upstream")
 		s.waitIn(line, s.lastTry(), !chosen.full && (s.round != nil || chosen.bound))
-	case hopeless && r.dropErr == nil:
-		s.giveUp(layer4.CauseRefused, cmp.Or(r.refusal, errAllUnfit))
+	case hopeless && r.dropErr == nil && r.refusal != nil:
+		s.giveUp(layer4.CauseRefused, r.refusal)
 		return
 	case r.dialErr == nil && chosen.full:
 		s.giveUp(eventloop.CauseOverLimit, cmp.Or(chosen.why, errAllFull))

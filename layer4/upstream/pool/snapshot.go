@@ -28,6 +28,7 @@ type snapshot struct {
 type tier struct {
 	priority int
 	members  []*member
+	counts   []*count // the members', side by side for a scan
 	selector upstream.Selector
 }
 
@@ -55,11 +56,12 @@ func (p *Pool) publish() {
 	}
 	for _, priority := range slices.Sorted(maps.Keys(byPriority)) {
 		members := byPriority[priority]
-		candidates := make([]upstream.Candidate, len(members))
+		candidates, counts := make([]upstream.Candidate, len(members)), make([]*count, len(members))
 		for i, m := range members {
 			candidates[i] = upstream.Candidate{Address: m.Address.Name, Weight: m.currentWeight}
+			counts[i] = m.count
 		}
-		s.tiers = append(s.tiers, &tier{priority, members, p.plan.Policy.Selector(candidates)})
+		s.tiers = append(s.tiers, &tier{priority, members, counts, p.plan.Policy.Selector(candidates)})
 	}
 	p.live.snapshot.Store(s)
 }

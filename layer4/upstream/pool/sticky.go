@@ -66,6 +66,13 @@ func (s *search) recall(c *chosen, snap *snapshot, at time.Duration) bool {
 	return true
 }
 
+// isRemembered reports whether the client has its own upstream, and so takes nothing from those that wait for any.
+func (s *search) isRemembered() bool {
+	var c chosen
+	snap := s.live.snapshot.Load()
+	return snap.pool.config.Sticky != nil && s.recall(&c, snap, s.arrived)
+}
+
 // hasBetterThan reports whether m is a backup, and a member that it stands in for could take a client.
 func (snap *snapshot) hasBetterThan(m *member, n network) bool {
 	for _, t := range snap.tiers {

@@ -28,6 +28,9 @@ type Table struct {
 	ttl, most atomic.Int64
 	size      atomic.Int64
 	shards    [shards]shard
+
+	// unusedSince has the time of each shard's oldest unused entry, or math.MaxInt64. They are side by side for a scan.
+	unusedSince [shards]atomic.Int64
 }
 
 type shard struct {
@@ -35,8 +38,8 @@ type shard struct {
 
 	sync.Mutex
 	entries        map[Key]*Entry
-	oldest, newest *Entry       // of the unused entries
-	unusedSince    atomic.Int64 // the oldest one's, or math.MaxInt64
+	oldest, newest *Entry        // of the unused entries
+	unusedSince    *atomic.Int64 // its own of the table's
 }
 
 // An Entry is a key's tie to one upstream. A key that moves gets a new Entry, and its earlier connections keep the old one.
@@ -69,7 +72,7 @@ func New() *Table {
 	t := new(Table)
 	for i := range t.shards {
 		s := &t.shards[i]
-		s.table, s.entries = t, map[Key]*Entry{}
+		s.table, s.entries, s.unusedSince = t, map[Key]*Entry{}, &t.unusedSince[i]
 		s.unusedSince.Store(math.MaxInt64)
 	}
 	t.SetLimits(math.MaxInt64, math.MaxInt)
@@ -194,7 +197,7 @@ func (t *Table) trim() {
 		var first *shard
 		earliest := int64(math.MaxInt64)
 		for i := range t.shards {
-			if since := t.shards[i].unusedSince.Load(); since < earliest {
+			if since := t.unusedSince[i].Load(); since < earliest {
 				first, earliest = &t.shards[i], since
 			}
 		}

@@ -1,0 +1,38 @@
+//go:build linux
+
+package pool_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
+)
+
+// BenchmarkChoose is one choice among upstreams of equal weight, none of which is dialled.
+func BenchmarkChoose(b *testing.B) {
+	for _, policy := range []string{"ip_hash", "least_conn", "random", "random_choose", "weighted_round_robin", "first"} {
+		for _, size := range []int{2, 1000, 10_000} {
+			b.Run(fmt.Sprint(policy, "/", size), func(b *testing.B) {
+				r, list := new(root.Root), make([]upstream.Found, size)
+				for i := range list {
+					list[i].Address = fmt.Sprint("127.0.0.1:", 1+i)
+				}
+				worldOf(r).setList(list)
+				c := load(b, r, "dynamic world\nlb_policy "+policy)
+				defer c.routed()
+				defer c.end()
+				chooser, client := new(pool.Chooser), &layer4test.NewConn(nil, "192.0.2.1:1000").Client
+				b.ReportAllocs()
+				for b.Loop() {
+					if chooser.Choose(c.pools["app"], client) == (pool.Pick{}) {
+						b.Fatal("nothing was chosen")
+					}
+				}
+			})
+		}
+	}
+}
