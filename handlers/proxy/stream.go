@@ -55,7 +55,8 @@ func turnAway(c *layer4.Conn, err error) {
 	if none, ok := errors.AsType[*pool.NoUpstreamError](err); ok {
 		cause = none.Cause
 	}
-	if dial.Decline(c, cause, err) {
+	declined := dial.Decline(c, cause, err)
+	if declined {
 		return
 	}
 	if cause == layer4.CauseRefused {
@@ -122,7 +123,8 @@ func (l *link) closed(cause eventloop.Cause, err error) {
 func (l *link) report(outcome pool.Outcome, err error) {
 	o := l.opening
 	l.opening = nil
-	if o.request.Report(outcome, err) {
+	again := o.request.Report(outcome, err)
+	if again {
 		o.client.SetReceiver(nil)
 		l.server.Abort(layer4.CauseUpstreamUnavailable, err)
 		return

@@ -86,7 +86,8 @@ func (s *search) noteFailure(err error) {
 	if m.name != nil {
 		m.name.Hurry()
 	}
-	if s.hasOtherAddress() {
+	hasMore := s.ruleOutAddress()
+	if hasMore {
 		return
 	}
 	s.noteTried(m)
@@ -106,8 +107,8 @@ func (s *search) blame(err error, needsReply bool) {
 	}
 }
 
-// hasOtherAddress rules out the address that connected and then failed, and reports whether the member's host name has more.
-func (s *search) hasOtherAddress() bool {
+// ruleOutAddress rules out the address that connected and then failed, and reports whether the member's host name has more.
+func (s *search) ruleOutAddress() bool {
 	if s.member.name == nil || !s.remote.IsValid() { // with no address, the dial has tried them all
 		return false
 	}

@@ -35,7 +35,8 @@ type chosen struct {
 
 func (s *search) choose(at time.Duration) (c chosen) {
 	snap := s.live.snapshot.Load()
-	if snap.pool.config.Sticky != nil && s.recall(&c, snap, at) {
+	settled := snap.pool.config.Sticky != nil && s.recall(&c, snap, at)
+	if settled {
 		return c
 	}
 	c.by = "an earlier session"

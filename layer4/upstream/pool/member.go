@@ -54,7 +54,7 @@ const (
 	_
 )
 
-func (c condition) has(any condition) bool { return c&any != 0 }
+func (c condition) has(anyOf condition) bool { return c&anyOf != 0 }
 
 // A class says how a member may be chosen.
 type class uint8

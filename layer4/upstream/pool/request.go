@@ -140,10 +140,13 @@ var errNoReply = errors.New("it closed the connection before its first byte")
 // It returns true if the client is going to another upstream: close the stream, and done will be called again.
 func (r *Request) Report(outcome Outcome, err error) (again bool) {
 	s := &r.search
-	switch {
-	case outcome == Answered:
+	switch outcome {
+	case Answered:
 		s.answered()
-	case outcome != Abandoned && r.judgeEnd(outcome, err):
+	case Unanswered, Dropped:
+		again = r.judgeEnd(outcome, err)
+	}
+	if again {
 		s.enter()
 		eventloop.CallSoon(s.owner.Loop(), r.retry)
 		return true
@@ -173,7 +176,8 @@ func (r *Request) judgeEnd(outcome Outcome, err error) bool {
 		fails = fails || !m.Dial.ShapedBy(s.client)
 	}
 	goesOn := outcome == Dropped && (fails || isReset(err) || refusesCertificate(err))
-	if goesOn && s.hasOtherAddress() {
+	hasMore := goesOn && s.ruleOutAddress()
+	if hasMore {
 		s.unreserve()
 		return true
 	}

@@ -138,7 +138,8 @@ func (s *search) tryNext() {
 		chosen := s.choose(at)
 		switch {
 		case chosen.member != nil:
-			if s.take(chosen, at) {
+			taken := s.take(chosen, at)
+			if taken {
 				s.connector.connect()
 				return
 			}
@@ -158,14 +159,17 @@ func (s *search) take(chosen chosen, at time.Duration) bool {
 		s.noteFailure(refusedError{fmt.Errorf("upstream %s: %w", m.Address.Name, err)})
 		return false
 	}
-	if s.leavesToEarlierClients(at) {
+	left := s.leaveToEarlierClients(at)
+	if left {
 		return false
 	}
 	lease, ok := m.reserve(m.Limit)
 	if !ok { // another loop took its last place
 		return false
 	}
-	if !chosen.bound && s.isWithdrawn(m) || !s.remember(chosen, &lease) {
+	ok = chosen.bound || s.confirm(m)
+	ok = ok && s.remember(chosen, &lease)
+	if !ok {
 		lease.end(false)
 		return false
 	}
@@ -176,16 +180,16 @@ func (s *search) take(chosen chosen, at time.Duration) bool {
 	return true
 }
 
-// isWithdrawn looks again once the connection is counted. So nobody comes to an upstream that was seen to be drained and idle.
-func (s *search) isWithdrawn(m *member) bool {
+// confirm looks again once the connection is counted. So nobody comes to an upstream that was seen to be drained and idle.
+func (s *search) confirm(m *member) bool {
 	if m.pool.phase.Load() == stopped { // and no longer follows the settings
 		if _, draining := m.pool.registry.state.DrainOf(m.Address.Name, m.pool.place.Pool); draining {
 			s.noteTried(m)
-			return true
+			return false
 		}
 	}
 	c := m.condition()
-	return c.has(isDraining) || !c.has(isListed)
+	return c.has(isListed) && !c.has(isDraining)
 }
 
 // aimAt fills in a member's placeholders, and the port.
@@ -216,9 +220,9 @@ func (s *search) destination() queue.Destination {
 	return queue.Destination{Upstream: s.member}
 }
 
-// leavesToEarlierClients rules out the chosen member for this round, with others like it, if it is failing or has failed
+// leaveToEarlierClients rules out the chosen member for this round, with others like it, if it is failing or has failed
 // a client that waits. So one that comes back serves that client first, and a long line does not dial it once each.
-func (s *search) leavesToEarlierClients(at time.Duration) bool {
+func (s *search) leaveToEarlierClients(at time.Duration) bool {
 	if !s.live.queue.HasAside() || at >= s.lastTry() {
 		return false
 	}

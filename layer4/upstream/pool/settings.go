@@ -14,7 +14,8 @@ func (r *Registry) settingsChanged(address string) {
 	}
 	reweighed := map[*Pool]bool{}
 	b.eachMember(func(m *member) {
-		if r.applySettings(m) {
+		changed := r.applySettings(m)
+		if changed {
 			reweighed[m.pool] = true
 		}
 	})

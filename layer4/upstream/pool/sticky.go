@@ -41,17 +41,23 @@ func (s *search) recall(c *chosen, snap *snapshot, at time.Duration) bool {
 		return open
 	}
 
-	open = open && m.count.open.Load() > 0 // an old process tells of its keys and of its counts apart
+	return s.keep(c, m, snap, at)
+}
+
+// keep reports whether the client stays with its remembered member. It may have to wait for it, or be refused.
+func (s *search) keep(c *chosen, m *member, snap *snapshot, at time.Duration) bool {
+	open := c.memory.Open && m.count.open.Load() > 0 // an old process tells of its keys and of its counts apart
 
 	// Another server's data port may be another user's transfer.
 	tied := open || c.memory.Proven && s.onOtherPort(m)
+	isTransfer := open && s.onOtherPort(m)
 	condition, checkedBy := m.condition(), s.arrived+snap.pool.plan.Patience
 	switch {
 	case condition.has(isChecking) && at < checkedBy:
 		c.undecidedUntil = checkedBy
 	case condition.has(isDown | isChecking), !open && (condition.has(isDraining) || !condition.has(isListed)):
 		return false
-	case !(open && s.onOtherPort(m)) && snap.hasBetterThan(m, s.network):
+	case !isTransfer && snap.hasBetterThan(m, s.network):
 		return false
 	case s.round.excludes(m):
 		c.bound = tied
@@ -59,7 +65,7 @@ func (s *search) recall(c *chosen, snap *snapshot, at time.Duration) bool {
 	case !tied && condition.has(failsTCP<<s.network) && snap.pool.census[s.network].hasAny(working):
 		return false
 	case m.full() || s.wait == nil && m.count.queue.HasLine():
-		c.full, c.queue, c.why = true, &m.count.queue, fmt.Errorf("upstream %s, which this client sticks to, has its max_connections", address)
+		c.full, c.queue, c.why = true, &m.count.queue, fmt.Errorf("upstream %s, which this client sticks to, has its max_connections", m.Address.Name)
 	default:
 		c.member, c.by, c.bound = m, "sticky", open
 	}

@@ -63,7 +63,11 @@ func (t *Tester) TakeTrial(n Network) {
 
 // Fail counts a failure, unless it was for want of our own descriptors, ports or memory.
 func (t *Tester) Fail(n Network, why error, needsReply bool) {
-	if t.FailDuration > 0 && !IsOurShortage(why) && t.noteFailure(n, why, needsReply) {
+	if t.FailDuration == 0 || IsOurShortage(why) {
+		return
+	}
+	began := t.noteFailure(n, why, needsReply)
+	if began {
 		t.changed(t, Change{zap.WarnLevel, "is failing, and will be tried last", why})
 	}
 }
@@ -89,7 +93,11 @@ func (t *Tester) noteFailure(n Network, why error, needsReply bool) bool {
 
 // Succeed ends an outage, unless the attempt began before its last failure and so proves nothing.
 func (t *Tester) Succeed(n Network, began time.Duration) {
-	if t.Outage(n) != nil && t.endOutage(n, began) {
+	if t.Outage(n) == nil {
+		return
+	}
+	ended := t.endOutage(n, began)
+	if ended {
 		t.changed(t, Change{zap.InfoLevel, "takes connections again", nil})
 	}
 }
