@@ -39,16 +39,6 @@ function keyOf(node) {
 }
 
 /**
- * Reports whether moving a node would lose the focus or the selection.
- * @param {Node} node
- * @returns {boolean}
- */
-function isHeld(node) {
-	const selection = getSelection();
-	return [document.activeElement, selection?.anchorNode, selection?.focusNode].some((held) => node.contains(held ?? null));
-}
-
-/**
  * Makes a node like a newer one, and touches only what differs.
  * @param {Node} node
  * @param {Node} fresh
@@ -97,10 +87,9 @@ function updateChildren(parent, fresh) {
 	});
 	for (const child of [...unused.values()].flat()) child.remove();
 
-	// A node that is held stays where it is, and the others move around it.
 	let next = parent.firstChild;
 	for (const child of wanted) {
-		if (child === next || child.parentNode === parent && isHeld(child)) {
+		if (child === next) {
 			next = child.nextSibling;
 		} else {
 			parent.insertBefore(child, next);
@@ -109,19 +98,22 @@ function updateChildren(parent, fresh) {
 }
 
 /**
- * Runs a change, and then mends a selection that began or ended in a text that has been replaced.
- * @param {() => void} change
- * @returns {void}
+ * Returns a function that puts the focus and the selection back, which moving a row or replacing a text takes away.
+ * @returns {() => void}
  */
-function keepingSelection(change) {
+function rememberReader() {
+	const focused = document.activeElement;
 	const selection = getSelection();
-	if (!selection?.anchorNode || !selection.focusNode || selection.isCollapsed) return change();
-	const ends = [rememberPlace(selection.anchorNode, selection.anchorOffset), rememberPlace(selection.focusNode, selection.focusOffset)];
-	change();
-	const [anchor, focus] = ends.map((recall) => recall());
-	if (anchor && focus && (anchor[1] !== selection.anchorOffset || focus[1] !== selection.focusOffset)) {
-		selection.setBaseAndExtent(...anchor, ...focus);
-	}
+	const ends = selection?.anchorNode && selection.focusNode && !selection.isCollapsed
+		? [rememberPlace(selection.anchorNode, selection.anchorOffset), rememberPlace(selection.focusNode, selection.focusOffset)]
+		: [];
+	return () => {
+		if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({preventScroll: true});
+		const [anchor, focus] = ends.map((recall) => recall());
+		if (!selection || !anchor || !focus) return;
+		const now = [selection.anchorNode, selection.anchorOffset, selection.focusNode, selection.focusOffset];
+		if ([...anchor, ...focus].some((end, i) => end !== now[i])) selection.setBaseAndExtent(...anchor, ...focus);
+	};
 }
 
 /**
@@ -154,9 +146,9 @@ function show(fresh) {
 	for (const pool of fresh.querySelectorAll("details")) {
 		pool.open = chosen.get(pool.id) ?? (pool.open || open.has(pool.id));
 	}
-	keepingSelection(() => {
-		for (const id of ["icon", "brand", "main"]) update(part(id), part(id, fresh));
-	});
+	const restoreReader = rememberReader();
+	for (const id of ["icon", "brand", "main"]) update(part(id), part(id, fresh));
+	restoreReader();
 	document.title = fresh.title;
 	if (location.search !== shownQuery) {
 		shownQuery = location.search;

@@ -20,6 +20,7 @@ func TestPageInChromium(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, *browser){
 			"a selection stays and the page goes on":            selectionStays,
 			"a selection stays in rows that change and move":    selectionStaysInChangingRows,
+			"focus stays on a problem that moves up":            focusStaysOnAMovingProblem,
 			"focus and place stay":                              focusAndPlaceStay,
 			"a failed refresh shows its cause and the data age": failureIsInView,
 			"a filter is kept in the URL and through refreshes": filterIsKept,
@@ -67,6 +68,18 @@ func selectionStaysInChangingRows(t *testing.T, b *browser) {
 	connect("127.0.0.3", 11)
 	p.await(`rowOf("127.0.0.3").rowIndex == 1 && rowOf("127.0.0.3").cells[3].textContent == "12"`)
 	p.expect(`getSelection().toString().split(/\s+/).join(" ")`, "127.0.0.3 "+address+" 12")
+}
+
+func focusStaysOnAMovingProblem(t *testing.T, b *browser) {
+	const pool = "pool %s %s %s {\nhealth_interval 100ms\n}\n"
+	stays, dies, dead := harness.Listen(t, harness.Echo), harness.Listen(t, harness.Echo), harness.FreeAddr(t)
+	s := start(t, pool+pool+"%s", "a", stays.Addr, dead, "b", dies.Addr, dead, manyPools(1, 1))
+	p := b.open(t, s.url, wide)
+	p.await(`$("#problems li:nth-child(2).warning a")?.textContent == "Pool b"`)
+	p.run(`$("#problems li:nth-child(2) a").focus()`)
+	dies.Close()
+	p.await(`$("#problems a").textContent == "Pool b"`)
+	p.expect(`document.activeElement == $("#problems a")`, true)
 }
 
 func focusAndPlaceStay(t *testing.T, b *browser) {
