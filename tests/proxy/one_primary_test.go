@@ -17,12 +17,17 @@ import (
 type database struct {
 	addr, config string
 	role         atomic.Value // "" to keep a check waiting
+	checks       *harness.Upstream
 }
 
 func startDatabase(t *testing.T, letter, role string) *database {
-	d := &database{addr: harness.Listen(t, harness.Greet(letter)).Addr}
+	return startDatabaseOn(t, harness.FreeAddr(t), harness.FreeAddr(t), letter, role)
+}
+
+func startDatabaseOn(t *testing.T, address, checkAddress, letter, role string) *database {
+	d := &database{addr: harness.ListenOn(t, address, nil, harness.Greet(letter)).Addr}
 	d.role.Store(role)
-	checks := harness.Listen(t, func(conn net.Conn) {
+	d.checks = harness.ListenOn(t, checkAddress, nil, func(conn net.Conn) {
 		io.WriteString(conn, "+PONG\r\n")
 		for lines := bufio.NewScanner(conn); lines.Scan(); {
 			if lines.Text() == "ROLE" {
@@ -31,8 +36,14 @@ func startDatabase(t *testing.T, letter, role string) *database {
 			}
 		}
 	})
-	d.config = upstreamWith(d.addr, "health_port "+harness.Port(checks.Addr))
+	d.config = upstreamWith(d.addr, "health_port "+harness.Port(checkAddress))
 	return d
+}
+
+// awaitChecks waits for n more checks to begin. Those of one address do not overlap, so all but the last have been judged.
+func (d *database) awaitChecks(t *testing.T, n int) {
+	before := d.checks.Accepted()
+	harness.Eventually(t, "more checks", func() bool { return d.checks.Accepted() >= before+n })
 }
 
 func writersTo(a, b *database) string {

@@ -158,6 +158,9 @@ func (m *member) become(after condition) {
 
 // addresses returns those of a host name that may have clients, with the one that last worked first.
 func (m *member) addresses() []netip.Addr {
+	if primary := m.pool.primary(); primary.Upstream == m.Address.Name {
+		return []netip.Addr{primary.IP}
+	}
 	addresses := m.health.Verdict().Passing
 	if len(addresses) == 0 {
 		addresses = m.name.Addresses()

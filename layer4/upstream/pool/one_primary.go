@@ -3,6 +3,7 @@ package pool
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -21,15 +22,31 @@ type election struct {
 
 // An outcome does not change.
 type outcome struct {
-	winner    string // its address, or ""
-	undecided bool   // there is no winner, because an upstream has yet to be found or checked
-	primaries string // all that pass, if there are several
+	winner    candidate // zero for none
+	undecided bool      // there is no winner, because an upstream has yet to be found or checked
+	primaries string    // all that pass, if there are several
+}
+
+// A candidate is one server: an upstream or, if that is a host name, one of its addresses.
+type candidate struct {
+	Upstream string
+	IP       netip.Addr
+}
+
+func (c candidate) exists() bool { return c.Upstream != "" }
+
+func (c candidate) String() string {
+	if !c.IP.IsValid() {
+		return c.Upstream
+	}
+	return c.Upstream + " at " + c.IP.String()
 }
 
 // standing returns what the election adds to the condition of a member that passes its check.
 func (m *member) standing() condition {
-	switch o := m.pool.election.outcome.Load(); {
-	case o == nil || o.winner == m.Address.Name:
+	o := m.pool.election.outcome.Load()
+	switch {
+	case o == nil || o.winner.Upstream == m.Address.Name:
 		return 0
 	case o.undecided:
 		return isChecking
@@ -46,15 +63,15 @@ func (r *Registry) openElection(p *Pool) {
 	for _, earlier := range r.pools[p.place] {
 		winner = earlier.primary()
 	}
-	p.election.outcome.Store(&outcome{winner: winner, undecided: winner == ""})
+	p.election.outcome.Store(&outcome{winner: winner, undecided: !winner.exists()})
 }
 
-// primary returns the address of the election's winner, or "".
-func (p *Pool) primary() string {
+// primary returns the election's winner, which is zero if there is none.
+func (p *Pool) primary() candidate {
 	if o := p.election.outcome.Load(); o != nil {
 		return o.winner
 	}
-	return ""
+	return candidate{}
 }
 
 // callElection follows any change of the pool. The caller may hold any lock.
@@ -85,7 +102,7 @@ func (p *Pool) holdElection() {
 	if after.primaries == "" || p.Replaced() {
 		return
 	}
-	if after.winner != "" {
+	if after.winner.exists() {
 		p.log.Error(fmt.Sprintf("%v has several primaries: %s; only %s, which was in use, gets clients", p.place, after.primaries, after.winner))
 	} else if !after.undecided {
 		p.log.Error(fmt.Sprintf("%v has several primaries: %s; none was in use, so none gets clients until the others are stopped or drained", p.place, after.primaries))
@@ -93,35 +110,63 @@ func (p *Pool) holdElection() {
 }
 
 // elect keeps the winner until it is down or has left. A drain takes out any other, which is how an operator settles a tie.
-func elect(snap *snapshot, winner string) (o outcome) {
-	var passing []string
+func elect(snap *snapshot, winner candidate) (o outcome) {
+	var passing []candidate
 	waiting := snap.awaited != nothingAwaited
-	for address, m := range snap.byAddress {
-		state := m.health.Verdict().State
+	for name, m := range snap.byAddress {
+		v := m.health.Verdict()
 		switch {
-		case state == health.Down:
+		case v.State == health.Down:
 			continue
-		case address == winner:
+		case name == winner.Upstream && mayPass(v, winner.IP):
 			o.winner = winner
 		case m.condition().has(isDraining):
 			continue
 		}
-		if state == health.Up {
-			passing = append(passing, address)
-		} else {
-			waiting = true
+		waiting = waiting || v.State == health.Checking || v.Undecided
+		for _, ip := range oneForEachServer(v.Passing) {
+			passing = append(passing, candidate{name, ip})
 		}
 	}
 	if len(passing) > 1 {
-		slices.Sort(passing)
-		o.primaries = strings.Join(passing, ", ")
+		o.primaries = listCandidates(passing)
 	}
 	switch {
-	case o.winner != "":
+	case o.winner.exists():
 	case waiting:
 		o.undecided = true
 	case len(passing) == 1:
 		o.winner = passing[0]
 	}
 	return o
+}
+
+// mayPass reports whether an address passes its check, or may have yet to be checked.
+func mayPass(v *health.Verdict, ip netip.Addr) bool {
+	return v.State == health.Checking || slices.Contains(v.Passing, ip) || v.Undecided && !slices.Contains(v.Failing, ip)
+}
+
+// oneForEachServer returns the addresses of the IP version that has more, since a server may have one of each.
+func oneForEachServer(addresses []netip.Addr) []netip.Addr {
+	var v4, v6 []netip.Addr
+	for _, ip := range addresses {
+		if ip.Is6() {
+			v6 = append(v6, ip)
+		} else {
+			v4 = append(v4, ip)
+		}
+	}
+	if len(v6) > len(v4) {
+		return v6
+	}
+	return v4
+}
+
+func listCandidates(candidates []candidate) string {
+	var names []string
+	for _, c := range candidates {
+		names = append(names, c.String())
+	}
+	slices.Sort(names)
+	return strings.Join(names, ", ")
 }

@@ -18,7 +18,7 @@ const inheritanceTime = time.Minute
 type inheritance struct {
 	Health    map[string][]health.Findings // by address
 	Lists     map[string][]upstream.Found  // by a source's key
-	Primaries map[Place]string
+	Primaries map[Place]candidate
 }
 
 // stickyKeys are by a pool's name.
@@ -49,7 +49,7 @@ func (r *Registry) joinUpgrades(x *handover.Exchange) {
 func (r *Registry) bequeath() inheritance {
 	r.lock.Lock()
 	defer r.lock.Unlock()
-	known := inheritance{map[string][]health.Findings{}, map[string][]upstream.Found{}, map[Place]string{}}
+	known := inheritance{map[string][]health.Findings{}, map[string][]upstream.Found{}, map[Place]candidate{}}
 	for name, b := range r.backends {
 		for t := range b.testers {
 			known.Health[name] = append(known.Health[name], t.Findings())

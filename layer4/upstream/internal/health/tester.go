@@ -84,6 +84,13 @@ type Verdict struct {
 	Why     error        // of the first address that fails
 	Passing []netip.Addr // one that is zero, unless the upstream is a host name
 	Failing []netip.Addr
+
+	// Undecided says that another of the name's addresses has yet to end its first check.
+	Undecided bool
+}
+
+func (v *Verdict) sameAddresses(other *Verdict) bool {
+	return slices.Equal(v.Passing, other.Passing) && slices.Equal(v.Failing, other.Failing) && v.Undecided == other.Undecided
 }
 
 // A State is Up for an upstream that has no active check.
@@ -250,7 +257,6 @@ func (t *Tester) checked(r *result, err error) {
 // judge makes the verdict: up while any address is. One that has left DNS serves until the new ones are decided.
 func (t *Tester) judge() {
 	v := Verdict{State: Down}
-	undecided := false
 	for _, address := range t.current {
 		switch r := t.results[address]; r.state {
 		case Up:
@@ -258,10 +264,10 @@ func (t *Tester) judge() {
 		case Down:
 			v.Failing, v.Why = append(v.Failing, address), cmp.Or(v.Why, r.why)
 		default:
-			undecided = true
+			v.Undecided = true
 		}
 	}
-	if len(v.Passing) == 0 && undecided {
+	if len(v.Passing) == 0 && v.Undecided {
 		before := t.Verdict()
 		v.Passing = slices.DeleteFunc(slices.Clone(before.Passing), func(address netip.Addr) bool { return t.results[address].state != Up })
 		if len(v.Passing) == 0 && before.State != Up {
@@ -294,7 +300,7 @@ func (t *Tester) publish(v Verdict) {
 	t.verdict.Store(&v)
 
 	switch {
-	case v.State == before.State && slices.Equal(v.Failing, before.Failing):
+	case v.State == before.State && v.sameAddresses(before):
 	case v.State == before.State:
 		t.changed(t, Change{})
 	case v.State == Down:
