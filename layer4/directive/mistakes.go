@@ -16,7 +16,16 @@ var (
 
 // CheckArgs refuses arguments that would not mean what their writer meant: ${NAME}, text
 // in single quotes, or a mistyped IP address with a port. [Line.Options] calls it.
+// The error does not quote a line named password, credentials or via, which may hold a password.
 func (l Line) CheckArgs() error {
+	err := l.checkArgs()
+	if err != nil && (l.Name == "password" || l.Name == "credentials" || l.Name == "via") {
+		return l.Errorf("it would not be read as it is meant; put text in double quotes, and write a variable as {env.NAME}")
+	}
+	return err
+}
+
+func (l Line) checkArgs() error {
 	var unquoted []string
 	for i, text := range l.Args {
 		variable := bracedVariable.FindStringSubmatch(text)

@@ -88,18 +88,10 @@ type Login struct {
 	user, password string
 }
 
-// The usual errors would quote the password.
-var (
-	errPasswordQuotes      = errors.New(`it would not be read as it is meant; put it in double quotes, or write {env.NAME} or {file.PATH}`)
-	errPasswordPlaceholder = errors.New(`password: a placeholder in it is unknown or has no value; set that or, for a brace itself, write \{`)
-)
+// The usual error would quote the password.
+var errPasswordPlaceholder = errors.New(`password: a placeholder in it is unknown or has no value; set that or, for a brace itself, write \{`)
 
 func (l *Login) read(line directive.Line, own directive.Options) error {
-	for _, inner := range line.Block() {
-		if inner.Name == "password" && inner.CheckArgs() != nil {
-			return inner.Errorf("%w", errPasswordQuotes)
-		}
-	}
 	options := directive.Options{
 		"user":     directive.String(&l.User),
 		"password": directive.String(&l.Password),
