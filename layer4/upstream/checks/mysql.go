@@ -25,6 +25,10 @@ const (
 	mysqlUserOverLimit = 1226
 )
 
+// mysqlIsWritable affects one row if read_only is off, for which MariaDB 12 has a word. It returns no result set,
+// because the driver allocates as many columns as a server claims, and running out of memory ends the process.
+const mysqlIsWritable = "SELECT 1 INTO @writable FROM DUAL WHERE CONCAT(@@global.read_only) IN ('0', 'OFF')"
+
 // MySQL passes a MySQL or MariaDB server whose greeting is not an error or, with a user, one that it can log in to.
 // It always finishes the handshake, because the server blocks a host that keeps breaking it off.
 type MySQL struct{ SQL }
@@ -87,17 +91,15 @@ func (m *MySQL) askRole(ctx context.Context, session driver.Conn) error {
 	if m.Role == "" {
 		return nil
 	}
-	rows, err := session.(driver.QueryerContext).QueryContext(ctx, "SELECT CONCAT(@@global.read_only)", nil)
+	result, err := session.(driver.ExecerContext).ExecContext(ctx, mysqlIsWritable, nil)
 	if err != nil {
 		return err
 	}
-	defer rows.Close()
-	row := make([]driver.Value, 1)
-	if err := rows.Next(row); err != nil {
+	rows, err := result.RowsAffected()
+	if err != nil {
 		return err
 	}
-	readOnly, _ := row[0].([]byte)
-	return m.judgeRole(string(readOnly) == "0" || string(readOnly) == "OFF") // MariaDB 12 has words
+	return m.judgeRole(rows == 1)
 }
 
 // A mysqlHandshake is the driver's connection. It tells an error in the greeting from one that refuses a login.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -80,7 +81,34 @@ func guard(ctx context.Context, conn net.Conn, driver func(context.Context, net.
 			err = errors.New("the server's answer is malformed")
 		}
 	}()
-	return driver(ctx, conn)
+	limited := &limitedConn{Conn: conn}
+	err = driver(ctx, limited)
+	if limited.isSpent() { // which a driver may report as any broken connection
+		return errLongAnswer
+	}
+	return err
+}
+
+// maxSession is how much a driver may read in one check. It keeps all that it reads.
+const maxSession = 1 << 20
+
+var errLongAnswer = fmt.Errorf("the server's answer is over %d bytes long", maxSession)
+
+// A limitedConn fails after maxSession bytes. A driver may read it on a goroutine of its own.
+type limitedConn struct {
+	net.Conn
+	read atomic.Int64
+}
+
+func (c *limitedConn) isSpent() bool { return c.read.Load() > maxSession }
+
+func (c *limitedConn) Read(p []byte) (int, error) {
+	if c.isSpent() {
+		return 0, errLongAnswer
+	}
+	n, err := c.Conn.Read(p)
+	c.read.Add(int64(n))
+	return n, err
 }
 
 // conceal is for an error that quotes the server, which may quote the password.
