@@ -85,18 +85,17 @@ func NoteTLSRequest(c *layer4.Client, protocol string) {
 	c.SetValue(tlsRequestKey{}, tlsRequest{protocol: agreed})
 }
 
-// NoteTLSEnded says that a handler has shaken hands with the client. A copy of its stream, as in tee, would not show that.
+// NoteTLSEnded says that a handler has shaken hands with the client. Its stream would not show that in tee's copy,
+// nor tell this handshake from one that came before the request.
 func NoteTLSEnded(c *layer4.Client) {
 	if r := tlsRequestOf(c); r.protocol != nil {
+		r.endedHere = true
 		c.SetValue(tlsRequestKey{}, r)
 	}
 }
 
 func tlsRequestOf(c *layer4.Client) tlsRequest {
-	r, asked := c.Value(tlsRequestKey{}).(tlsRequest)
-	if asked && c.TLS() != nil {
-		r.endedHere = true
-	}
+	r, _ := c.Value(tlsRequestKey{}).(tlsRequest)
 	return r
 }
 
