@@ -4,6 +4,8 @@ package proxy_test
 
 import (
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"os/user"
@@ -103,6 +105,14 @@ func TestWritersFollowAPromotedPostgreSQLReplicaAndNeverUseTwoPrimaries(t *testi
 		pg.expectServer(readers, second)
 	}
 
+	// This one's checks get through only when the test lets them, so that they can be counted.
+	firstGate, secondGate := newCheckGate(t, first), newCheckGate(t, second)
+	counted := harness.Serve(t, proxyWith(firstGate.upstream(), secondGate.upstream(), "health_interval 1ms", "health_timeout 10m",
+		"health_protocol postgres {\nuser monitor\npassword secret\nrole primary\n}"))
+	firstGate.letOneThrough()
+	secondGate.letOneThrough()
+	pg.expectServer(counted.Addr, first)
+
 	outputOf(t, pg.command("pg_ctl", "promote", "-D", "second"))
 	caddy.WaitLog(second, "several primaries")
 	for range 3 {
@@ -112,6 +122,40 @@ func TestWritersFollowAPromotedPostgreSQLReplicaAndNeverUseTwoPrimaries(t *testi
 	caddy.WaitLog("upstream " + first + " is down")
 	harness.Eventually(t, "writers to move", func() bool { return pg.query(writers, "CREATE TABLE t ()") == "CREATE TABLE" })
 	pg.expectServer(writers, second)
+
+	if got := pg.query(counted.Addr, "SHOW port"); got == harness.Port(second) {
+		t.Fatal("writers moved with no check, so the count shows nothing")
+	}
+	firstGate.letOneThrough()
+	secondGate.letOneThrough()
+	harness.Eventually(t, "writers to move after one check of each", func() bool { return pg.query(counted.Addr, "SHOW port") == harness.Port(second) })
+}
+
+// A checkGate is a server's health_port, at which its checks wait.
+type checkGate struct {
+	server string
+	port   *harness.Upstream
+}
+
+func newCheckGate(t *testing.T, server string) checkGate {
+	return checkGate{server, harness.Listen(t, nil)}
+}
+
+func (g checkGate) upstream() string {
+	return upstreamWith(g.server, "health_port "+harness.Port(g.port.Addr))
+}
+
+// letOneThrough returns when the check has ended.
+func (g checkGate) letOneThrough() {
+	check := g.port.Accept()
+	defer check.Close()
+	server, err := net.Dial("tcp", g.server)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	go io.Copy(check, server)
+	io.Copy(server, check)
 }
 
 func TestMariaDBStillTakesLoginsAfterAThousandChecksFromAnotherHost(t *testing.T) {
@@ -120,11 +164,12 @@ func TestMariaDBStillTakesLoginsAfterAThousandChecksFromAnotherHost(t *testing.T
 		const heading, database = "MariaDB or MySQL", "10.0.2.10:3306"
 		// The server counts nothing against a host whose name it cannot look up.
 		harness.WithResolvConf(t, "nameserver 10.0.2.1\n")
-		dir := t.TempDir()
+		dir, ca := t.TempDir(), harness.NewCA(t)
+		cert := ca.Issue("db.test")
 		options := []string{"--no-defaults", "--datadir=" + dir + "/data", "--innodb-log-file-size=4M"}
 		outputOf(t, harness.Command(t, harness.Program(t, "mariadb-install-db", "mariadb-server"), append(options, "--skip-test-db")...))
 		onNeighbour(t, "eth1", "10.0.2.1/24", "10.0.2.10/24", func() {
-			options = append(options, "--user=root", "--socket="+dir+"/socket", "--plugin-load-add=auth_ed25519")
+			options = append(options, "--user=root", "--socket="+dir+"/socket", "--plugin-load-add=auth_ed25519", "--ssl-cert="+cert.CertFile, "--ssl-key="+cert.KeyFile)
 			daemon := harness.Command(t, harness.Program(t, "mariadbd", "mariadb-server"), options...)
 			startDaemon(t, daemon, "ready for connections")
 			t.Cleanup(func() { daemon.Process.Kill() }) // it ignores SIGINT
@@ -164,6 +209,11 @@ func TestMariaDBStillTakesLoginsAfterAThousandChecksFromAnotherHost(t *testing.T
 		admin("SET GLOBAL read_only = ON")
 		caddy.WaitLog("upstream "+database+" is down", "not a primary")
 		caddy.Stop()
+
+		expectOutput(t, admin("CREATE USER secure IDENTIFIED BY 'secret' REQUIRE SSL"), "")
+		const secure, named = "health_protocol mysql {\nuser secure\npassword secret\nrole replica\n", "tls_server_name db.test\n"
+		expectVerdicts(t, []verdictCase{{database, secure + named + "tls_trust_pool file " + ca.File + "\n}", ""}}).Stop()
+		expectVerdicts(t, []verdictCase{{database, secure + "}", "Access denied"}, {database, secure + named + "}", "unknown authority"}}).Stop()
 
 		// A check that only connects does get this host blocked.
 		server = harness.Serve(t, proxyWith(upstreamWith(database), "health_protocol tcp", "health_interval 1ms"))
