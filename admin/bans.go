@@ -3,7 +3,6 @@ package admin
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -44,13 +43,6 @@ type banList struct {
 }
 
 func banOf(b state.Ban) ban { return ban{state.RangeText(b.Range), b.Since, b.Until} }
-
-func bansOf(some iter.Seq[state.Ban]) (bans []ban) {
-	for b := range some {
-		bans = append(bans, banOf(b))
-	}
-	return bans
-}
 
 func readRanges(r *http.Request) (ranges []netip.Prefix, length time.Duration, err error) {
 	var request struct {
