@@ -108,7 +108,7 @@ linters:
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/preamble, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/layer4/split, desc: imports point downwards }
         eventloop:
-          files: ["**/eventloop/**", "**/internal/{clock,resolve,servername,tlswire}/**", "!$test"]
+          files: ["**/eventloop/**", "**/internal/{clock,loophost,resolve,servername,tlswire}/**", "!$test"]
           deny:
             - { pkg: github.com/caddy-ioloop/ioloop/layer4, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/internal/root, desc: imports point downwards }

@@ -13,9 +13,7 @@ func (l *Loop) ResetIfKilled() {
 	}
 }
 
-// ResetStuckIfKilled has the kernel reset a stuck loop's unfinished streams if the process ends. Such a loop
-// cannot run [Loop.ResetIfKilled] itself. It does nothing to any other loop. Any goroutine may call it.
-func (h *Host) ResetStuckIfKilled() {
+func (h *loopHost) ResetStuckIfKilled() {
 	l := (*Loop)(h)
 	if !l.Stuck() {
 		return

@@ -8,8 +8,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
 
-// FlowInMemory calls accept with a flow that has no socket, and then gives that flow the datagrams. What it sends is dropped.
-func (h *Host) FlowInMemory(remote, local netip.AddrPort, datagrams [][]byte, accept func(*Flow)) {
+func (h *loopHost) FlowInMemory(remote, local netip.AddrPort, datagrams [][]byte, accept func(*Flow)) {
 	l := (*Loop)(h)
 	if l.datagrams.out == nil {
 		l.datagrams.out = newOutbox(false)

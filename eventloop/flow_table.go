@@ -172,8 +172,7 @@ func (l *Loop) withinFlowCap() bool {
 	return flowBudget.accepted.Load() <= udphost.MaxFlows || l.evictOne(nil, func(tableKey) bool { return true })
 }
 
-// EvictFlow has the flow of a group that would be missed least closed, and reports whether there was one.
-func (h *Host) EvictFlow(group any) bool {
+func (h *loopHost) EvictFlow(group any) bool {
 	return (*Loop)(h).evictOne(nil, func(key tableKey) bool { return key.group == group })
 }
 

@@ -4,30 +4,24 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/internal/clock"
+	"github.com/caddy-ioloop/ioloop/internal/loophost"
 )
 
-// A Host is a loop as the program that hosts handlers sees it: one that shares
-// sockets with package net, watches its loops, and drains them at its exit.
-// A handler needs none of this.
-type Host Loop
+// Host returns the loop's calls for the program that hosts handlers. A handler needs none of them.
+func (l *Loop) Host() loophost.Loop[*Loop, *Stream, *Flow] { return (*loopHost)(l) }
 
-// Host returns the loop's calls for hosts.
-func (l *Loop) Host() *Host { return (*Host)(l) }
+type loopHost Loop
 
-// TurnDuration returns how long the current turn has lasted, or zero if the loop is waiting. Any goroutine may call it.
-func (h *Host) TurnDuration() time.Duration {
+func (h *loopHost) TurnDuration() time.Duration {
 	if since := h.workingSince.Load(); since != 0 {
 		return clock.Now() - time.Duration(since)
 	}
 	return 0
 }
 
-// Blame has a [SlowCallbackError] name the function f, until the next Blame or
-// the end of the callback. It is for a callback that calls its users' code.
-func (h *Host) Blame(f any) { (*Loop)(h).timeOrigin(f, noMethod) }
+func (h *loopHost) Blame(f any) { (*Loop)(h).timeOrigin(f, noMethod) }
 
-// ClosingStreams returns how many streams have been closed and are still delivering their output.
-func (h *Host) ClosingStreams() (n int) {
+func (h *loopHost) ClosingStreams() (n int) {
 	for s := range (*Loop)(h).eachStream {
 		if s.state != open {
 			n++
@@ -36,5 +30,4 @@ func (h *Host) ClosingStreams() (n int) {
 	return n
 }
 
-// PeerClosedFirst reports, once a stream's output has been ended, whether the peer had ended its side by then.
-func (*Host) PeerClosedFirst(s *Stream) bool { return s.peerClosedFirst }
+func (*loopHost) PeerClosedFirst(s *Stream) bool { return s.peerClosedFirst }

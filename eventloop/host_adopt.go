@@ -7,13 +7,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
-// Adopt makes a stream of a duplicate of a connection from package net, and calls
-// accept with it on the loop. The caller closes conn, or keeps it for after
-// [Host.Detach]. Any goroutine may call Adopt. When Listeners wait for descriptors, it goes
-// on into half of the reserve for the rest of the program, and then fails with EMFILE.
-//
-// If the loop is stuck, or gets stuck before it has come to conn, one of standIns takes its place.
-func (h *Host) Adopt(conn syscall.Conn, accept func(*Stream), standIns ...*Loop) error {
+func (h *loopHost) Adopt(conn syscall.Conn, accept func(*Stream), standIns ...*Loop) error {
 	l := (*Loop)(h)
 	descriptors.Refresh()
 	if !descriptors.Take(perClient, budget.FromReserve) {
@@ -37,19 +31,14 @@ func (h *Host) Adopt(conn syscall.Conn, accept func(*Stream), standIns ...*Loop)
 	return nil
 }
 
-// Detach lets go of an adopted socket without ending its connection, and then
-// calls done with the input that no Receiver consumed. If the connection breaks
-// first, the stream closes as usual and done is not called. It cannot undo TLS,
-// and filters end with it.
-func (*Host) Detach(s *Stream, done func(unread []byte)) {
+func (*loopHost) Detach(s *Stream, done func(unread []byte)) {
 	if s.state == open {
 		s.extra().linger.detached = done
 		s.end(detaching, CauseHandedBack, nil)
 	}
 }
 
-// Filtered reports whether a stream has a filter that has not been removed.
-func (*Host) Filtered(s *Stream) bool {
+func (*loopHost) Filtered(s *Stream) bool {
 	for t := range s.transports {
 		if f, ok := t.(interface{ active() bool }); ok && f.active() {
 			return true

@@ -38,6 +38,6 @@ func (p *periodic) schedule() {
 
 func (p *periodic) tick() {
 	defer p.schedule() // also after a panic
-	p.owner.Loop().Host().Blame(p.f)
+	p.owner.Loop().timeOrigin(p.f, noMethod)
 	p.f()
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/loophost"
 )
 
 // forwardingHeaders are those by which a proxy shows that it speaks for somebody else.
@@ -60,7 +60,7 @@ func (p *Page) checkProxies(r *http.Request) error {
 }
 
 // peerOf gives the addresses of a PROXY header if there was one. Those are the client's own, and so none of our sockets'.
-func peerOf(r *http.Request) (peer eventloop.Peer) {
+func peerOf(r *http.Request) (peer loophost.Peer) {
 	peer.From, _ = netip.ParseAddrPort(r.RemoteAddr)
 	switch local := r.Context().Value(http.LocalAddrContextKey).(type) {
 	case *net.TCPAddr:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/handover"
+	"github.com/caddy-ioloop/ioloop/internal/loophost"
 )
 
 // Traffic is the bytes from an upstream, and to it.
@@ -13,23 +14,23 @@ type Traffic struct{ In, Out int64 }
 
 // relayQuestions are what the process in charge asks old ones about their connections to upstreams.
 type relayQuestions struct {
-	dialled handover.Message[eventloop.Peer, bool]
+	dialled handover.Message[loophost.Peer, bool]
 	traffic handover.Message[struct{}, map[string]Traffic]
 }
 
 func (p *Process) answerAboutRelays() {
-	p.askRelays.dialled = handover.Handle(p.exchange, "dialled", func(peer eventloop.Peer, _ []int) bool { return p.ownDialled(peer) })
+	p.askRelays.dialled = handover.Handle(p.exchange, "dialled", func(peer loophost.Peer, _ []int) bool { return p.ownDialled(peer) })
 	p.askRelays.traffic = handover.Handle(p.exchange, "traffic", func(struct{}, []int) map[string]Traffic { return p.ownTraffic() })
 }
 
 // Dialled reports whether a site's peer, whose request has just come, may be one of our own connections
 // to an upstream, or an old process's. It must not be called from a loop.
-func (p *Process) Dialled(peer eventloop.Peer) bool {
+func (p *Process) Dialled(peer loophost.Peer) bool {
 	return p.ownDialled(peer) || slices.Contains(slices.Collect(maps.Values(p.askRelays.dialled.AskOld(peer))), true)
 }
 
 // ownDialled passes over a loop that was stuck already, which cannot have sent the request.
-func (p *Process) ownDialled(peer eventloop.Peer) bool {
+func (p *Process) ownDialled(peer loophost.Peer) bool {
 	for _, w := range slices.DeleteFunc(slices.Clone(p.allWorkers()), (*Worker).isStuck) {
 		var found bool
 		done := make(chan struct{})
