@@ -18,7 +18,7 @@ const (
 // A cryptoStream puts the pieces of a handshake together, in whatever order and however often they come.
 type cryptoStream struct {
 	data   []byte
-	filled []bool
+	filled []bool // from ready on
 	ready  int // how much has come with no gap
 }
 
@@ -64,12 +64,17 @@ func (s *cryptoStream) add(offset uint64, piece []byte) bool {
 	if offset+uint64(len(piece)) > MaxHello {
 		return false
 	}
+	if int(offset) == s.ready && s.ready == len(s.data) { // the usual order, which needs no look at each byte
+		s.data, s.filled = append(s.data, piece...), append(s.filled, make([]bool, len(piece))...)
+		s.ready = len(s.data)
+		return true
+	}
 	if more := int(offset) + len(piece) - len(s.data); more > 0 {
 		s.data, s.filled = append(s.data, make([]byte, more)...), append(s.filled, make([]bool, more)...)
 	}
 	data, filled := s.data[offset:][:len(piece)], s.filled[offset:][:len(piece)]
 	for i, b := range piece {
-		if filled[i] && data[i] != b {
+		if (filled[i] || int(offset)+i < s.ready) && data[i] != b {
 			return false
 		}
 		data[i], filled[i] = b, true
