@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ func steadily(clients []*harness.UDP, question string) func() error {
 			return err
 		}
 		if answer, _, err := s.Within(harness.Patience); answer != s.answer {
-			return fmt.Errorf("a session whose answer was %q got %q, %w", s.answer, answer, err)
+			return fmt.Errorf("a session whose answer was %q got %q, %v", s.answer, answer, fmt.Sprint(err))
 		}
 		return nil
 	}
@@ -233,9 +234,13 @@ func TestSessionsMoveBehindThePacketWrapperAndOnInheritedSockets(t *testing.T) {
 	storm.Stop()
 }
 
-// BenchmarkUpgradeWith10000Sessions reports how long the command takes, and the longest wait of a datagram. A lost one fails it.
-func BenchmarkUpgradeWith10000Sessions(b *testing.B) {
-	const sessions, senders = 10_000, 8
+// BenchmarkUpgradeWithManySessions reports how long the command takes, and the longest wait of a datagram. A lost one fails it.
+// It has 10,000 sessions if the process may have 25,000 descriptors, and otherwise as many as are sure to stay.
+func BenchmarkUpgradeWithManySessions(b *testing.B) {
+	const senders = 8
+	var descriptors syscall.Rlimit
+	harness.Must(b, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors))
+	sessions := min(10_000, descriptors.Cur/5*2)
 	upstream := harness.AnswerUDP(b, "", func(_ string, from netip.AddrPort) string { return from.String() })
 	address := "udp/" + harness.FreeAddr(b)
 	caddy := harness.StartUpgradable(b, harness.Appf("%s {\nproxy %s\n}", address, upstream.Addr), nil)
@@ -273,5 +278,6 @@ func BenchmarkUpgradeWith10000Sessions(b *testing.B) {
 	for range sessions {
 		harness.Must(b, visit())
 	}
+	b.ReportMetric(float64(sessions), "sessions")
 	b.ReportMetric(float64(longest.Load())/1e6, "ms-longest-wait")
 }

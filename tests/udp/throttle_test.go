@@ -4,6 +4,7 @@ package udp_test
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -38,17 +39,19 @@ func TestThrottleHoldsAClientToItsRateAcrossItsSessions(t *testing.T) {
 
 func TestAHeavySenderLeavesALightOneItsShareOfATotal(t *testing.T) {
 	t.Parallel()
-	caddy, address := harness.ServeUDP(t, "throttle {\ntotal_read_bytes_per_second 100kB\n}\necho")
+	address := "udp/" + harness.FreeAddr(t)
+	caddy := harness.Start(t, harness.Appf("loops 1\n%s {\nthrottle {\ntotal_read_bytes_per_second 20kB\n}\necho\n}", address))
 	heavy, light, datagram := harness.DialUDP(t, address), harness.DialUDP(t, address), strings.Repeat("x", 500)
-	for range 10 {
-		before := caddy.Metric(dropped, `reason="throttled"`)
-		harness.Eventually(t, "the heavy sender to be throttled", func() bool {
-			for range 50 {
-				heavy.Send(datagram)
-			}
-			return caddy.Metric(dropped, `reason="throttled"`) > before
-		})
-		heavy.Send(datagram, datagram, datagram, datagram)
-		expectEqual(t, "the light sender's answer", light.Ask(datagram), datagram)
+	for range 5 {
+		caddy.Signal(syscall.SIGSTOP) // so that the light one comes just when the total is spent
+		for range 80 {
+			heavy.Send(datagram)
+		}
+		light.Send(datagram)
+		caddy.Signal(syscall.SIGCONT)
+		light.Expect(datagram)
+	}
+	if caddy.Metric(dropped, `reason="throttled"`) == 0 {
+		t.Error("the heavy sender lost nothing")
 	}
 }
