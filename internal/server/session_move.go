@@ -74,6 +74,10 @@ func (p *Process) moveSessionsInUpgrades(r *root.Root) {
 	m.process, m.root = p, r
 	m.message = handover.Handle(p.exchange, "udp sessions", m.receive)
 	p.exchange.OnRetire(m.sendAll)
+	handover.Carry(p.exchange, "open clients", func() int { // so that no datagram waits while the table grows
+		open, _ := p.CountOpen()
+		return open
+	}, growDescriptorTable)
 }
 
 // AddUDPSocket is for the callback that has begun to serve it. Call remove when it is closed.
