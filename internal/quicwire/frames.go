@@ -19,7 +19,7 @@ const (
 type cryptoStream struct {
 	data   []byte
 	filled []bool // from ready on
-	ready  int // how much has come with no gap
+	ready  int    // how much has come with no gap
 }
 
 // addFrames reports false if a packet's frames are malformed, or end the connection.
