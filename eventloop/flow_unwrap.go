@@ -65,6 +65,9 @@ func (f *Flow) client() uint64 {
 
 func (h *flowHost) Unwrap(header []byte, read udphost.HeaderReader) {
 	f, s := (*Flow)(h), h.home
+	if f.Closed() {
+		return
+	}
 	w := s.forwarders[f.path]
 	if w == nil {
 		w = &forwarder{socket: s, path: f.path, read: read, heard: s.loop.clock}

@@ -93,6 +93,9 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("deny: %w", err)
 	}
+	if h.UDP {
+		layer4.RestrictOnward(ctx, "takes PROXY headers off datagrams")
+	}
 	source.Provide(ctx)
 	layer4.ExpectForwardedClients(ctx, h.trusts)
 	return nil

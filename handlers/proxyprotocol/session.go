@@ -16,7 +16,12 @@ import (
 
 var clientSeed = maphash.MakeSeed()
 
-var errNoDatagramHeader = errors.New("the datagram does not begin with a whole one of version 2")
+var (
+	errNoDatagramHeader = errors.New("the datagram does not begin with a whole one of version 2; have the peer send one")
+	errSecondHeader     = errors.New("a session can have only one; remove the second proxy_protocol")
+)
+
+type unwrappedKey struct{}
 
 func init() { resume.Register("proxy_protocol", new(sessionHeader)) }
 
@@ -24,6 +29,10 @@ func init() { resume.Register("proxy_protocol", new(sessionHeader)) }
 func (h *Handler) HandleSession(s *layer4.Session) {
 	if err := h.checkPeer(&s.Client); err != nil {
 		s.CloseWith(layer4.CauseRefused, err)
+		return
+	}
+	if s.Value(unwrappedKey{}) != nil {
+		refuseHeader(s, errSecondHeader)
 		return
 	}
 	for first := range s.Host().Held {
@@ -52,11 +61,16 @@ func takeHeader(s *layer4.Session, header []byte) {
 		err = (&sessionHeader{header}).Resume(nil, s, nil)
 	}
 	if err != nil {
-		layer4.Log().Warn("proxy_protocol got no valid header; have the peer send one", s.LogField(), zap.Error(err))
-		s.CloseWith(layer4.CauseBadInput, err)
+		refuseHeader(s, err)
 		return
 	}
+	s.SetValue(unwrappedKey{}, true)
 	s.Next()
+}
+
+func refuseHeader(s *layer4.Session, why error) {
+	layer4.Log().Warn("proxy_protocol got no valid header on UDP", s.LogField(), zap.Error(why))
+	s.CloseWith(layer4.CauseBadInput, why)
 }
 
 // A sessionHeader is the one that a session began with.

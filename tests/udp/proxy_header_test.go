@@ -113,3 +113,14 @@ func TestOnUDPAHeaderIsRequiredAndOnlyFromThoseAllowed(t *testing.T) {
 		harness.ExpectError(t, harness.Validate(t, harness.Appf("udp/:9 {\nproxy_protocol {\n%s\n}\necho\n}", block)), advice)
 	}
 }
+
+func TestAHeaderIsTakenOffOnceAndNeverOnTheWayToTheSites(t *testing.T) {
+	t.Parallel()
+	caddy, address := harness.ServeUDP(t, "%s%[1]secho", takeHeaders)
+	harness.DialUDP(t, address).Send(headerOf(t, "127.0.0.1:1") + headerOf(t, "203.0.113.1:1") + "hello")
+	caddy.WaitLog("remove the second proxy_protocol")
+
+	_, err := harness.TryStart(t, fmt.Sprintf("{\nauto_https disable_redirects\nservers {\npacket_conn_wrappers {\nioloop {\n%s}\n}\n}\n}\n"+
+		"https://site.test:%d {\nbind 127.0.0.1\ntls internal\n}\n", takeHeaders, harness.FreePort(t)))
+	harness.ExpectError(t, err, "takes PROXY headers off datagrams")
+}
