@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/caddy-ioloop/ioloop/internal/firstbytes"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
@@ -33,8 +35,10 @@ func TestEachLineOfAFileIsAValueInEveryList(t *testing.T) {
 		{"postgres user ann %s", "stock", "shop", annsShop},
 		{"postgres client %s", "psql", "My App", annsShop},
 	} {
+		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(test.other + "\r\n" + test.wanted + "\r\n")
 		for content, want := range map[string]layer4.Verdict{
-			test.other + "\n" + test.wanted + "\n":                         layer4.Yes,
+			utf16:                                  layer4.Yes,
+			test.other + "\n" + test.wanted + "\n": layer4.Yes,
 			byteOrderMark + test.wanted + " \r\n\r\n" + test.other:         layer4.Yes,
 			test.other + "\r\n" + test.wanted + "\r\n" + test.other + "\n": layer4.Yes,
 			test.other + "\n\n" + test.other + "\n":                        layer4.No,

@@ -13,6 +13,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
+	"github.com/caddy-ioloop/ioloop/internal/filewatch"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 )
@@ -39,7 +40,7 @@ func expandEach(texts []string) (values []string, err error) {
 
 // splitLines takes a text as any editor saves it. It leaves out blank lines, and the space around the others.
 func splitLines(text string) (lines []string) {
-	for line := range strings.Lines(newlines.Replace(text)) {
+	for line := range strings.Lines(filewatch.Text([]byte(text))) {
 		line = strings.TrimSpace(line)
 		if line != "" {
 			lines = append(lines, line)

@@ -1,28 +1,22 @@
 package matchers
 
 import (
-	"bytes"
 	"fmt"
 	"net/netip"
 	"strings"
 
 	"go4.org/netipx"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
+	"github.com/caddy-ioloop/ioloop/internal/filewatch"
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // parseAddressList returns an error that starts with the line's number.
-func parseAddressList(content []byte) ([]netip.Prefix, error) {
-	// A byte order mark says that it is UTF-16, as Windows PowerShell writes it.
-	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if err != nil {
-		return nil, fmt.Errorf("1: %w", err)
-	}
-	prefixes := make([]netip.Prefix, 0, bytes.Count(content, []byte("\n"))+1)
+func parseAddressList(content []byte) (prefixes []netip.Prefix, err error) {
+	text := filewatch.Text(content)
+	prefixes = make([]netip.Prefix, 0, strings.Count(text, "\n")+1)
 	number := 0
-	for line := range strings.Lines(newlines.Replace(string(content))) {
+	for line := range strings.Lines(text) {
 		number++
 		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
 			line = line[:comment]
@@ -64,6 +58,3 @@ func appendListed(prefixes []netip.Prefix, text string) ([]netip.Prefix, error) 
 	}
 	return netipx.IPRangeFrom(first, last).AppendPrefixes(prefixes), nil
 }
-
-// newlines also drops the byte order marks of files that were joined.
-var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n", byteOrderMark, "")

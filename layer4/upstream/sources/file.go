@@ -11,8 +11,6 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/caddy-ioloop/ioloop/internal/filewatch"
 	"github.com/caddy-ioloop/ioloop/layer4"
@@ -99,13 +97,9 @@ func (f *File) Watch(ctx context.Context, report func([]upstream.Found, error)) 
 }
 
 func parseFile(path string, content []byte) (list []upstream.Found, err error) {
-	content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content) // PowerShell writes UTF-16
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
 	type listed struct{ index, line int }
 	seen, number := map[string]listed{}, 0
-	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content))) {
+	for line := range strings.Lines(filewatch.Text(content)) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
 		words := strings.Fields(strings.ReplaceAll(line, ",", " "))

@@ -16,7 +16,7 @@ func TestAFileLoadsAsPeopleSaveIt(t *testing.T) {
 	want := []upstream.Found{{Address: "10.0.0.1:80", Weight: 1}, {Address: "db.test:80", Weight: 2, Backup: true}, {Address: "unix//run/a.sock", Weight: -1}}
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for _, content := range []string{
-		clean, utf16, "\ufeff" + clean, clean + clean, strings.TrimSpace(clean),
+		clean, utf16, "\ufeff" + clean, clean + clean, clean + "\ufeff" + clean, strings.TrimSpace(clean),
 		strings.ReplaceAll(clean, "\n", "\r\n"),
 		strings.ReplaceAll(clean, "\n", "\r"),
 		strings.ReplaceAll(clean, " ", "\u00a0"),
