@@ -241,12 +241,14 @@ func (p *Pool) logAvailability() {
 			continue
 		}
 		p.exhausted[n] = exhausted
-		switch place := p.placeFor(n); {
+		place := p.placeFor(n)
+		fields := append(place.logFields(), zap.String("network", [...]string{tcp: "tcp", udp: "udp"}[n]))
+		switch {
 		case p.phase.Load() != running:
 		case exhausted:
-			layer4.Log().Warn(place.String()+" has no available upstream", place.logFields()...)
+			layer4.Log().Warn(place.String()+" has no available upstream", fields...)
 		default:
-			layer4.Log().Info(place.String()+" has an available upstream again", place.logFields()...)
+			layer4.Log().Info(place.String()+" has an available upstream again", fields...)
 		}
 	}
 }
