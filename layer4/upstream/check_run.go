@@ -139,7 +139,7 @@ func (c *checker) attempt(run *checkRun, s subject, ip netip.Addr, mayRepeat boo
 	result.AddDoneCallback(func(_ struct{}, err error) {
 		notePause()
 		if err != nil && paused && mayRepeat && !run.Done() {
-			t.sockets.SetResult(struct{}{})
+			t.hangUp()
 			c.attempt(run, s, ip, false)
 			return
 		}
