@@ -47,6 +47,7 @@ func BenchmarkWeight(b *testing.B) {
 	address := harness.FreeAddr(b)
 	caddy := harness.Start(b, harness.Appf("pool app {\ndynamic file %s\nlb_policy ip_hash\n}\n%s {\nproxy %s\n}",
 		harness.WriteFile(b, "upstreams", list.String()), address, harness.Listen(b, harness.Echo).Addr))
+	caddy.WaitMetric(10_000, "upstreams_available", `pool="app"`)
 	client, stop, worst := harness.Dial(b, address), make(chan struct{}), make(chan time.Duration)
 	go func() {
 		var longest time.Duration
