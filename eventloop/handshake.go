@@ -238,9 +238,6 @@ func (h *handshake) finish(err error) {
 
 	// What came behind the handshake is ciphertext, and what has been written so far is not to be encrypted.
 	s, t := h.stream, h.layer
-	if s.loop.tlsBuffer == nil {
-		s.loop.tlsBuffer = make([]byte, readSize)
-	}
 	t.layer, t.handshake = layer{s.transport, s}, nil
 	s.transport, t.unsent, s.out = t, s.out, buffer.Buffer{}
 	s.unread(&t.unread)

@@ -89,6 +89,9 @@ func (t *tlsLayer) receive(into []byte) (int, error) {
 	}
 
 	l := t.stream.loop
+	if l.tlsBuffer == nil {
+		l.tlsBuffer = make([]byte, readSize)
+	}
 	kept := t.unread.Take(l.tlsBuffer)
 	arrived, err := t.transport.receive(l.tlsBuffer[kept:max(len(into), recordRoom)])
 	n, rest := t.decrypt(l.tlsBuffer[:kept+arrived], into)

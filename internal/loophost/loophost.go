@@ -22,6 +22,10 @@ type Loop[L, S, F any] interface {
 	// first, the stream closes as usual and done is not called. It cannot undo TLS,
 	// and filters end with it.
 	Detach(s S, done func(unread []byte))
+	// MoveIdle gives a dialled stream, plain or TLS and with no filter, to an owner on another loop. That loop calls done
+	// with the stream that takes its place, or with nil if the owner has closed, or the peer has sent data or closed.
+	// Either way s is closed, and its OnClose callbacks may not be called.
+	MoveIdle(s, owner S, done func(S))
 	// Filtered reports whether a stream has a filter that has not been removed.
 	Filtered(s S) bool
 
