@@ -65,11 +65,6 @@ func (p Plan) ShapedBy(c *layer4.Client) bool {
 	return p.options.TLS != nil && (p.tls == nil || agreedProtocol(c) != "")
 }
 
-// IsSameFor reports whether a connection that was made in advance, by Own, is what For would give the client.
-func (p Plan) IsSameFor(c *layer4.Client) bool {
-	return p.common.header.version == 0 && !p.common.Transparent && !p.ShapedBy(c) && tlsRequestOf(c).protocol == nil
-}
-
 // For returns the dialer for a client's connection to host. An error is about this client, and is no fault of the upstream's.
 func (p Plan) For(c *layer4.Client, host string) (Dialer, error) {
 	d := p.dialer()

@@ -32,6 +32,7 @@ import (
 //		proxy_protocol v1|v2 [first]
 //		proxy_protocol_tlv <type> <value>
 //		allow_hosts <pattern>...
+//		preconnect <n> [<max_idle>]
 //		lb_policy <name> ...
 //		slow_start <duration>|off
 //		lb_try_duration <duration>|off
@@ -100,6 +101,7 @@ func (c *Config) options() directive.Options {
 		"lb_policy":                  directive.Once(balancing.readPolicy),
 		"lb_try_duration":            directive.OrOff(directive.Duration(&balancing.TryDuration)),
 		"lb_try_interval":            directive.Duration(&balancing.TryInterval),
+		"preconnect":                 directive.Once(c.readPreconnect),
 		"sticky":                     directive.Once(c.readSticky),
 		"close_backups":              directive.Once(balancing.readCloseBackups),
 		"fail_on":                    directive.Choice(&passive.FailOn, failOnNoReply),

@@ -40,6 +40,9 @@ type Config struct {
 	// Sticky, if set, sends each client where it went before. Only a declared pool can have it.
 	Sticky *Sticky `json:"sticky,omitempty"`
 
+	// Preconnect, if set, keeps connections to each upstream ready for new clients.
+	Preconnect *Preconnect `json:"preconnect,omitempty"`
+
 	// HealthChecks says how an upstream is found to be unfit.
 	HealthChecks HealthChecks `json:"health_checks,omitzero"`
 }

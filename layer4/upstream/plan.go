@@ -139,7 +139,7 @@ func (p *Plan) compile(ctx caddy.Context) error {
 		f.model.Resolvers = source.servers
 		p.Feeds = append(p.Feeds, f)
 	}
-	return cmp.Or(p.suitUpstreams(), p.refuseUnusedOptions())
+	return cmp.Or(p.suitUpstreams(), p.refuseUnusedOptions(), p.compilePreconnect())
 }
 
 func (p *Plan) provisionOptions(ctx caddy.Context) (err error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/preconnect"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/queue"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
 )
@@ -55,6 +56,7 @@ type count struct {
 	open   atomic.Int64 // with those that are being dialled, and those of old processes
 	wanted atomic.Bool  // a client has found it full
 	queue  queue.Queue  // of sticky clients, which can go nowhere else
+	room   *preconnect.Room
 
 	pool    string
 	foreign int64 // those of old processes; guarded by the registry's lock
@@ -130,6 +132,7 @@ func (b *backend) countFor(pool string) *count {
 		return b.counts[i]
 	}
 	c := &count{pool: pool}
+	c.room = preconnect.NewRoom(&c.open)
 	b.counts = append(b.counts, c)
 	return c
 }

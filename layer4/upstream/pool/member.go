@@ -13,6 +13,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/preconnect"
 )
 
 type network = health.Network
@@ -31,7 +32,8 @@ type member struct {
 	count  *count
 	seat   *seat
 	health *health.Tester
-	name   *resolve.Watch // nil unless there is a HostName
+	name   *resolve.Watch    // nil unless there is a HostName
+	stock  *preconnect.Stock // nil without preconnect
 
 	currentWeight int // with an operator's override; changed with both the registry's lock and the backend's
 
@@ -146,6 +148,9 @@ func (m *member) become(after condition) {
 		improved = improved || after.class(n) == available && before.class(n) != available
 	}
 	m.state.Store(uint32(after))
+	if after.class(tcp) != available {
+		m.stock.Spoil()
+	}
 	for n := range health.Networks {
 		m.pool.census[n][before.class(n)].Add(-1)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/preconnect"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/queue"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
 )
@@ -34,6 +35,7 @@ type Pool struct {
 	listed []*member // those that the config names
 	feeds  []*feed
 	log    *zap.Logger
+	keeper *preconnect.Keeper // nil without preconnect
 
 	live     *livePool // from when its config is active
 	phase    atomic.Int32
@@ -169,6 +171,10 @@ func newPool(ctx caddy.Context, app layer4.App, place Place, plan *upstream.Plan
 	if p.config.Transparent {
 		app.OnStart(p.checkTransparent)
 	}
+	if p.config.Preconnect != nil {
+		p.keeper = preconnect.Of(root.Of(ctx))
+		app.OnStart(p.keeper.Start)
+	}
 	app.OnStart(p.registry.lab.Start)
 	app.OnActive(func() { p.registry.start(p) })
 	app.OnRouted(func() { p.registry.routed(p) })
@@ -226,6 +232,7 @@ func (p *Pool) changed(improved bool) {
 	}
 	p.live.changes.Add(1)
 	p.live.queue.CallAll(improved)
+	p.keeper.Wake()
 	p.callElection()
 	p.logAvailability()
 }

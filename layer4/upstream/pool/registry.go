@@ -183,6 +183,7 @@ func (r *Registry) attach(m *member, b *backend) {
 	defer b.lock.Unlock()
 	m.seat = b.seatFor(m.pool.place)
 	m.count = m.seat.count
+	m.keepReady()
 	m.seat.members = append(m.seat.members, m)
 	r.applySettings(m)
 	m.seat.elect()
@@ -218,6 +219,7 @@ func (r *Registry) testerFor(rules health.Rules, b *backend) *health.Tester {
 // leave undoes attach. A member that is not unlisted keeps its last condition, for a client that still comes to its pool.
 func (r *Registry) leave(m *member, unlist bool) {
 	b := m.seat.backend
+	m.stock.Stop()
 	if m.name != nil {
 		m.name.Stop()
 	}

@@ -50,8 +50,8 @@ func (r *Request) giveUp(cause eventloop.Cause, err error) {
 	r.done(nil, Lease{}, &NoUpstreamError{cause, err})
 }
 
-// connect leaves a name's first lookup out of dial_timeout, since a dead name server alone takes longer.
-func (r *Request) connect() {
+// lookUp leaves a name's first lookup out of dial_timeout, since a dead name server alone takes longer.
+func (r *Request) lookUp() {
 	s := &r.search
 	if name := s.member.name; name == nil || name.Answer() != nil {
 		r.dial()
