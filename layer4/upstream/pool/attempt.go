@@ -16,7 +16,7 @@ func (s *search) connected(remote netip.Addr) Lease {
 	if lease.sticky != nil {
 		lease.sticky.Opened()
 	}
-	m.seat.backend.stats.dialSeconds.Observe(took.Seconds())
+	m.seat.backend.stats.DialSeconds.Observe(took.Seconds())
 	s.client.SetUpstream(s.upstreamName())
 	if trace := s.client.Trace(); trace != nil && s.network == tcp {
 		trace.DialDuration = took
@@ -82,7 +82,7 @@ func (s *search) noteFailure(err error) {
 	}
 	r.dialErr = err
 	s.client.SetUpstream(s.upstreamName())
-	m.seat.backend.stats.dialErrors.Add(1)
+	m.seat.backend.stats.DialErrors.Add(1)
 	if m.name != nil {
 		m.name.Hurry()
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/metrics"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/preconnect"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/queue"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
@@ -25,7 +26,7 @@ type backend struct {
 	joinedAt    time.Duration              // zero unless it joined upstreams that were serving
 	lastWorking atomic.Pointer[netip.Addr] // of a host name's addresses
 	lastReply   atomic.Int64               // to any UDP session
-	stats       *stats
+	stats       *metrics.Stats
 
 	// A change of the seats, or of their members, needs this lock and the registry's. A loop takes it only when something has changed.
 	lock  sync.Mutex
@@ -167,9 +168,9 @@ type Lease struct {
 // Release gives it back, and counts how it ended and the bytes that came from the upstream and went to it.
 func (l Lease) Release(cause eventloop.Cause, in, out int64) {
 	stats := l.seat.backend.stats
-	stats.closes[cause].Add(1)
-	stats.bytesIn.Add(in)
-	stats.bytesOut.Add(out)
+	stats.Closes[cause].Add(1)
+	stats.BytesIn.Add(in)
+	stats.BytesOut.Add(out)
 	l.end(true)
 }
 

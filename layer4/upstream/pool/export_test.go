@@ -4,5 +4,5 @@ package pool
 func (r *Registry) IsEmpty() bool {
 	r.lock.Lock()
 	defer r.lock.Unlock()
-	return len(r.pools)+len(r.declared)+len(r.backends)+len(r.idlePools)+len(r.idleBackends)+len(r.metrics.byLabel) == 0
+	return len(r.pools)+len(r.declared)+len(r.backends)+len(r.idlePools)+len(r.idleBackends)+len(r.metrics.All()) == 0
 }

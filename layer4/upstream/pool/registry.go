@@ -15,6 +15,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/metrics"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
 )
 
@@ -26,7 +27,7 @@ type Registry struct {
 	state    *state.State
 	names    *names.Cache
 	lab      *health.Lab
-	metrics  *metrics
+	metrics  *metrics.Table
 	cutOrder handover.Message[cut, bool]
 
 	lock      sync.Mutex
@@ -46,7 +47,7 @@ func Of(r *root.Root) *Registry { return root.Get(r, newRegistry) }
 
 func newRegistry(process *root.Root) *Registry {
 	r := &Registry{
-		state: state.Of(process), names: names.Of(process), lab: health.NewLab(layer4.Log()), metrics: newMetrics(),
+		state: state.Of(process), names: names.Of(process), lab: health.NewLab(layer4.Log()), metrics: metrics.NewTable(),
 		pools: map[Place][]*Pool{}, declared: map[string]*livePool{}, backends: map[string]*backend{},
 		idlePools: map[*livePool]bool{}, idleBackends: map[*backend]bool{},
 	}
@@ -146,7 +147,7 @@ func (r *Registry) join(members []*member, late bool) {
 		b := r.backends[m.Address.Name]
 		switch {
 		case m.HasOpenHost(): // only to count this config's connections
-			b = r.newBackend(m.Address.Name, r.metrics.of(openHostLabel))
+			b = r.newBackend(m.Address.Name, r.metrics.Of(metrics.OpenHostLabel))
 		case b == nil:
 			b = r.backendFor(m.Address.Name)
 			if late {
@@ -157,13 +158,13 @@ func (r *Registry) join(members []*member, late bool) {
 	}
 }
 
-func (r *Registry) newBackend(name string, stats *stats) *backend {
+func (r *Registry) newBackend(name string, stats *metrics.Stats) *backend {
 	return &backend{registry: r, name: name, created: now(), stats: stats, seats: map[Place]*seat{}, testers: map[*health.Tester]int{}}
 }
 
 func (r *Registry) backendFor(name string) *backend {
 	if r.backends[name] == nil {
-		r.backends[name] = r.newBackend(name, r.metrics.of(name))
+		r.backends[name] = r.newBackend(name, r.metrics.Of(name))
 	}
 	return r.backends[name]
 }
@@ -263,7 +264,7 @@ func (r *Registry) forgetWhenUnused(b *backend) {
 	delete(r.idleBackends, b)
 	if r.backends[b.name] == b {
 		delete(r.backends, b.name)
-		r.metrics.forget(b.name)
+		r.metrics.Forget(b.name)
 	}
 }
 

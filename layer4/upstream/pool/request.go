@@ -182,7 +182,7 @@ func (r *Request) judgeEnd(outcome Outcome, err error) bool {
 		return true
 	}
 	if fails {
-		m.seat.backend.stats.dialErrors.Add(1)
+		m.seat.backend.stats.DialErrors.Add(1)
 		s.blame(why, true)
 	}
 	if !goesOn {

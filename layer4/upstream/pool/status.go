@@ -230,7 +230,7 @@ func (p *Pool) status(networks []network, overrides map[string][]Override) PoolS
 		status := MemberStatus{
 			Status: m.status(networks[0]), Weight: m.currentWeight, Backup: isBackup[m], MaxConnections: m.Limit,
 			Placeholder: m.HasPlaceholder() && !m.Checked(),
-			BytesIn:     stats.bytesIn.Load(), BytesOut: stats.bytesOut.Load(), DialErrors: stats.dialErrors.Load(),
+			BytesIn:     stats.BytesIn.Load(), BytesOut: stats.BytesOut.Load(), DialErrors: stats.DialErrors.Load(),
 		}
 		if status.State == Up {
 			status.Status = m.status(networks[len(networks)-1])
@@ -240,8 +240,8 @@ func (p *Pool) status(networks []network, overrides map[string][]Override) PoolS
 				status.Overrides = append(status.Overrides, o)
 			}
 		}
-		for cause := range stats.closes {
-			status.Closed += stats.closes[cause].Load()
+		for cause := range stats.Closes {
+			status.Closed += stats.Closes[cause].Load()
 		}
 		s.Waiting += m.count.queue.Len()
 		s.Upstreams = append(s.Upstreams, status)
