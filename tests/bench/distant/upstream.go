@@ -11,6 +11,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"io"
+	"log"
 	"net"
 	"os"
 	"time"
@@ -31,9 +32,14 @@ func newTLSConfig(certFile string) (*tls.Config, error) {
 		return nil, err
 	}
 	config := &tls.Config{
-		Certificates:     []tls.Certificate{{Certificate: [][]byte{cert}, PrivateKey: key}},
-		MinVersion:       tls.VersionTLS13,
-		CurvePreferences: []tls.CurveID{tls.X25519}, // of which every subject sends a key share, so none needs a second hello
+		Certificates: []tls.Certificate{{Certificate: [][]byte{cert}, PrivateKey: key}},
+		MinVersion:   tls.VersionTLS13,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if state.HelloRetryRequest { // a round trip that would be the upstream's doing
+				log.Fatal("distant: the upstream took none of a subject's key shares")
+			}
+			return nil
+		},
 	}
 	return config, os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600)
 }
