@@ -111,7 +111,7 @@ func (r *Registry) Unban(ranges []netip.Prefix) (lifted []netip.Prefix) {
 		i, _ := slices.BinarySearchFunc(all, first, func(b Ban, first netip.Prefix) int { return b.Client.Range().Compare(first) })
 		from := i
 		for ; i < len(all) && all[i].Client.Range().Overlaps(prefix); i++ {
-			all[i].rules.each.setDebt(all[i].Client, 0, clock.Now())
+			all[i].rules.each.forgive(all[i].Client, clock.Now())
 			all[i].rules.banned.remove(all[i].Client)
 		}
 		if i > from {

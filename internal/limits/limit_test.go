@@ -149,6 +149,24 @@ func TestUpgradesKeepRatesAndBansAndCountOldConnectionsOnce(t *testing.T) {
 	}
 }
 
+func TestUpgradeKeepsWhatBothProcessesCountWhileTheNewOneLoads(t *testing.T) {
+	first, carol := new(root.Root), nthAddress(1)
+	old := use(t.Context(), Of(first), banning)
+	expectRates(t, old, carol, Connection, nil)
+	var l *Limit
+	handovertest.Upgrade(t, first, func(next *root.Root) {
+		l = use(t.Context(), Of(next), banning)
+		expectRates(t, old, alice, Connection, nil, nil, errBanned)
+		expectRates(t, old, bob, Connection, nil, nil)
+		expectRates(t, l, carol, Connection, nil)
+	})
+	if !l.rules.Load().banned.has(KeyOf(alice), clock.Now()) {
+		t.Error("the ban is lost")
+	}
+	expectRates(t, l, bob, Connection, errBanned)
+	expectRates(t, l, carol, Connection, errBanned)
+}
+
 func TestAdmittingAKnownClientAllocatesNothing(t *testing.T) {
 	var recent Recent
 	l := use(t.Context(), Of(new(root.Root)), banning)

@@ -40,6 +40,16 @@ func (l *Limiter) Allow(now time.Duration) bool {
 	return true
 }
 
+// raiseDebt has l need at least debt to earn its whole burst again.
+func (l *Limiter) raiseDebt(debt, now time.Duration) {
+	for l != nil {
+		before := l.paidAt.Load()
+		if l.paidAt.CompareAndSwap(before, max(before, int64(now+debt))) {
+			return
+		}
+	}
+}
+
 // The table of a ClientLimiter has 262,144 entries, and takes 4.5 MiB once all its pages are in use.
 const (
 	ratePages   = 256
@@ -91,14 +101,19 @@ func (l *ClientLimiter) Allow(client Key, now time.Duration) bool {
 	return ok
 }
 
-// setDebt sets how long a client needs to earn its whole burst again.
-func (l *ClientLimiter) setDebt(client Key, debt, now time.Duration) {
-	if l == nil {
-		return
-	}
+// forgive gives a client its whole burst again.
+func (l *ClientLimiter) forgive(client Key, now time.Duration) {
 	set := l.lockSet(client)
 	defer set.Unlock()
-	set.paidAt[set.find(client, now)] = now + debt
+	set.paidAt[set.find(client, now)] = now
+}
+
+// raiseDebt has a client need at least debt to earn its whole burst again.
+func (l *ClientLimiter) raiseDebt(client Key, debt, now time.Duration) {
+	set := l.lockSet(client)
+	defer set.Unlock()
+	i := set.find(client, now)
+	set.paidAt[i] = max(set.paidAt[i], now+debt)
 }
 
 // debts returns that time for the clients that have used some of their burst.

@@ -23,8 +23,7 @@ func Of(r *root.Root) *Registry { return root.Get(r, newRegistry) }
 
 func newRegistry(r *root.Root) *Registry {
 	registry := &Registry{limits: map[Name]*Limit{}, used: map[<-chan struct{}]map[Name]bool{}, ofOld: map[string]int64{}}
-	handover.Carry(handover.Of(r), "rates", registry.pack, registry.unpack)
-	handover.Count(handover.Of(r), "limits", registry.ownCounts, registry.addOldCount)
+	registry.joinUpgrades(handover.Of(r))
 	return registry
 }
 

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/internal/clock"
+	"github.com/caddy-ioloop/ioloop/internal/handover"
 )
 
 // carried is what a new process gets of one limit: how long each rate needs to recover, and each ban has to go.
@@ -36,27 +37,50 @@ func (r *Registry) pack() (all []carried) {
 	return all
 }
 
+func (r *Registry) joinUpgrades(x *handover.Exchange) {
+	handover.Carry(x, "rates", r.pack, r.unpack)
+	handover.Count(x, "limits", r.ownCounts, r.addOldCount)
+
+	// The old process goes on admitting clients while the new one loads its config.
+	late := handover.Handle(x, "rates", func(all []carried, _ []int) struct{} {
+		r.takeUse(all)
+		return struct{}{}
+	})
+	x.OnRetire(func() { _, _ = late.AskNext(r.pack()) }) // if the next process has gone, so has the need
+}
+
 func (r *Registry) unpack(all []carried) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	for _, c := range all {
+		r.find(c.Name).Set(c.Options, zap.NewNop()) // the config sets them again, with its log, before any client comes
+	}
+	r.takeUse(all)
+}
+
+// takeUse adds the old process's bans. Of what the two have used of a rate, it keeps the greater.
+func (r *Registry) takeUse(all []carried) {
 	now := clock.Now()
 	for _, c := range all {
-		l := r.limit(c.Name)
-		l.Set(c.Options, zap.NewNop()) // the config sets them again, with its log, before any client comes
-		rules := l.rules.Load()
-		if rules.all != nil {
-			rules.all.paidAt.Store(int64(now + c.Debt))
+		rules := r.find(c.Name).rules.Load()
+		if rules.Options != c.Options { // as when the new binary has other defaults
+			continue
 		}
+		rules.all.raiseDebt(c.Debt, now)
 		for client, debt := range c.Debts {
-			rules.each.setDebt(client, debt, now)
+			rules.each.raiseDebt(client, debt, now)
 		}
 		for client, debt := range c.DatagramDebts {
-			rules.eachDatagram.setDebt(client, debt, now)
+			rules.eachDatagram.raiseDebt(client, debt, now)
 		}
 		for client, left := range c.Bans {
 			rules.banned.add(client, left, now)
 		}
 	}
+}
+
+func (r *Registry) find(name Name) *Limit {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.limit(name)
 }
 
 // A count's key is its limit's name in nameFormat, a slash, and its client's Key, which is 0 for the total.

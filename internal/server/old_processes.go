@@ -17,6 +17,7 @@ type oldProcesses struct {
 	exchange       *handover.Exchange
 	askConnections handover.Message[struct{}, []observe.ConnInfo]
 	askToKill      handover.Message[map[uint64]bool, int]
+	askToCount     handover.Message[string, struct{}]
 	askClients     handover.Message[struct{}, []observe.ClientUse]
 	askStats       handover.Message[struct{}, observe.Stats]
 
@@ -33,6 +34,10 @@ func (p *Process) joinOldProcesses() {
 	})
 	o.askToKill = handover.Handle(x, "kill", func(ids map[uint64]bool, _ []int) int {
 		return p.killOwn(func(c observe.ConnInfo) bool { return ids[c.ID] })
+	})
+	o.askToCount = handover.Handle(x, "count clients", func(server string, _ []int) struct{} {
+		p.countOpenClients(server)
+		return struct{}{}
 	})
 	o.askClients = handover.Handle(x, "clients", func(struct{}, []int) []observe.ClientUse { return p.Clients() })
 	o.askStats = handover.Handle(x, "stats", func(struct{}, []int) observe.Stats { return p.ownStats() })

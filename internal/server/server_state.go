@@ -48,7 +48,8 @@ func (s *Settings) Activate(config context.Context) {
 	before := limit.Options()
 	limit.Set(s.Limits, s.Process.log)
 	if before.MaxConnectionsPerIP == 0 && s.Limits.MaxConnectionsPerIP > 0 {
-		s.Process.countOpenClients(s.state)
+		s.Process.countOpenClients(s.Name)
+		s.Process.old.askToCount.TellOld(s.Name)
 	}
 }
 
@@ -96,10 +97,10 @@ func (s *serverState) closedOn(w *Worker) *counters {
 }
 
 // countOpenClients is for a reload that turns max_connections_per_ip on: without it, clients are not counted.
-func (p *Process) countOpenClients(s *serverState) {
+func (p *Process) countOpenClients(server string) {
 	for _, w := range p.allWorkers() {
 		w.eachConn(func(c client) {
-			if c.kept().server.state == s && c.kept().admission == countedForClient {
+			if c.kept().server.Name == server && c.kept().admission == countedForClient {
 				countClient(c, limits.None)
 			}
 		})
