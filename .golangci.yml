@@ -116,7 +116,7 @@ linters:
             - { pkg: github.com/caddyserver, desc: eventloop is a library that knows nothing of Caddy }
             - { pkg: go.uber.org/zap, desc: eventloop is a library that knows nothing of Caddy }
         foundations:
-          files: ["**/internal/{caddycompat,handover,loglimit,resolve,root,sockfd,state}/**", "!$test"]
+          files: ["**/internal/{caddycompat,handover,iprange,loglimit,resolve,root,sockfd,state}/**", "!$test"]
           deny:
             - { pkg: github.com/caddy-ioloop/ioloop/layer4, desc: imports point downwards }
             - { pkg: github.com/caddy-ioloop/ioloop/eventloop, desc: imports point downwards }

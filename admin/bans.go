@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -44,21 +45,24 @@ type banList struct {
 
 func banOf(b state.Ban) ban { return ban{state.RangeText(b.Range), b.Since, b.Until} }
 
-func readRanges(r *http.Request) (ranges []netip.Prefix, length time.Duration, err error) {
+func readRanges(r *http.Request) (state.Ranges, time.Duration, error) {
 	var request struct {
-		Ranges askedRanges    `json:"ranges"`
-		For    caddy.Duration `json:"for"`
+		Ranges json.RawMessage `json:"ranges"`
+		For    caddy.Duration  `json:"for"`
 	}
-	isJSON := readBody(r, &request)
+	malformed := refusal(http.StatusBadRequest, errors.New(`the body must name some ranges; send for example {"ranges": ["192.0.2.0/24"], "for": "1h"}`))
+	if !readBody(r, &request) || request.Ranges == nil || request.For < 0 {
+		return nil, 0, malformed
+	}
+	ranges, err := state.ParseRanges(request.Ranges)
+	_, isMistyped := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
-	case request.Ranges.err != nil:
-		err = request.Ranges.err
-	case !isJSON || len(request.Ranges.prefixes) == 0 || request.For < 0:
-		err = errors.New(`the body must name some ranges; send for example {"ranges": ["192.0.2.0/24"], "for": "1h"}`)
-	default:
-		return request.Ranges.prefixes, time.Duration(request.For), nil
+	case err != nil && !isMistyped:
+		return nil, 0, refusal(http.StatusBadRequest, err)
+	case len(ranges) == 0:
+		return nil, 0, malformed
 	}
-	return nil, 0, refusal(http.StatusBadRequest, err)
+	return ranges, time.Duration(request.For), nil
 }
 
 func listBans(*http.Request) (any, error) {
@@ -88,15 +92,16 @@ const namedRanges = 10
 
 // removeBans lifts an operator's bans of exactly those ranges, and the bans of ban_for within them.
 func removeBans(r *http.Request) (any, error) {
-	ranges, _, err := readRanges(r)
+	asked, _, err := readRanges(r)
 	if err != nil {
 		return nil, err
 	}
+	ranges := asked.Prefixes()
 	slices.SortFunc(ranges, netip.Prefix.Compare)
 	ranges = slices.Compact(ranges)
 
 	bans := state.Of(root.Process())
-	lifted, err := bans.Unban(ranges)
+	lifted, err := bans.Unban(asked)
 	lifted = append(lifted, limits.Of(root.Process()).Unban(ranges)...)
 	if err != nil {
 		return nil, refusal(http.StatusInternalServerError, err)

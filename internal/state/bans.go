@@ -106,9 +106,10 @@ func (s *State) NewestBans(n int) (newest []Ban, total int) {
 }
 
 // Ban bans some ranges for length, or with 0 until [State.Unban], in place of their earlier bans.
-// It returns those bans, and the number of connections that it closed.
-func (s *State) Ban(ranges []netip.Prefix, length time.Duration) (added iter.Seq[Ban], closed int, err error) {
-	records := recordsOf(ranges)
+// It keeps ranges, and returns their bans and the number of connections that it closed.
+func (s *State) Ban(ranges Ranges, length time.Duration) (added iter.Seq[Ban], closed int, err error) {
+	records := sortBans(ranges)
+	freeIfLong(len(records)) // the list that they came in
 	var began time.Time
 	closed, err = s.command(func(now time.Time) (changes, error) {
 		began = now
@@ -120,8 +121,8 @@ func (s *State) Ban(ranges []netip.Prefix, length time.Duration) (added iter.Seq
 }
 
 // Unban lifts the bans of exactly those ranges, and returns the ones that had a ban, in order.
-func (s *State) Unban(ranges []netip.Prefix) (lifted []netip.Prefix, err error) {
-	records := recordsOf(ranges)
+func (s *State) Unban(ranges Ranges) (lifted []netip.Prefix, err error) {
+	records := sortBans(slices.Clone(ranges))
 	_, err = s.command(func(now time.Time) (changes, error) {
 		records = slices.DeleteFunc(records, func(b banRecord) bool {
 			known, found := s.bans.Load().findRecord(b)
@@ -135,14 +136,6 @@ func (s *State) Unban(ranges []netip.Prefix) (lifted []netip.Prefix, err error) 
 		return changes{bans: records}, nil
 	})
 	return lifted, err
-}
-
-func recordsOf(ranges []netip.Prefix) []banRecord {
-	records := make([]banRecord, len(ranges))
-	for i, prefix := range ranges {
-		records[i] = recordOf(prefix)
-	}
-	return sortBans(records)
 }
 
 // setTerms gives all records one term, which follows the latest that any of their ranges has.

@@ -17,9 +17,17 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/root"
 )
 
-func ranges(texts ...string) (all []netip.Prefix) {
+func ranges(texts ...string) Ranges {
+	var all []netip.Prefix
 	for _, text := range texts {
 		all = append(all, netip.MustParsePrefix(text))
+	}
+	return rangesOf(all)
+}
+
+func rangesOf(prefixes []netip.Prefix) (all Ranges) {
+	for _, prefix := range prefixes {
+		all = append(all, recordOf(prefix))
 	}
 	return all
 }
@@ -82,9 +90,9 @@ func TestBansAgreeWithAPlainListThroughAnyCommands(t *testing.T) {
 			}
 			length := time.Duration(random.IntN(4)-1) * 10 * time.Hour
 			if length < 0 {
-				_, _ = s.Unban(some)
+				_, _ = s.Unban(rangesOf(some))
 			} else {
-				_, _, _ = s.Ban(some, length)
+				_, _, _ = s.Ban(rangesOf(some), length)
 			}
 			for _, prefix := range some {
 				ends[prefix.Masked()] = time.Now().Add(cmp.Or(length, longest))
@@ -138,7 +146,7 @@ func BenchmarkLookingAmongAMillionBans(b *testing.B) {
 	for n := range all {
 		all[n] = netip.PrefixFrom(nthAddress(n<<10), 24+n%2*8)
 	}
-	_, _, _ = s.Ban(all, 0)
+	_, _, _ = s.Ban(rangesOf(all), 0)
 	for b.Loop() {
 		s.Banned(nthAddress(rand.IntN(1 << 30)))
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/handover"
 )
 
-// saveRetry is how soon a save that failed is tried again.
+// saveRetry is how soon a file that could not be read or written is tried again.
 const saveRetry = 30 * time.Second
 
 // A file is where the settings are saved.
@@ -123,12 +123,13 @@ func (s *State) snapshot() (encoded []byte, version int) {
 }
 
 // save brings the file up to date. Commands that come together share one write.
+// In an upgrade, the old process writes it until it retires, and the new one only after that.
 func (s *State) save() error {
 	f := &s.file
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s.mu.Lock()
-	upToDate := f.saved == s.version
+	upToDate := f.known && f.saved == s.version
 	s.mu.Unlock()
 	phase := s.exchange.Phase()
 	if upToDate || f.path == "" || phase == handover.Retired {
@@ -136,14 +137,14 @@ func (s *State) save() error {
 	}
 
 	var err error
-	if phase == handover.InCharge {
+	if phase != handover.TakingOver {
 		err = s.writeFile()
 		s.noteFile(err)
 	}
 	if f.retry != nil {
 		f.retry.Stop()
 	}
-	if err != nil || phase != handover.InCharge {
+	if err != nil || phase == handover.TakingOver {
 		f.retry = time.AfterFunc(saveRetry, func() { _ = s.save() })
 	}
 	if err != nil {
@@ -161,9 +162,7 @@ func (s *State) writeFile() (err error) {
 		}
 	}
 	encoded, version := s.snapshot()
-	if len(s.bans.Load().older) > 0 {
-		defer s.FreeMemorySoon()
-	}
+	defer freeIfLong(len(s.bans.Load().older))
 	if encoded == nil {
 		err = os.RemoveAll(f.path)
 	} else {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -173,7 +174,7 @@ func TestUpgradeMovesTheSettingsAndOnlyTheNewProcessWrites(t *testing.T) {
 }
 
 func TestEveryMixOfSettingsIsReadAsItWasWritten(t *testing.T) {
-	some := recordsOf(ranges("192.0.2.0/24", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128", "0.0.0.0/0"))
+	some := sortBans(ranges("192.0.2.0/24", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128", "0.0.0.0/0"))
 	for i, until := range []int64{forever, undone, time.Date(2126, 1, 1, 0, 0, 0, 5e6, time.UTC).UnixNano()} {
 		some[i].setTerm(term{1, until})
 	}
@@ -186,5 +187,49 @@ func TestEveryMixOfSettingsIsReadAsItWasWritten(t *testing.T) {
 				t.Errorf("%s is read as %+v: %v", written.encode(), read, err)
 			}
 		}
+	}
+}
+
+func TestUnreadableFileThatIsMendedIsReadWithNoCommand(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "saved.json")
+		const whole = `{"format":2,"bans":[{"since":"1999-01-01T00:00:00Z","ranges":["192.0.2.0/24"]}]}`
+		must(t, os.WriteFile(path, []byte(whole[1:]), 0o600))
+		s := restart(path)
+		must(t, os.WriteFile(path, []byte(whole), 0o600))
+		time.Sleep(saveRetry)
+		synctest.Wait()
+		expect(t, s, "192.0.2.0/24")
+		if problem := s.Report().FileProblem; problem != "" {
+			t.Errorf("still reported: %s", problem)
+		}
+	})
+}
+
+func TestCommandThatAnUpgradeOvertakesIsSavedWhenItReturns(t *testing.T) {
+	path, r := tempFile(t), new(root.Root)
+	s := startWithFile(r, path)
+	s.OnBan(func() int {
+		handover.Of(r).Begin()
+		return 0
+	})
+	ban(t, s, 0, "192.0.2.0/24")
+	expect(t, restart(path), "192.0.2.0/24")
+}
+
+func TestNewProcessTakesChargeOnlyAfterTheOldOnesLastWrite(t *testing.T) {
+	path, first := tempFile(t), new(root.Root)
+	old := startWithFile(first, path)
+	var written atomic.Bool
+	handovertest.Upgrade(t, first, func(next *root.Root) {
+		startWithFile(next, path)
+		old.file.mu.Lock() // as for a write to a slow disk
+		time.AfterFunc(100*time.Millisecond, func() {
+			written.Store(true)
+			old.file.mu.Unlock()
+		})
+	})
+	if !written.Load() {
+		t.Error("the old process could still replace what the new one saves")
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"net/netip"
 	"slices"
 	"time"
 )
@@ -58,57 +57,69 @@ type contents struct {
 
 func (c contents) encode() []byte { return c.encodeWith(slices.Values(c.bans)) }
 
-// encodeWith writes bans in place of c's own. It puts the JSON together from pieces, because
-// package json would need many times the memory for a million bans. None of those can fail to be encoded.
+// encodeWith writes bans in place of c's own. It puts the JSON together itself, because
+// package json would need many times the memory for a million bans.
 func (c contents) encodeWith(bans iter.Seq[banRecord]) []byte {
-	pieces := object(document{Format: format, Cluster: c.cluster, storedChanges: c.settings.stored()}, bans)
+	encoded := appendObject(nil, document{Format: format, Cluster: c.cluster, storedChanges: c.settings.stored()}, bans)
 	if c.unshared.count() > 0 {
-		pieces = append(pieces, []byte(`,"unshared":`))
-		pieces = append(pieces, object(c.unshared.settings.stored(), slices.Values(c.unshared.bans))...)
-		pieces = append(pieces, []byte("}"))
+		encoded = append(encoded, `,"unshared":`...)
+		encoded = appendObject(encoded, c.unshared.settings.stored(), slices.Values(c.unshared.bans))
+		encoded = append(encoded, '}')
 	}
-	return slices.Concat(append(pieces, []byte("}\n"))...)
+	return append(encoded, "}\n"...)
 }
 
-// object returns the pieces of a JSON object, without its last brace: the fields of a struct, and then bans.
-func object(fields any, bans iter.Seq[banRecord]) [][]byte {
-	pieces := [][]byte{withoutLastBrace(fields)}
-	lists := rangesByTerm(bans)
-	if len(lists) == 0 {
-		return pieces
+// appendObject appends a JSON object without its last brace: the fields of a struct, and then bans.
+func appendObject(encoded []byte, fields any, bans iter.Seq[banRecord]) []byte {
+	head := withoutLastBrace(fields)
+	encoded = append(encoded, head...)
+	sizes, total := map[term]int{}, 0 // of the lists of ranges
+	var text []byte
+	for ban := range bans {
+		text = ban.appendQuoted(text[:0])
+		sizes[ban.term()] += len(text)
+		total += len(text)
 	}
-	before := `,"bans":[`
-	if len(pieces[0]) == len("{") {
-		before = `"bans":[`
+	if total == 0 {
+		return encoded
 	}
-	for _, t := range slices.SortedFunc(maps.Keys(lists), term.compare) {
-		pieces = append(pieces, []byte(before), withoutLastBrace(t.stored()), []byte(`,"ranges":[`), lists[t][1:], []byte("]}"))
-		before = ","
+	if len(head) > len("{") {
+		encoded = append(encoded, ',')
 	}
-	return append(pieces, []byte("]"))
+
+	// The bans do not come in the order of their terms, so each list first gets its room, and is then filled.
+	const termSize = 128 // at most, with its punctuation
+	encoded = slices.Grow(append(encoded, `"bans":[`...), total+len(sizes)*termSize)
+	unfilled := map[term]int{}
+	for _, t := range slices.SortedFunc(maps.Keys(sizes), term.compare) {
+		encoded = append(encoded, withoutLastBrace(t.stored())...)
+		encoded = append(encoded, `,"ranges":[`...)
+		unfilled[t] = len(encoded)
+		encoded = append(encoded, make([]byte, sizes[t]-len(","))...)
+		encoded = append(encoded, "]},"...)
+	}
+	for ban := range bans {
+		t := ban.term()
+		text = ban.appendQuoted(text[:0])
+		sizes[t] -= len(text)
+		if sizes[t] == 0 {
+			text = bytes.TrimSuffix(text, []byte(","))
+		}
+		unfilled[t] += copy(encoded[unfilled[t]:], text)
+	}
+	return append(bytes.TrimSuffix(encoded, []byte(",")), ']')
 }
 
+// appendQuoted appends a range as a JSON string, and a comma.
+func (b banRecord) appendQuoted(text []byte) []byte {
+	text = b.prefix().AppendTo(append(text, '"'))
+	return append(text, `",`...)
+}
+
+// withoutLastBrace is for types that cannot fail to be encoded.
 func withoutLastBrace(fields any) []byte {
 	encoded, _ := json.Marshal(fields)
 	return encoded[:len(encoded)-1]
-}
-
-// rangesByTerm returns each term's ranges as JSON strings, with a comma before each.
-func rangesByTerm(bans iter.Seq[banRecord]) map[term][]byte {
-	widths := map[uint8]int{32: len(`,"255.255.255.255/32"`), 128: len(`,"ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128"`)}
-	room := map[term]int{}
-	for ban := range bans {
-		room[ban.term()] += widths[ban.size.addressBits]
-	}
-	lists := map[term][]byte{}
-	for t, size := range room {
-		lists[t] = make([]byte, 0, size)
-	}
-	for ban := range bans {
-		list := append(lists[ban.term()], `,"`...)
-		lists[ban.term()] = append(ban.prefix().AppendTo(list), '"')
-	}
-	return lists
 }
 
 func (t term) stored() storedTerm {
@@ -186,32 +197,23 @@ func (stored storedChanges) changes() (c changes, err error) {
 func decodeBans(lists []storedBans) ([]banRecord, error) {
 	room := 0
 	for _, list := range lists {
-		room += bytes.Count(list.Ranges, []byte(",")) + 1
+		room += countRanges(list.Ranges)
 	}
+	freeIfLong(room) // the document
 	all := make([]banRecord, 0, room)
 	for _, list := range lists {
 		t, err := list.term()
 		if err != nil {
 			return nil, err
 		}
-		some := all[len(all):] // so that they are decoded in place
-		if err := json.Unmarshal(list.Ranges, &some); err != nil {
+		some, err := decodeRanges(list.Ranges, all[len(all):])
+		if err != nil {
 			return nil, err
 		}
 		for _, ban := range some {
-			if ban.size == (prefixSize{}) {
-				return nil, errors.New("a range is null")
-			}
 			ban.setTerm(t)
 			all = append(all, ban)
 		}
 	}
 	return sortBans(all), nil
-}
-
-// UnmarshalText reads a range.
-func (b *banRecord) UnmarshalText(text []byte) error {
-	prefix, err := netip.ParsePrefix(string(text))
-	*b = recordOf(prefix)
-	return err
 }

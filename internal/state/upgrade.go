@@ -1,6 +1,11 @@
 package state
 
 import (
+	"bytes"
+	"compress/flate"
+	"encoding/binary"
+	"errors"
+	"io"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/internal/handover"
@@ -16,24 +21,52 @@ type carried struct {
 }
 
 // carriedContents leave as a document and arrive decoded, so that one which cannot be read fails the upgrade.
+// They travel compressed, after the document's size, because both processes make several copies on the way.
 type carriedContents struct {
 	document []byte
 	contents
 }
 
-func (c carriedContents) GobEncode() ([]byte, error) { return c.document, nil }
-
-func (c *carriedContents) GobDecode(document []byte) (err error) {
-	if len(document) > 0 {
-		c.contents, err = decode(document)
+func (c carriedContents) GobEncode() ([]byte, error) {
+	packed := bytes.NewBuffer(binary.BigEndian.AppendUint64(nil, uint64(len(c.document))))
+	compressor, err := flate.NewWriter(packed, flate.BestSpeed)
+	if err != nil {
+		return nil, err
 	}
+	_, err = compressor.Write(c.document)
+	err = errors.Join(err, compressor.Close())
+	return packed.Bytes(), err
+}
+
+func (c *carriedContents) GobDecode(packed []byte) error {
+	var size uint64
+	input := bytes.NewReader(packed)
+	err := binary.Read(input, binary.BigEndian, &size)
+	if err != nil || size == 0 {
+		return err
+	}
+	document := make([]byte, size)
+	if _, err := io.ReadFull(flate.NewReader(input), document); err != nil {
+		return err
+	}
+	c.contents, err = decode(document)
 	return err
 }
 
 func (s *State) joinUpgrades() {
 	s.toOld = handover.Handle(s.exchange, "settings", s.obey)
 	handover.Carry(s.exchange, "bans, drains and weights", s.pack, s.unpack)
-	s.exchange.OnRetire(func() { s.cluster.Swap(nil).stop() })
+	s.exchange.OnRetire(s.retire)
+}
+
+// retire waits for a write that is under way, which could otherwise replace one of the next process's.
+func (s *State) retire() {
+	s.cluster.Swap(nil).stop()
+	s.file.mu.Lock()
+	defer s.file.mu.Unlock()
+	if s.file.retry != nil {
+		s.file.retry.Stop()
+	}
 }
 
 func (s *State) pack() carried {

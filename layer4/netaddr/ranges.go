@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddy-ioloop/ioloop/internal/iprange"
 	"github.com/caddy-ioloop/ioloop/layer4"
 )
 
@@ -65,25 +66,17 @@ func ParseRanges(texts []string) (Ranges, error) {
 
 // ParseRange reads one address or CIDR range, with no placeholders. It clears the bits beyond the prefix.
 func ParseRange(text string) (netip.Prefix, error) {
-	prefix, err := caddyhttp.CIDRExpressionToPrefix(text)
+	prefix, err := iprange.Parse(text)
 	if err != nil {
 		return netip.Prefix{}, fmt.Errorf("%q is not an IP address or range; write for example 10.0.0.0/8", text)
 	}
-	return canonical(prefix), nil
-}
-
-func canonical(prefix netip.Prefix) netip.Prefix {
-	const mappedBits = 96
-	if prefix.Addr().Is4In6() && prefix.Bits() >= mappedBits {
-		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappedBits)
-	}
-	return prefix.Masked()
+	return prefix, nil
 }
 
 // NewRanges sorts a copy of the prefixes, which may overlap. For a long list, call it off the loops.
 func NewRanges(prefixes []netip.Prefix) (r Ranges) {
 	for _, prefix := range prefixes {
-		prefix = canonical(prefix)
+		prefix = iprange.Canonical(prefix)
 		if !prefix.IsValid() {
 			continue
 		}
