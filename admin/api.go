@@ -49,7 +49,7 @@ func (api) CaddyModule() caddy.ModuleInfo {
 // Provision keeps the metrics there after a failed reload, when the endpoint serves the failed config's registry.
 // It is also the first of a config's modules to load, and so where an upgrade refuses reloads.
 func (api) Provision(ctx caddy.Context) error {
-	return errors.Join(upgrade.Of(root.Process()).CheckReload(), layer4.Host{}.ExposeMetrics(ctx))
+	return errors.Join(upgrade.Of(root.Process()).CheckReload(ctx), layer4.Host{}.ExposeMetrics(ctx))
 }
 
 // Routes implements caddy.AdminRouter.

@@ -98,13 +98,49 @@ func TestSocketsAreFoundInsideCaddys(t *testing.T) {
 func TestKeptSocketFileOutlastsItsListener(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "s")
 	listener := listen(t, "unix/"+path).(net.Listener)
-	if names, err := UnixSockets(); !slices.Contains(names, path) {
-		t.Errorf("got %q, with the error %v", names, err)
+	sockets, err := UnixSockets()
+	if !slices.ContainsFunc(sockets, func(s UnixSocket) bool { return s.Name == path && s.Key == "unix/"+path }) {
+		t.Errorf("got %v, with the error %v", sockets, err)
 	}
 	must(t, KeepSocketFiles())
 	must(t, listener.Close())
-	_, err := os.Stat(path)
+	_, err = os.Stat(path)
 	must(t, err)
+}
+
+func TestAdoptedUnixSocketIsUsedAndItsFileGoesWithItsLastUser(t *testing.T) {
+	for _, network := range []string{"unix", "unixgram"} {
+		address := &net.UnixAddr{Net: network, Name: filepath.Join(t.TempDir(), "s")}
+		var (
+			theirs interface {
+				File() (*os.File, error)
+				io.Closer
+			}
+			err error
+		)
+		if network == "unix" {
+			theirs, err = net.ListenUnix(network, address)
+		} else {
+			theirs, err = net.ListenUnixgram(network, address)
+		}
+		must(t, err)
+		defer theirs.Close()
+		file, err := theirs.File()
+		must(t, err)
+		before, _ := os.Stat(address.Name)
+
+		held, err := AdoptUnixSocket(network+"/"+address.Name, file)
+		must(t, err)
+		used := listen(t, network+"/"+address.Name).(io.Closer)
+		must(t, held.Close())
+		if after, _ := os.Stat(address.Name); !os.SameFile(before, after) {
+			t.Errorf("%s: the socket was bound again, or removed", network)
+		}
+		must(t, used.Close())
+		if _, err := os.Stat(address.Name); err == nil {
+			t.Errorf("%s: the file stays", network)
+		}
+	}
 }
 
 func TestRollingLogAppendsOnceReopenedAndCanBeRedirected(t *testing.T) {

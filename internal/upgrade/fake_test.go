@@ -161,7 +161,6 @@ func (f *fake) exit(status int) {
 
 func (f *fake) check([]byte) error                        { return nil }
 func (f *fake) handOut([]byte) (belongings, []int, error) { return belongings{}, nil, nil }
-func (f *fake) resume()                                   { f.note("resume") }
 func (f *fake) retire()                                   { f.note("retire") }
 func (f *fake) unload()                                   {}
 func (f *fake) stop()                                     { f.note("stop") }

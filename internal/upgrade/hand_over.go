@@ -34,6 +34,7 @@ type belongings struct {
 	ConfigFile, Adapter string // that SIGUSR1 loads
 	MemoryLimit         int64
 	Sockets             []server.HandedSocket
+	UnixSockets         []string // Caddy's own, by its keys
 	SharedPorts         []string
 }
 
@@ -55,7 +56,7 @@ type leader struct {
 }
 
 // Upgrade starts the binary that is now at this one's path, and retires this process once that one serves.
-// After an error nothing has changed. It must not be called from a loop.
+// An error says whether anything has changed. It must not be called from a loop.
 func (u *Upgrader) Upgrade(options Options) (Upgraded, error) {
 	if u.system == nil {
 		return Upgraded{}, errors.ErrUnsupported
@@ -73,12 +74,15 @@ func (u *Upgrader) Upgrade(options Options) (Upgraded, error) {
 		u.log.Error("the upgrade failed, and this process goes on serving", zap.Error(err))
 		return Upgraded{}, fmt.Errorf("%w; nothing has changed", err)
 	}
-	o.giveWay()
+	err := o.giveWay()
 
 	upgraded := Upgraded{Binary: u.binary, PID: o.leader.pid, Version: o.leader.version}
 	unloaded := make(chan OldProcess)
 	go o.serveOut(unloaded)
 	upgraded.Old = <-unloaded
+	if err != nil {
+		return Upgraded{}, fmt.Errorf("%s ended after the old process had given way, so Caddy must be started again; its log may say why", u.binary)
+	}
 	return upgraded, nil
 }
 
@@ -109,7 +113,6 @@ func (o *oldProcess) startSuccessor() error {
 	}
 	err = o.run(ctx, offer{o.binary, o.options.PIDFile, o.self, parcel, belongings}, descriptors)
 	if err != nil {
-		o.service.resume()
 		return fmt.Errorf("%s did not take over: %w", o.binary, cmp.Or(context.Cause(ctx), err))
 	}
 	return nil
@@ -140,7 +143,7 @@ func (o *oldProcess) run(ctx context.Context, offer offer, descriptors []int) er
 		return nil
 	}
 	kill()
-	<-o.leader.link.Done() // until then it could still bind a socket's path, or write the pid file
+	<-o.leader.link.Done() // until then it could still write the pid file
 	o.bury(pid)
 	o.service.writePID(o.options.PIDFile)
 	return cmp.Or(err, errEnded)
@@ -177,7 +180,7 @@ func (o *oldProcess) bury(pid int) {
 }
 
 // giveWay takes the steps from which there is no way back. If the new process dies now, it has died in charge.
-func (o *oldProcess) giveWay() {
+func (o *oldProcess) giveWay() error {
 	o.signals = o.system.takeSignals()
 	o.self.Since = time.Now()
 	if o.options.Drain != nil {
@@ -195,8 +198,9 @@ func (o *oldProcess) giveWay() {
 	reports, links := o.passOnOlder()
 	o.count()
 	o.report()
-	_, _ = o.messages.takeCharge.Await(o.leader.link, reports, links...)
-	handover.CloseAll(links)
+	defer handover.CloseAll(links)
+	_, err := o.messages.takeCharge.Await(o.leader.link, reports, links...)
+	return err
 }
 
 // passOnOlder gives each older process a link to the new one. It returns their last reports, and the links' other ends.

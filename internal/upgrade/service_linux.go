@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
 	"os/signal"
 	"runtime/debug"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/internal/caddycompat"
+	"github.com/caddy-ioloop/ioloop/internal/handover"
 	"github.com/caddy-ioloop/ioloop/internal/observe"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/server"
@@ -33,21 +35,24 @@ const (
 
 // caddyService is the service of a real process.
 type caddyService struct {
-	process *server.Process
-	ports   *sharedport.Ports
-	logs    *logRelay
-	log     *zap.Logger
+	exchange *handover.Exchange
+	process  *server.Process
+	ports    *sharedport.Ports
+	logs     *logRelay
+	log      *zap.Logger
 
 	// An old process notes these while it has its config.
 	lastConfig []byte // which keeps the logs and serves nothing
-	files      socketFiles
 	listeners  addressSet
 	unwrapped  addressSet // the Unix sockets that go straight to a site
 	http3      []string   // the sites' sockets
 }
 
 func newService(r *root.Root) service {
-	return &caddyService{process: server.Of(r), ports: sharedport.Of(r), logs: newLogRelay(r), log: observe.LogsOf(r).Logger()}
+	return &caddyService{
+		exchange: handover.Of(r), process: server.Of(r), ports: sharedport.Of(r),
+		logs: newLogRelay(r), log: observe.LogsOf(r).Logger(),
+	}
 }
 
 func (s *caddyService) check(config []byte) error {
@@ -67,21 +72,18 @@ func (s *caddyService) handOut(config []byte) (b belongings, descriptors []int, 
 	if err != nil {
 		return b, nil, err
 	}
-	shared, sharedDescriptors, err := s.ports.HandOut()
+	var ofCaddy, ofPorts []int
+	b.UnixSockets, ofCaddy = handOutUnixSockets(b.Sockets, s.log)
+	b.SharedPorts, ofPorts, err = s.ports.HandOut()
 	if err != nil {
 		return b, nil, err
 	}
-	b.SharedPorts = shared
 	b.ConfigFile, b.Adapter, err = caddycompat.LastConfig()
 	if err != nil {
 		s.log.Warn("the new process will ignore SIGUSR1", zap.Error(err))
 	}
-	s.files, err = saveSocketFiles(b.Sockets, s.log)
-	if err != nil {
-		return b, nil, err
-	}
 	s.logs.reopen()
-	return b, append(descriptors, sharedDescriptors...), nil
+	return b, slices.Concat(descriptors, ofCaddy, ofPorts), nil
 }
 
 func configToRetireWith(running []byte) ([]byte, error) {
@@ -104,10 +106,7 @@ func configToRetireWith(running []byte) ([]byte, error) {
 	})
 }
 
-func (s *caddyService) resume() { s.files.restore(s.log) }
-
 func (s *caddyService) retire() {
-	s.files.discard()
 	if err := caddycompat.KeepSocketFiles(); err != nil {
 		s.log.Warn("the old process may remove the files of the new one's Unix sockets; restart Caddy if it has any", zap.Error(err))
 	}
@@ -115,6 +114,7 @@ func (s *caddyService) retire() {
 	s.noteSites()
 	s.process.StopAccepting()
 	s.ports.StopAccepting()
+	closeUnixSockets(s.unwrapped)
 }
 
 func (s *caddyService) noteSites() {
@@ -187,11 +187,18 @@ func (s *caddyService) load(b belongings, descriptors []int) error {
 	}
 	s.logs.hold()
 	descriptors = s.process.Adopt(b.Sockets, descriptors)
+	for i, key := range b.UnixSockets {
+		held, err := caddycompat.AdoptUnixSocket(key, os.NewFile(uintptr(descriptors[i]), key))
+		if err != nil {
+			return err
+		}
+		s.exchange.AfterTakeOver(func() { _ = held.Close() }) // until then, a config that fails must not remove its file
+	}
 	if err := caddy.Load(b.Config, true); err != nil {
 		return err
 	}
 	s.process.ActivateSuccessor()
-	return s.ports.Adopt(b.SharedPorts, descriptors)
+	return s.ports.Adopt(b.SharedPorts, descriptors[len(b.UnixSockets):])
 }
 
 func reloadFrom(file, adapter string) error {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -73,9 +74,8 @@ type system interface {
 type service interface {
 	// check refuses a config that two processes cannot run side by side.
 	check(config []byte) error
-	// handOut prepares for a second process. Either resume or retire follows, unless it fails.
+	// handOut prepares for a second process, and leaves nothing to undo if that one fails.
 	handOut(config []byte) (belongings, []int, error)
-	resume()
 	// retire leaves new clients and the logs to the next process.
 	retire()
 	// unload waits for the last clients to be routed, and ends the config.
@@ -105,8 +105,9 @@ type Upgrader struct {
 	old      oldProcesses
 
 	// These change only while the process takes over.
-	binary   string
-	replaced bool // some process came before this one
+	binary      string
+	replaced    bool         // some process came before this one
+	givenConfig atomic.Value // the Done of that config's context
 
 	// The handlers of messages pass them to the goroutine that owns the process's state.
 	steps   chan step
@@ -153,9 +154,12 @@ func newUpgrader(r *root.Root, binary string, system system, service service) *U
 // UnderWay reports whether another process has, or is getting, this one's config and state.
 func (u *Upgrader) UnderWay() bool { return u.exchange.Phase() != handover.InCharge }
 
-// CheckReload fails once the running config has been promised to another process.
-func (u *Upgrader) CheckReload() error {
-	if phase := u.exchange.Phase(); phase == handover.HandingOver || phase == handover.Retired {
+// CheckReload lets a config load only in a process that is in charge, unless it is the one that a new process was given.
+func (u *Upgrader) CheckReload(config context.Context) error {
+	if u.exchange.Phase() == handover.TakingOver {
+		u.givenConfig.CompareAndSwap(nil, config.Done())
+	}
+	if u.UnderWay() && u.givenConfig.Load() != config.Done() {
 		return ErrUnderWay
 	}
 	return nil

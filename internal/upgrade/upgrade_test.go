@@ -3,6 +3,7 @@
 package upgrade
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -135,7 +136,7 @@ func TestNewProcessThatFailsChangesNothing(t *testing.T) {
 		if _, err := first.tryUpgrade(timeout); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
-		if !first.did("resume") || first.did("retire") || first.UnderWay() || w.process(2).running() {
+		if first.did("retire") || first.UnderWay() || w.process(2).running() {
 			t.Errorf("after %q, the old process has done %q", want, first.calls)
 		}
 		w.prepare = nil
@@ -148,9 +149,39 @@ func TestNewProcessTakesChargeIfTheOldOneDiesAfterTheCommitment(t *testing.T) {
 	w := &world{t: t, systemd: true}
 	first := w.spawn(0)
 	first.exchange.OnRetire(func() { first.exit(2) })
-	second := first.upgrade(3)
+	_, _ = first.tryUpgrade(patience)
+	second := w.process(2)
 	eventually(t, "the new process to be in charge", func() bool { return !second.UnderWay() })
 	second.awaitOld("")
+}
+
+func TestUpgradeFailsIfTheNewProcessDiesAsItTakesCharge(t *testing.T) {
+	t.Parallel()
+	w := &world{t: t}
+	first := w.spawn(0)
+	first.exchange.OnRetire(func() { w.process(2).exit(2) })
+	if _, err := first.tryUpgrade(patience); err == nil || strings.Contains(err.Error(), "nothing has changed") {
+		t.Errorf("got %v", err)
+	}
+	first.awaitExit(2)
+}
+
+func TestNewProcessLoadsNoOtherConfigUntilItIsInCharge(t *testing.T) {
+	t.Parallel()
+	reload, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	w := &world{t: t, prepare: func(next *fake) {
+		next.onLoad = func() error {
+			err := errors.Join(next.CheckReload(t.Context()), next.CheckReload(t.Context())) // for a remote admin endpoint too
+			if next.CheckReload(reload) == nil {
+				t.Error("it takes a reload, which is lost if the upgrade fails")
+			}
+			return err
+		}
+	}}
+	if err := w.spawn(0).upgrade(0).CheckReload(reload); err != nil {
+		t.Errorf("in charge: %v", err)
+	}
 }
 
 func TestOtherFormatIsRefusedWithAdvice(t *testing.T) {

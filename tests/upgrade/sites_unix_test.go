@@ -5,7 +5,6 @@ package upgrade_test
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"strings"
 	"testing"
@@ -13,28 +12,23 @@ import (
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
 
-func TestSitesUnixSocketsAreBoundAgainAndLoseNoClientThatHasConnected(t *testing.T) {
+func TestSitesUnixSocketsArePassedOnAndLoseNoClient(t *testing.T) {
 	t.Parallel()
 	plain, wrapped := harness.UnixAddr(t), harness.UnixAddr(t)
+	abstract := fmt.Sprintf("unix/@ioloop-test-%d", harness.FreePort(t))
 	config := fmt.Sprintf("{\nservers %s {\nlistener_wrappers {\nioloop {\n%s@ssh ssh\nroute @ssh {\necho\n}\n}\n}\n}\n}\n"+
-		"http://:81 {\nbind %[1]s\nrespond ok\n}\nhttp://:82 {\nbind %[3]s|0222\nrespond ok\n}", wrapped, harness.Patient, plain)
+		"http://:81 {\nbind %[1]s\nrespond ok\n}\nhttp://:82 {\nbind %[3]s|0222 %[4]s\nrespond ok\n}", wrapped, harness.Patient, plain, abstract)
 	caddy := harness.StartUpgradable(t, config, nil)
 	for range 2 {
 		var storms []*harness.Storm
-		for _, address := range []string{plain, wrapped} {
-			storms = append(storms, harness.StartStorm(t, 2, func() error {
-				err := visitSite(address, nil)
-				if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
-					return nil // in the instant between two sockets
-				}
-				return err
-			}))
+		for _, address := range []string{plain, wrapped, abstract} {
+			storms = append(storms, harness.StartStorm(t, 2, func() error { return visitSite(address, nil) }))
 		}
 		caddy.AwaitRetired(caddy.Upgrade(storms))
 		for _, storm := range storms {
 			storm.Stop()
 		}
-		harness.Must(t, errors.Join(visitSite(plain, nil), visitSite(wrapped, nil)))
+		harness.Must(t, errors.Join(visitSite(plain, nil), visitSite(wrapped, nil), visitSite(abstract, nil)))
 		caddy.Reload(config)
 	}
 

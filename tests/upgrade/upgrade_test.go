@@ -214,9 +214,6 @@ func TestNewProcessThatFailsAfterBindingLeavesTheUnixSocketsAsTheyWere(t *testin
 	harness.Must(t, harness.Visit(own, nil, "a", "a"))
 	harness.Must(t, visitSite(site, nil))
 	awaitOldProcesses(t, caddy) // through the admin socket
-	if left, _ := filepath.Glob(caddy.Home + "/*.old-*"); len(left) > 0 {
-		t.Errorf("it left %q", left)
-	}
 }
 
 func TestChangesAreRefusedWhileAnUpgradeIsUnderWay(t *testing.T) {
@@ -351,9 +348,8 @@ func TestOnlyTheNewProcessAnswersOnATCPAdminEndpoint(t *testing.T) {
 func TestUpgradeIsRefusedWhereTheNewProcessCouldNotGoOn(t *testing.T) {
 	t.Parallel()
 	for want, config := range map[string]string{
-		"--watch":         harness.Appf(""),
-		"acme_server":     harness.Appf("") + fmt.Sprintf("http://%s {\nacme_server\n}", harness.FreeAddr(t)),
-		"abstract socket": harness.Appf("") + fmt.Sprintf("http:// {\nbind unix/@ioloop-test-%d\n}", harness.FreePort(t)),
+		"--watch":     harness.Appf(""),
+		"acme_server": harness.Appf("") + fmt.Sprintf("http://%s {\nacme_server\n}", harness.FreeAddr(t)),
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
