@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -61,7 +62,7 @@ func (f *explainFlags) run(address string, expects bool) error {
 	if err != nil {
 		return err
 	}
-	report := append(result.Lines, "", result.Outcome, "Last route: "+orNone(result.Route), "")
+	report := slices.Concat(result.Lines, []string{"", result.Outcome, "Last route: " + orNone(result.Route), ""})
 	if _, err := os.Stdout.WriteString(strings.Join(report, "\n")); err != nil {
 		return err
 	}

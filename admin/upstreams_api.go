@@ -66,7 +66,7 @@ func setWeight(r *http.Request) (any, error) {
 }
 
 func orderError(err error) error {
-	refused, isRefusal := errors.AsType[*orders.Refusal](err)
+	refused, isRefusal := errors.AsType[*orders.RefusalError](err)
 	switch {
 	case err == nil:
 		return nil

@@ -8,7 +8,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/root"
 )
 
-type cache struct{ entries int }
+type cache struct{ _ int } // not empty, so that each has its own address
 
 type registry struct{ cache *cache }
 

@@ -86,7 +86,7 @@ func TestTimedDrainEndsOnTimeAndTellsWatchers(t *testing.T) {
 		must(t, s.Drain(Target{db, ""}, 7*time.Second))
 		time.Sleep(7*time.Second - 1)
 		expectDrained(t, s, "", true)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		synctest.Wait()
 		if !slices.Equal(told, []bool{true, false}) || logs.FilterMessageSnippet("time is up").Len() != 1 {
 			t.Errorf("told %v, and logged %v", told, logs.All())

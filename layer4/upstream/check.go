@@ -32,7 +32,7 @@ type PrimaryCheck interface {
 	WantsPrimary() bool
 }
 
-// ErrNoVerdict, wrapped in a check's error, says that it could not tell. The upstream's state stays as it is.
+// ErrNoVerdict is wrapped in the error of a check that could not tell. The upstream's state stays as it is.
 var ErrNoVerdict = health.ErrNoVerdict
 
 // A Target is what one check tests.

@@ -38,7 +38,11 @@ func TestRouteLimitCountsOnlyItsOwnClientsThroughAReload(t *testing.T) {
 func TestBanForRefusesAnAddressAtItsLimitOnlyUntilUnban(t *testing.T) {
 	t.Parallel()
 	const options = "max_connection_rate_per_ip 1/h 2\nban_for 1h\n"
-	for route, config := range map[string]string{"": options + "echo", " route default": "route {\nlimit {\n" + options + "}\necho\n}"} {
+	for _, place := range []struct{ route, config string }{
+		{"", options + "echo"},
+		{" route default", "route {\nlimit {\n" + options + "}\necho\n}"},
+	} {
+		route, config := place.route, place.config
 		other := harness.FreeAddr(t)
 		server := harness.Serve(t, config)
 		withOther := func(config string) string {

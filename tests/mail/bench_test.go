@@ -26,12 +26,12 @@ func BenchmarkSTARTTLSBesideTLS(b *testing.B) {
 		}
 	}
 	const ehlo = "EHLO a\r\n"
-	visit := func(address string, clear []string, secure ...string) time.Duration {
+	visit := func(address string, plain []string, secure ...string) time.Duration {
 		began := time.Now()
 		conn, err := harness.Connect(address, nil)
 		harness.Must(b, err)
 		defer conn.Close()
-		exchange(conn, clear...)
+		exchange(conn, plain...)
 		exchange(tls.Client(conn, config), secure...)
 		return time.Since(began)
 	}

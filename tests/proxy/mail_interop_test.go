@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -215,7 +216,7 @@ func TestLDAPClientsLogInOnlyThroughCaddysCertificate(t *testing.T) {
 		add := ldap("ldapadd", "ldaps", login...)
 		add.Stdin = strings.NewReader("dn: dc=example\nobjectClass: dcObject\nobjectClass: organization\no: Example\n")
 		outputOf(t, add)
-		search := append(login, "-LLL", "-b", "dc=example", "o")
+		search := slices.Concat(login, []string{"-LLL", "-b", "dc=example", "o"})
 		expectOutput(t, outputOf(t, ldap("ldapsearch", "ldap", append([]string{"-ZZ"}, search...)...)), "dn: dc=example\no: Example\n\n")
 		awaitInFile(t, log, "ACCEPT from IP="+clientAddress)
 

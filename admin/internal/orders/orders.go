@@ -33,18 +33,18 @@ type Effect struct {
 	IgnoredBy []pool.Place `json:"ignored_by,omitempty"`
 }
 
-// A Refusal is the error of an order that has changed nothing. With any other error, an order is in force but was not saved.
-type Refusal struct {
+// A RefusalError is the error of an order that has changed nothing. With any other error, an order is in force but was not saved.
+type RefusalError struct {
 	Text    string
 	Unknown bool // it names an upstream or a pool that there is not
 }
 
-func (r *Refusal) Error() string { return r.Text }
+func (r *RefusalError) Error() string { return r.Text }
 
-func refuse(format string, args ...any) error { return &Refusal{Text: fmt.Sprintf(format, args...)} }
+func refuse(format string, args ...any) error { return &RefusalError{Text: fmt.Sprintf(format, args...)} }
 
 func unknown(format string, args ...any) error {
-	return &Refusal{Text: "there is no " + fmt.Sprintf(format, args...), Unknown: true}
+	return &RefusalError{Text: "there is no " + fmt.Sprintf(format, args...), Unknown: true}
 }
 
 // A Desk takes the orders for one process.

@@ -74,7 +74,7 @@ func (p *Postgres) Start(owner eventloop.Owner, t *upstream.Target) *eventloop.F
 		if err != nil {
 			return p.judgeRefusal(err)
 		}
-		defer session.Close(ctx) //nolint:errcheck // the verdict is in
+		defer session.Close(ctx)
 		return p.askRole(ctx, session)
 	})
 }

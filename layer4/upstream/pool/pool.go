@@ -147,7 +147,7 @@ func Declared(ctx caddy.Context, name string) (*Pool, error) {
 	}
 	p := pools[name]
 	if len(pools) == 0 {
-		return nil, fmt.Errorf("there is no pool %q; declare it in the ioloop block, as pool %s <address>...", name, name)
+		return nil, fmt.Errorf("there is no pool %q; declare it in the ioloop block, as in pool %s 10.0.0.1:5432", name, name)
 	}
 	if p == nil {
 		return nil, fmt.Errorf("there is no pool %q; %s", name, directive.Suggest(name, slices.Collect(maps.Keys(pools))))

@@ -59,9 +59,9 @@ func newRegistry(process *root.Root) *Registry {
 
 // start comes before the previous config's pools retire, so what both use is never without a user.
 func (r *Registry) start(p *Pool) {
-	ctx, stop := context.WithCancel(context.Background())
 	r.inheritLists(p)
 	for _, f := range p.feeds {
+		ctx, stop := context.WithCancel(context.Background())
 		f.stop = stop
 		f.Watch(ctx, func(list []upstream.Found, err error) {
 			f.note(list, err)
