@@ -27,7 +27,7 @@ func TestABroadcastReachesTheUpstreamOnceWithManyLoops(t *testing.T) {
 			client.SendTo(addrPort(to), to)
 			upstream.Expect(to)
 		}
-		client.SendTo(addrPort("10.9.0.1:53"), "last")
+		harness.DialUDP(t, "10.9.0.1:53").Send("last") // from the same port, it could join the broadcast's session
 		upstream.Expect("last")
 		caddy.WaitMetric(float64(len(targets)+1), "connections_total")
 	})
