@@ -256,7 +256,8 @@ func TestMonitoringPageHasEveryMetricAndCause(t *testing.T) {
 		t.Fatalf("found only %q", names)
 	}
 	for _, name := range names {
-		if !strings.Contains(page, "`"+name[1]+"`") {
+		isOurs := !strings.HasPrefix(name[1], "test_") // those are a plugin's, which only the tests' Caddy has
+		if isOurs && !strings.Contains(page, "`"+name[1]+"`") {
 			t.Errorf("the page lacks %s", name[1])
 		}
 	}
