@@ -232,10 +232,10 @@ func (v *visit) whyAtRest() string {
 }
 
 func (v *visit) whyClosed(cause eventloop.Cause) string {
-	switch {
-	case cause == layer4.CauseMatchingTimeout:
+	switch cause {
+	case layer4.CauseMatchingTimeout:
 		return v.whyAtRest()
-	case cause == layer4.CauseBadInput, cause == eventloop.CauseTLSError, cause == eventloop.CauseHandshakeTimeout:
+	case layer4.CauseBadInput, eventloop.CauseTLSError, eventloop.CauseHandshakeTimeout:
 		return fmt.Sprintf("Stopped at the handler %s, which needs something other than the flags gave. It closes a client like this one.", v.last.Text)
 	}
 	return "The client is closed."
