@@ -21,7 +21,7 @@ type poolView struct {
 	Members *table // nil while it is folded
 	Link    string // that unfolds it with no script
 
-	pool       pool.PoolStatus
+	pool       pool.Overview
 	matching   []pool.MemberStatus // by the filter
 	found      bool
 	foundAlone bool // with no word for one of its servers, so that every route to it is wanted too
@@ -58,7 +58,7 @@ func (f facts) poolViews(q query) (all []*poolView) {
 	return all
 }
 
-func usersOf(p pool.PoolStatus) string {
+func usersOf(p pool.Overview) string {
 	var servers []string
 	for _, user := range p.UsedBy {
 		servers = append(servers, user.Server)
@@ -66,7 +66,7 @@ func usersOf(p pool.PoolStatus) string {
 	return strings.Join(servers, " ")
 }
 
-func poolNote(p pool.PoolStatus) string {
+func poolNote(p pool.Overview) string {
 	parts := []string{p.Policy}
 	if p.StickyKeys > 0 {
 		parts = append(parts, format.Plural(p.StickyKeys, "sticky key"))

@@ -93,7 +93,7 @@ func routeRow(r route, pools []*poolView) row {
 }
 
 // addressesOf stands for a pool that has no name.
-func addressesOf(p pool.PoolStatus) string {
+func addressesOf(p pool.Overview) string {
 	switch len(p.Upstreams) {
 	case 0:
 		return "no upstream"

@@ -152,7 +152,7 @@ func (p *Plan) provisionOptions(ctx caddy.Context) (err error) {
 		notNegative("fail_duration", passive.failDuration()),
 		notNegative("max_fails", passive.MaxFails),
 		notNegative("unhealthy_connection_count", passive.UnhealthyConnectionCount),
-		p.Config.Common.Provision(ctx),
+		p.Config.Provision(ctx),
 	); err != nil {
 		return err
 	}

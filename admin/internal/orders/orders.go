@@ -41,7 +41,9 @@ type RefusalError struct {
 
 func (r *RefusalError) Error() string { return r.Text }
 
-func refuse(format string, args ...any) error { return &RefusalError{Text: fmt.Sprintf(format, args...)} }
+func refuse(format string, args ...any) error {
+	return &RefusalError{Text: fmt.Sprintf(format, args...)}
+}
 
 func unknown(format string, args ...any) error {
 	return &RefusalError{Text: "there is no " + fmt.Sprintf(format, args...), Unknown: true}
@@ -133,9 +135,9 @@ func (o Order) logFields(target state.Target) []zap.Field {
 	return fields
 }
 
-func (d Desk) poolsWith(t state.Target) []pool.PoolStatus {
+func (d Desk) poolsWith(t state.Target) []pool.Overview {
 	isTarget := func(u pool.MemberStatus) bool { return u.Address == t.Address }
-	return slices.DeleteFunc(d.pools.Pools(), func(p pool.PoolStatus) bool {
+	return slices.DeleteFunc(d.pools.Pools(), func(p pool.Overview) bool {
 		return t.Pool != "" && t.Pool != p.Pool || !slices.ContainsFunc(p.Upstreams, isTarget)
 	})
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // judgePool goes by the pool's own view of its members, since another pool may check the same address in another way.
-func judgePool(p pool.PoolStatus) (problems []Problem) {
+func judgePool(p pool.Overview) (problems []Problem) {
 	about := aboutPool(p.Place)
 	broken := filter(p.Upstreams, func(m pool.MemberStatus) bool { return SeverityOf(m.Status) != "" })
 	switch {
@@ -57,7 +57,7 @@ func exhausted(place pool.Place, detail string) Problem {
 	return problem
 }
 
-func whyExhausted(p pool.PoolStatus) string {
+func whyExhausted(p pool.Overview) string {
 	switch {
 	case p.Reason != "":
 		return layer4.Printable(p.Reason)
@@ -67,7 +67,7 @@ func whyExhausted(p pool.PoolStatus) string {
 	return describe(p.Upstreams)
 }
 
-func isFull(p pool.PoolStatus) bool {
+func isFull(p pool.Overview) bool {
 	serving := filter(p.Upstreams, IsAvailable)
 	return len(serving) > 0 && len(filter(serving, IsFull)) == len(serving)
 }

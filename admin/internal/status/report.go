@@ -17,16 +17,16 @@ import (
 
 // A Report is the state of a process at one moment.
 type Report struct {
-	Time        time.Time         `json:"time"`
-	Uptime      float64           `json:"uptime_seconds"`
-	Problems    []Problem         `json:"problems"` // the worst first
-	Loops       []Loop            `json:"loops"`
-	Servers     []Server          `json:"servers"`
-	Upstreams   []pool.Status     `json:"upstreams"`
-	Pools       []pool.PoolStatus `json:"pools"`
-	Lookups     []lookup.Stats    `json:"lookups"`
-	DroppedLogs uint64            `json:"dropped_log_entries"`
-	Settings    state.Report      `json:"settings"`
+	Time        time.Time       `json:"time"`
+	Uptime      float64         `json:"uptime_seconds"`
+	Problems    []Problem       `json:"problems"` // the worst first
+	Loops       []Loop          `json:"loops"`
+	Servers     []Server        `json:"servers"`
+	Upstreams   []pool.Status   `json:"upstreams"`
+	Pools       []pool.Overview `json:"pools"`
+	Lookups     []lookup.Stats  `json:"lookups"`
+	DroppedLogs uint64          `json:"dropped_log_entries"`
+	Settings    state.Report    `json:"settings"`
 
 	OldProcesses []upgrade.OldProcess `json:"old_processes"`
 }

@@ -73,11 +73,11 @@ type redisDialogue struct{ exchangeDialogue }
 func (d *redisDialogue) lacks([]byte) error { return d.exchangeDialogue.lacks(nil) }
 
 func redisCommand(words ...string) string {
-	command := fmt.Sprintf("*%d\r\n", len(words))
+	command := fmt.Appendf(nil, "*%d\r\n", len(words))
 	for _, word := range words {
-		command += fmt.Sprintf("$%d\r\n%s\r\n", len(word), word)
+		command = fmt.Appendf(command, "$%d\r\n%s\r\n", len(word), word)
 	}
-	return command
+	return string(command)
 }
 
 func redisLine(prefix string) func([]byte) (int, error) {

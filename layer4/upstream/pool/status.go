@@ -48,8 +48,8 @@ type Override struct {
 	Until  time.Time `json:"until,omitzero"`
 }
 
-// PoolStatus is what one pool knows about its upstreams.
-type PoolStatus struct {
+// An Overview is what one pool knows about its upstreams.
+type Overview struct {
 	Place
 	UsedBy     []Place        `json:"used_by,omitempty"` // of a declared pool
 	Policy     string         `json:"policy"`
@@ -173,10 +173,10 @@ func (m *member) status(n network) Status {
 
 // Pools returns the running config's pools: the declared ones by name, and then the others by server and route.
 // A handler's own pool that has both TCP and UDP clients comes twice, and a declared one has the worse of the two.
-func (r *Registry) Pools() []PoolStatus {
+func (r *Registry) Pools() []Overview {
 	r.lock.Lock()
 	defer r.lock.Unlock()
-	all, overrides := []PoolStatus{}, r.overrides()
+	all, overrides := []Overview{}, r.overrides()
 	for _, p := range r.running() {
 		networks := p.servedNetworks()
 		if p.place.Pool != "" {
@@ -207,8 +207,8 @@ func (p *Pool) available(networks []network) int {
 	return int(min(p.census[first][available].Load(), p.census[last][available].Load()))
 }
 
-func (p *Pool) status(networks []network, overrides map[string][]Override) PoolStatus {
-	s := PoolStatus{Place: p.placeFor(networks[0]), UsedBy: p.users, Policy: p.plan.PolicyName, Weighted: p.plan.Traits.Weighted, Available: p.available(networks)}
+func (p *Pool) status(networks []network, overrides map[string][]Override) Overview {
+	s := Overview{Place: p.placeFor(networks[0]), UsedBy: p.users, Policy: p.plan.PolicyName, Weighted: p.plan.Traits.Weighted, Available: p.available(networks)}
 	s.Upstreams = []MemberStatus{}
 	if err := p.sourceError(); err != nil {
 		s.Reason = err.Error()
