@@ -14,7 +14,7 @@ import (
 const (
 	// loggedRanges is how many of a command's ranges its log entry names.
 	loggedRanges = 1000
-	// pruneInterval is how often bans that ended long ago are dropped.
+	// pruneInterval is how often bans that have ended are dropped.
 	pruneInterval = time.Hour
 )
 
@@ -194,5 +194,9 @@ func (s *State) pruneBans() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pruneTimer = nil
-	s.publishBans(new(banTable).with(s.all().remembered(time.Now()).bans))
+	kept := s.all().remembered(time.Now())
+	if s.clusterName == "" { // so no older record can come
+		kept = kept.inForce(time.Now())
+	}
+	s.publishBans(new(banTable).with(kept.bans))
 }

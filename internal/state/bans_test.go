@@ -125,7 +125,7 @@ func TestEndedBansGiveBackTheirMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, _ := newObserved()
 		ban(t, s, time.Minute, "192.0.2.0/24")
-		time.Sleep(endedKept + 2*pruneInterval)
+		time.Sleep(2 * pruneInterval)
 		if left := s.bans.Load(); len(left.all())+len(left.sizes) > 0 {
 			t.Errorf("left: %+v", left)
 		}

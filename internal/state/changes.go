@@ -23,6 +23,13 @@ func (c changes) with(other changes) changes {
 	return merged
 }
 
+// newsTo returns the records of c that are later than other's.
+func (c changes) newsTo(other changes) changes {
+	settings, bans := settingTable{}, banTable{older: other.bans}
+	settings.merge(other.settings)
+	return changes{settings.merge(c.settings), bans.news(c.bans)}
+}
+
 func (c changes) without(unwanted func(term) bool) changes {
 	settings := maps.Clone(c.settings)
 	maps.DeleteFunc(settings, func(_ key, r record) bool { return unwanted(r.term) })

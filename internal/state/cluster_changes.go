@@ -74,13 +74,18 @@ func (c *cluster) learn(ctx context.Context) error {
 	}
 	log.word, log.listedAt, log.read = string(word), now, read
 
-	if len(read) == 0 { // a new storage, or one that has lost its data
-		c.state.shareAll()
-		return nil
-	}
-	isWhole := afresh && errors.Join(slices.Collect(maps.Values(read))...) == nil
+	isWhole := afresh && len(read) > 0 && errors.Join(slices.Collect(maps.Values(read))...) == nil
 	changed := c.state.adopt(found, isWhole)
 	log.unsaved = log.unsaved || changed
+
+	for name := range known {
+		if _, stays := read[name]; stays {
+			return nil
+		}
+	}
+	if !afresh || len(read) == 0 { // it may be another storage, or have lost its data
+		c.state.shareWhatIsNotIn(found)
+	}
 	return nil
 }
 
@@ -163,11 +168,15 @@ func (c *cluster) announce(ctx context.Context) error {
 func (c *cluster) compact(ctx context.Context) error {
 	var names []string
 	now := time.Now()
+	oldestLeft := now
 	for name, problem := range c.changes.read {
-		var written, records int64
-		_, _ = fmt.Sscanf(name, changeName, &written, &records, new(string)) // any other name counts as old
-		if problem == nil && (records <= longChange || now.Sub(time.Unix(written, 0)) > endedKept) {
+		var seconds, records int64
+		_, _ = fmt.Sscanf(name, changeName, &seconds, &records, new(string)) // any other name counts as old
+		written := time.Unix(seconds, 0)
+		if problem == nil && (records <= longChange || now.Sub(written) > endedKept) {
 			names = append(names, name)
+		} else if written.Before(oldestLeft) {
+			oldestLeft = written
 		}
 	}
 	if len(names) <= maxChanges {
@@ -182,10 +191,8 @@ func (c *cluster) compact(ctx context.Context) error {
 	if err := errors.Join(slices.Collect(maps.Values(read))...); err != nil {
 		return err
 	}
-	if len(names) == len(c.changes.read) { // so no document is left whose record an ended one hides
-		merged = merged.remembered(now)
-	}
-	if err := c.storeChanges(ctx, merged); err != nil {
+	// A record that has ended stays while it may hide one in a document that is left.
+	if err := c.storeChanges(ctx, merged.remembered(oldestLeft)); err != nil {
 		return err
 	}
 	for _, name := range names {
@@ -194,10 +201,10 @@ func (c *cluster) compact(ctx context.Context) error {
 	return errors.Join(c.remove(ctx, changesFolder, names), c.announce(ctx))
 }
 
-func (s *State) shareAll() {
+func (s *State) shareWhatIsNotIn(stored changes) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.unsent = s.unsent.with(s.all())
+	s.unsent = s.unsent.with(s.all().remembered(time.Now()).newsTo(stored))
 }
 
 func (s *State) beginSending() changes {
@@ -234,9 +241,11 @@ func (s *State) adopt(found changes, isWhole bool) (changed bool) {
 // keepOnly needs the lock.
 func (s *State) keepOnly(kept changes) {
 	now := time.Now()
-	if kept.inForce(now).count() == s.all().inForce(now).count() {
+	dropped := s.all().inForce(now).count() - kept.inForce(now).count()
+	if dropped == 0 {
 		return
 	}
+	s.log().Warn("some saved bans, drains or weights have ended, because the cluster's storage no longer has them", zap.Int("count", dropped))
 	s.records = kept.settings
 	s.publishSettings()
 	s.publishBans(new(banTable).with(kept.bans))

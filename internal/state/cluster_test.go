@@ -236,6 +236,58 @@ func TestStorageThatLosesItsDataIsFilledAgain(t *testing.T) {
 	})
 }
 
+func TestInstanceBringsItsSettingsToAnotherStorageThatHasTheCluster(t *testing.T) {
+	withCluster(t, func(t *testing.T, a, b, _ *instance, _ string) {
+		alone := b.config
+		alone.Storage = &certmagic.FileStorage{Path: t.TempDir()}
+		b.Use(&alone)
+		must(t, a.Drain(Target{db, ""}, 0))
+		ban(t, b.State, 0, "192.0.2.0/24")
+		time.Sleep(5 * time.Second)
+		b.Use(&b.config)
+		expectSoon(t, "drain "+db+" 192.0.2.0/24", a, b)
+	})
+}
+
+func TestStorageForgetsEndedBansThoughLongListsKeepComing(t *testing.T) {
+	withCluster(t, func(t *testing.T, a, b, c *instance, folder string) {
+		b.stop()
+		c.stop()
+		ban(t, a.State, time.Minute, "192.0.2.0/24")
+		a.stop()
+		time.Sleep(2 * endedKept)
+		a.start()
+		var long []string
+		for i := range longChange + 1 {
+			long = append(long, fmt.Sprint(nthAddress(i), "/32"))
+		}
+		ban(t, a.State, 0, long...)
+		for range maxChanges {
+			ban(t, a.State, 0, "::/0")
+		}
+		files, _ := filepath.Glob(folder + "/changes/*")
+		for _, file := range files {
+			if content, _ := os.ReadFile(file); strings.Contains(string(content), "192.0.2.0/24") {
+				t.Fatalf("the storage still has %s", content)
+			}
+		}
+	})
+}
+
+func TestSampleOfAClustersKeysInFormat2IsRead(t *testing.T) {
+	withCluster(t, func(t *testing.T, a, b, c *instance, folder string) {
+		b.stop()
+		c.stop()
+		must(t, os.CopyFS(folder, os.DirFS("../../tests/testdata/saved/cluster2")))
+		time.Sleep(beatInterval + pollInterval)
+		expect(t, a.State, "drain 10.0.0.1:5432db 192.0.2.0/24")
+		got := a.Elsewhere(Target{"10.0.0.1:5432", "db"})
+		if fmt.Sprint(got.Awaited, got.Connections) != "[web1 localhost:2019] 3" {
+			t.Errorf("the drain's progress is %+v, want only web1 to be awaited", got)
+		}
+	})
+}
+
 func TestNewerChangeInTheStorageIsReportedAndLeftAndOthersAreStillShared(t *testing.T) {
 	withCluster(t, func(t *testing.T, a, b, _ *instance, folder string) {
 		newer := folder + "/changes/1-1-X.json"
