@@ -1,4 +1,4 @@
-//go:build linux && slow
+//go:build linux && interop
 
 package upgrade_test
 
@@ -19,8 +19,11 @@ func buildReleased(t *testing.T) string {
 	if path := os.Getenv("IOLOOP_RELEASED_CADDY"); path != "" {
 		return path
 	}
+	if exec.CommandContext(t.Context(), "git", "-C", harness.Root(), "cat-file", "-e", released+"^{commit}").Run() != nil {
+		t.Skipf("this checkout lacks commit %s; run git fetch --unshallow, or set IOLOOP_RELEASED_CADDY to a build of it", released)
+	}
 	dir := t.TempDir()
-	build := exec.CommandContext(t.Context(), "sh", "-c", `git archive "$1" | tar -xC "$2" && cd "$2" && go build -o caddy ./tests/internal/caddy`, "sh", released, dir)
+	build := exec.CommandContext(t.Context(), "sh", "-c", `git archive "$1" | tar -xC "$2" && cd "$2" && go build -ldflags="-s -w" -o caddy ./tests/internal/caddy`, "sh", released, dir)
 	build.Dir = harness.Root()
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building %s: %v\n%s", released, err, output)
@@ -29,6 +32,7 @@ func buildReleased(t *testing.T) string {
 }
 
 func TestUpgradeFromOrToTheReleasedFormatIsRefusedWithNothingChanged(t *testing.T) {
+	t.Parallel()
 	old, current := buildReleased(t), harness.Binary(t)
 	for name, binaries := range map[string][2]string{"forward": {old, current}, "back": {current, old}} {
 		t.Run(name, func(t *testing.T) {
