@@ -111,6 +111,9 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
 		return refusal(http.StatusConflict, upgrade.ErrUnderWay)
 	}
 	answer, err := serve(r)
+	if r.Method == http.MethodGet && upgrade.Of(root.Process()).Retired() { // its answer would lack other processes' connections
+		return refusal(http.StatusConflict, upgrade.ErrUnderWay)
+	}
 	if err != nil {
 		return err
 	}

@@ -35,8 +35,10 @@ func postUpgrade(r *http.Request) (any, error) {
 	if r.ContentLength != 0 && !readBody(r, &request) || request.Timeout < 0 || request.Drain != nil && *request.Drain < 0 {
 		return nil, refusal(http.StatusBadRequest, errors.New(`the body may be empty, or have durations; send for example {"drain": "1h", "timeout": "1m"}`))
 	}
+	admin := r.Context().Value(http.ServerContextKey).(*http.Server)
 	options := upgrade.Options{
-		Config: func() (json.RawMessage, error) { return runningConfig(r) },
+		Config: func() (json.RawMessage, error) { return runningConfig(admin, r) },
+		Admin:  admin,
 		Drain:  (*time.Duration)(request.Drain), Timeout: defaultUpgradeTimeout, Version: version.Own().Ioloop,
 	}
 	if request.Timeout > 0 {
@@ -55,12 +57,12 @@ func postUpgrade(r *http.Request) (any, error) {
 }
 
 // runningConfig asks the admin endpoint that r came to, with r's credentials. Caddy has no other way to give it out.
-func runningConfig(r *http.Request) (json.RawMessage, error) {
+func runningConfig(admin *http.Server, r *http.Request) (json.RawMessage, error) {
 	get := r.Clone(r.Context())
 	get.Method, get.URL, get.Body, get.ContentLength = http.MethodGet, &url.URL{Path: "/config/"}, http.NoBody, 0
 	get.RequestURI = get.URL.Path
 	answer := &recorder{header: http.Header{}, status: http.StatusOK}
-	r.Context().Value(http.ServerContextKey).(*http.Server).Handler.ServeHTTP(answer, get)
+	admin.Handler.ServeHTTP(answer, get)
 	if answer.status != http.StatusOK {
 		return nil, fmt.Errorf("cannot read the running config: %s", bytes.TrimSpace(answer.Bytes()))
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
@@ -89,7 +90,8 @@ func (f *fake) running() bool {
 func (f *fake) pid() int                                       { return f.id }
 func (f *fake) canFollow() bool                                { return f.world.systemd }
 func (f *fake) validate(context.Context, string, []byte) error { return nil }
-func (f *fake) reapAll()                                       {}
+func (f *fake) watchChildren() <-chan os.Signal                { return nil }
+func (f *fake) reap()                                          {}
 func (f *fake) takeSignals() <-chan os.Signal                  { return f.signals }
 
 func (f *fake) follow(pid int) error {
@@ -161,7 +163,7 @@ func (f *fake) exit(status int) {
 
 func (f *fake) check([]byte) error                        { return nil }
 func (f *fake) handOut([]byte) (belongings, []int, error) { return belongings{}, nil, nil }
-func (f *fake) retire()                                   { f.note("retire") }
+func (f *fake) retire(*http.Server)                       { f.note("retire") }
 func (f *fake) unload()                                   {}
 func (f *fake) stop()                                     { f.note("stop") }
 func (f *fake) load(belongings, []int) error              { return f.onLoad() }

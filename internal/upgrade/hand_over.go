@@ -192,7 +192,7 @@ func (o *oldProcess) giveWay() error {
 		}
 	}
 	o.exchange.Follow(o.leader.link)
-	o.service.retire()
+	o.service.retire(o.options.Admin)
 	o.exchange.Retire()
 
 	reports, links := o.passOnOlder()
@@ -200,6 +200,10 @@ func (o *oldProcess) giveWay() error {
 	o.report()
 	defer handover.CloseAll(links)
 	_, err := o.messages.takeCharge.Await(o.leader.link, reports, links...)
+	for len(o.signals) > 0 { // whoever sent these took this process for the one in charge
+		signal := <-o.signals
+		o.obey(signal.(syscall.Signal), true)
+	}
 	return err
 }
 

@@ -79,16 +79,20 @@ func (u *Upgrader) onReport(r report, _ []int) struct{} {
 	return struct{}{}
 }
 
-// watchOld forgets an old process when it exits. The first one stays unless it is killed, and then its supervisor
-// takes the service for dead and may start another. So this process stops too.
+// watchOld forgets an old process when it exits. The first one stays unless it is killed.
 func (u *Upgrader) watchOld(old report, link *handover.Link) {
 	<-link.Done()
 	u.exchange.RemoveOld(old.PID)
 	u.old.Lock()
 	delete(u.old.reports, old.PID)
 	u.old.Unlock()
-	if old.Stays && u.exchange.Phase() != handover.Retired {
-		u.log.Warn("the first process has been killed, so this one stops too", zap.Int("pid", old.PID))
-		u.system.signal(u.system.pid(), syscall.SIGTERM)
+	if old.Stays && !u.Retired() {
+		u.quit(old.PID)
 	}
+}
+
+// quit follows the death of a process by which the supervisor takes the service for dead, and may start another.
+func (u *Upgrader) quit(dead int) {
+	u.log.Warn("the process that the supervisor waits for has died, so this one stops too", zap.Int("pid", dead))
+	u.system.signal(u.system.pid(), syscall.SIGTERM)
 }

@@ -42,6 +42,7 @@ func (o *oldProcess) serveOut(answer chan<- OldProcess) {
 		o.service.unload()
 		close(o.unloaded)
 	}()
+	var childExits <-chan os.Signal
 	var deadline <-chan time.Time
 	if o.options.Drain != nil {
 		deadline = time.After(max(*o.options.Drain, answerTime))
@@ -57,7 +58,7 @@ func (o *oldProcess) serveOut(answer chan<- OldProcess) {
 		case <-unloaded:
 			unloaded = nil
 			if o.self.Stays {
-				o.system.reapAll()
+				childExits = o.system.watchChildren()
 			}
 			o.count()
 			o.report()
@@ -77,7 +78,9 @@ func (o *oldProcess) serveOut(answer chan<- OldProcess) {
 		case <-o.stops:
 			o.stop(true)
 		case signal := <-o.signals:
-			o.obey(signal.(syscall.Signal))
+			o.obey(signal.(syscall.Signal), o.self.Stays)
+		case <-childExits:
+			o.system.reap()
 		case next := <-o.leaders:
 			o.changeLeader(next)
 		case <-leaderGone:
@@ -107,7 +110,7 @@ func (o *oldProcess) serveOut(answer chan<- OldProcess) {
 // count reports whether anything is still being served.
 func (o *oldProcess) count() (busy bool) {
 	o.self.Connections, busy = o.service.open()
-	if o.exchange.Phase() == handover.Retired { // before that, the parcel has them
+	if o.Retired() { // before that, the parcel has them
 		o.self.Counts = o.exchange.OwnCounts()
 	}
 	return busy
@@ -135,8 +138,8 @@ func (o *oldProcess) stop(grace bool) {
 	}()
 }
 
-// obey has the first process pass a signal on. Any other takes it for itself.
-func (o *oldProcess) obey(signal syscall.Signal) {
+// obey passes a signal on if it is meant for the whole service, and otherwise takes it for this process.
+func (o *oldProcess) obey(signal syscall.Signal, passOn bool) {
 	// A terminal interrupts all the processes itself, and Caddy would take a second SIGINT as the order to quit at once.
 	if signal == syscall.SIGINT {
 		signal = syscall.SIGTERM
@@ -145,7 +148,7 @@ func (o *oldProcess) obey(signal syscall.Signal) {
 		}
 		o.interrupted = true
 	}
-	if o.self.Stays && o.leader.link != nil {
+	if passOn && o.leader.link != nil {
 		o.system.signal(o.leader.pid, signal)
 		if signal != syscall.SIGQUIT {
 			return

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -106,7 +107,7 @@ func configToRetireWith(running []byte) ([]byte, error) {
 	})
 }
 
-func (s *caddyService) retire() {
+func (s *caddyService) retire(admin *http.Server) {
 	if err := caddycompat.KeepSocketFiles(); err != nil {
 		s.log.Warn("the old process may remove the files of the new one's Unix sockets; restart Caddy if it has any", zap.Error(err))
 	}
@@ -115,6 +116,10 @@ func (s *caddyService) retire() {
 	s.process.StopAccepting()
 	s.ports.StopAccepting()
 	closeUnixSockets(s.unwrapped)
+
+	noWait, cancel := context.WithCancel(context.Background()) // the upgrade's own request has yet to be answered
+	cancel()
+	_ = admin.Shutdown(noWait)
 }
 
 func (s *caddyService) noteSites() {

@@ -13,7 +13,6 @@ import (
 	"os/signal"
 	"regexp"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/caddyserver/caddy/v2"
@@ -23,12 +22,10 @@ import (
 
 // linux is the system of a real process.
 type linux struct {
-	exited    sync.Cond
-	statuses  map[int]int // of the children that have been reaped, once reapAll runs
-	childless bool
+	statuses map[int]int // of the children that have been reaped
 }
 
-func newSystem() system { return &linux{exited: sync.Cond{L: new(sync.Mutex)}} }
+func newSystem() system { return &linux{statuses: map[int]int{}} }
 
 func (*linux) pid() int        { return os.Getpid() }
 func (*linux) exit(status int) { os.Exit(status) }
@@ -116,53 +113,44 @@ func (*linux) start(binary string, asChild bool) (pid int, conn *net.UnixConn, e
 	return pid, conn, nil
 }
 
-// reapAll is for the first process, once it has no config whose modules might wait for children of their own.
+// watchChildren is for the first process, once it has no config whose modules might wait for children of their own.
 // Each later process is its child, and in a container so is each orphan.
-func (l *linux) reapAll() {
-	l.exited.L.Lock()
-	defer l.exited.L.Unlock()
-	l.statuses = map[int]int{}
-	go func() {
-		for {
-			pid, status, err := wait(-1)
-			l.exited.L.Lock()
-			l.statuses[pid], l.childless = status, err != nil
-			l.exited.L.Unlock()
-			l.exited.Broadcast()
-			if err != nil {
-				return
-			}
+func (*linux) watchChildren() <-chan os.Signal {
+	exits := make(chan os.Signal, 1)
+	exits <- syscall.SIGCHLD // for those that have exited already
+	signal.Notify(exits, syscall.SIGCHLD)
+	return exits
+}
+
+func (l *linux) reap() {
+	for {
+		pid, status := wait(-1, syscall.WNOHANG)
+		if pid <= 0 {
+			return
 		}
-	}()
+		l.statuses[pid] = status
+	}
 }
 
 func (l *linux) await(pid int) int {
-	l.exited.L.Lock()
-	defer l.exited.L.Unlock()
-	if l.statuses == nil {
-		_, status, _ := wait(pid)
-		return status
+	status, reaped := l.statuses[pid]
+	if !reaped {
+		_, status = wait(pid, 0)
 	}
-	for {
-		if status, reaped := l.statuses[pid]; reaped {
-			return status
-		}
-		if l.childless { // a script started it, and had its status
-			return caddy.ExitCodeFailedQuit
-		}
-		l.exited.Wait()
-	}
+	return status
 }
 
 // wait gives the status as a shell would.
-func wait(pid int) (reaped, status int, err error) {
+func wait(pid, options int) (reaped, status int) {
 	var result syscall.WaitStatus
-	reaped, err = syscall.Wait4(pid, &result, 0, nil)
-	for errors.Is(err, syscall.EINTR) {
-		reaped, err = syscall.Wait4(pid, &result, 0, nil)
+	reaped, err := syscall.Wait4(pid, &result, options, nil)
+	switch {
+	case errors.Is(err, syscall.EINTR):
+		return wait(pid, options)
+	case err != nil: // a script started it, and had its status
+		return 0, caddy.ExitCodeFailedQuit
+	case result.Signaled():
+		return reaped, 128 + int(result.Signal())
 	}
-	if result.Signaled() {
-		return reaped, 128 + int(result.Signal()), err
-	}
-	return reaped, result.ExitStatus(), err
+	return reaped, result.ExitStatus()
 }

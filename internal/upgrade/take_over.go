@@ -45,6 +45,9 @@ func (u *Upgrader) TakeOver(conn *net.UnixConn, version string) error {
 				return errors.New("the old process has given the upgrade up")
 			}
 			u.takeCharge(offered, link, nil, nil, version)
+			if !u.system.canFollow() {
+				u.quit(offered.Old.PID)
+			}
 			return nil
 		}
 

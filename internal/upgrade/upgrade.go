@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,6 +29,8 @@ import (
 type Options struct {
 	// Config returns the running config's JSON. It is called once reloads are refused.
 	Config func() (json.RawMessage, error)
+	// Admin is the server of the admin endpoint.
+	Admin *http.Server
 	// Drain is how long this process may go on serving its open connections. Nil is no limit.
 	Drain *time.Duration
 	// Timeout is how long the new one may take to serve.
@@ -62,8 +65,9 @@ type system interface {
 	start(binary string, asChild bool) (pid int, conn *net.UnixConn, err error)
 	// await returns the exit status of a child.
 	await(pid int) int
-	// reapAll leaves no zombie of any child from now on.
-	reapAll()
+	// watchChildren tells when to call reap, which leaves no zombie of any child.
+	watchChildren() <-chan os.Signal
+	reap()
 	signal(pid int, signal syscall.Signal)
 	// takeSignals takes them away from Caddy.
 	takeSignals() <-chan os.Signal
@@ -76,8 +80,8 @@ type service interface {
 	check(config []byte) error
 	// handOut prepares for a second process, and leaves nothing to undo if that one fails.
 	handOut(config []byte) (belongings, []int, error)
-	// retire leaves new clients and the logs to the next process.
-	retire()
+	// retire leaves new clients, commands and the logs to the next process.
+	retire(admin *http.Server)
 	// unload waits for the last clients to be routed, and ends the config.
 	unload()
 	// open counts the connections, and reports whether anything at all is still being served.
@@ -153,6 +157,9 @@ func newUpgrader(r *root.Root, binary string, system system, service service) *U
 
 // UnderWay reports whether another process has, or is getting, this one's config and state.
 func (u *Upgrader) UnderWay() bool { return u.exchange.Phase() != handover.InCharge }
+
+// Retired reports whether another process is in charge, so that this one sees only a part of the service.
+func (u *Upgrader) Retired() bool { return u.exchange.Phase() == handover.Retired }
 
 // CheckReload lets a config load only in a process that is in charge, unless it is the one that a new process was given.
 func (u *Upgrader) CheckReload(config context.Context) error {

@@ -155,6 +155,25 @@ func TestNewProcessTakesChargeIfTheOldOneDiesAfterTheCommitment(t *testing.T) {
 	second.awaitOld("")
 }
 
+func TestNewProcessStopsIfTheOldOneDiesAfterTheCommitmentAndTheSupervisorSeesThat(t *testing.T) {
+	t.Parallel()
+	w := &world{t: t}
+	first := w.spawn(0)
+	second := first.upgrade(0)
+	second.exchange.OnRetire(func() { second.exit(2) })
+	_, _ = second.tryUpgrade(patience)
+	first.awaitExit(2)
+	eventually(t, "the signal", func() bool { return w.process(3).did("got terminated") })
+}
+
+func TestSignalThatComesWhileAProcessGivesWayReachesTheNewOne(t *testing.T) {
+	t.Parallel()
+	second := (&world{t: t}).spawn(0).upgrade(0)
+	second.exchange.OnRetire(func() { second.signals <- syscall.SIGTERM }) // from the first, which still takes it for the one in charge
+	third := second.upgrade(1)
+	eventually(t, "the signal", func() bool { return third.did("got terminated") })
+}
+
 func TestUpgradeFailsIfTheNewProcessDiesAsItTakesCharge(t *testing.T) {
 	t.Parallel()
 	w := &world{t: t}

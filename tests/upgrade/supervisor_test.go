@@ -3,12 +3,27 @@
 package upgrade_test
 
 import (
+	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
+
+// countChildren counts zombies too.
+func countChildren(t *testing.T, parent int) (n int) {
+	paths, err := filepath.Glob("/proc/[0-9]*/status")
+	harness.Must(t, err)
+	for _, path := range paths {
+		status, _ := os.ReadFile(path) // it may have gone
+		n += strings.Count(string(status), fmt.Sprintf("\nPPid:\t%d\n", parent))
+	}
+	return n
+}
 
 func TestSupervisorThatWaitsForItsChildKeepsTheServiceThroughUpgrades(t *testing.T) {
 	t.Parallel()
@@ -23,10 +38,12 @@ func TestSupervisorThatWaitsForItsChildKeepsTheServiceThroughUpgrades(t *testing
 			}
 			address := harness.FreeAddr(t)
 			caddy := harness.StartUpgradable(t, harness.Appf("grace_period 0\n%s {\necho\n}", address), prepare)
+			first := caddy.PID
 			for range 2 {
 				caddy.Upgrade(nil)
 				awaitOldProcesses(t, caddy)
 			}
+			harness.Eventually(t, "the second process to be reaped", func() bool { return countChildren(t, first) == 1 })
 			client := harness.Dial(t, address)
 			expectEchoes(client)
 
