@@ -35,7 +35,7 @@ func isPeer(w watcher, p loophost.Peer) bool {
 		f := (*Flow)(w)
 		return p.UDP && f.RemoteAddr().Port() == p.Port && isFrom(p, f.LocalAddr())
 	case *Stream:
-		if p.UDP || w.origin != dialled || w.RemoteAddr().Port() != p.Port {
+		if p.UDP || w.origin != dialled || w.RemoteAddr().Port() != p.Port || p.Forwarded && w.announced {
 			return false
 		}
 		if w.isUnix() {
@@ -48,6 +48,11 @@ func isPeer(w watcher, p loophost.Peer) bool {
 
 func isFrom(p loophost.Peer, own netip.AddrPort) bool {
 	return own.Port() == p.From.Port() && own.Addr().Unmap().WithZone("") == p.From.Addr().Unmap().WithZone("")
+}
+
+func (*loopHost) Announce(s *Stream, header []byte) {
+	s.announced = true
+	s.Write(header)
 }
 
 func (*loopHost) RelayedTo(s *Stream) *Stream { return s.partner() }

@@ -56,6 +56,7 @@ type Stream struct {
 	splicesLeft uint8 // before relayed input is copied again
 
 	peerClosedFirst bool
+	announced       bool // it was dialled, and began with a header that names its client
 
 	// Where the loop has it noted.
 	queued bool // in loop.ready or loop.bulk

@@ -9,7 +9,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-ioloop/ioloop/internal/loophost"
+	"github.com/caddy-ioloop/ioloop/internal/handover"
 )
 
 // forwardingHeaders are those by which a proxy shows that it speaks for somebody else.
@@ -23,6 +23,9 @@ var (
 		"connect directly, or pass the address on with proxy_protocol")
 	errUntrustedProxy = errors.New("this request came through a proxy that is not trusted; name it in Caddy's trusted_proxies")
 	errUnnamedClient  = errors.New("this request's proxy does not name the client in a header of Caddy's client_ip_headers")
+
+	// Only the process in charge knows of all the others, whose proxy a request may have come through.
+	errUpgrade = errors.New("an upgrade is under way")
 )
 
 // checkAddress goes by the address that Caddy takes for the client's. A Unix socket's clients have none, and its file guards it.
@@ -41,7 +44,10 @@ func (p *Page) checkProxies(r *http.Request) error {
 	if p.allowed.IsEverything() {
 		return nil
 	}
-	if p.process.Dialled(peerOf(r)) {
+	if handover.Of(p.root).Phase() != handover.InCharge {
+		return errUpgrade
+	}
+	if slices.ContainsFunc(peersOf(r), p.process.Dialled) {
 		return errOwnProxy
 	}
 	has := func(header string) bool { return len(r.Header.Values(header)) > 0 }
@@ -59,16 +65,14 @@ func (p *Page) checkProxies(r *http.Request) error {
 	return nil
 }
 
-// peerOf gives the addresses of a PROXY header if there was one. Those are the client's own, and so none of our sockets'.
-func peerOf(r *http.Request) (peer loophost.Peer) {
-	peer.From, _ = netip.ParseAddrPort(r.RemoteAddr)
-	switch local := r.Context().Value(http.LocalAddrContextKey).(type) {
-	case *net.TCPAddr:
-		peer.Port = uint16(local.Port)
-	case *net.UDPAddr:
-		peer.Port, peer.UDP = uint16(local.Port), true
-	case *net.UnixAddr:
-		peer.Path = local.Name
+// refuse says why, which Caddy would tell only to its log.
+func refuse(w http.ResponseWriter, r *http.Request, why error) {
+	if r.ProtoMajor < 3 { // HTTP/3 forbids the header
+		w.Header().Set("Connection", "close") // so that no later request waits here while its loop gets stuck
 	}
-	return peer
+	status := http.StatusForbidden
+	if errors.Is(why, errUpgrade) {
+		status = http.StatusServiceUnavailable
+	}
+	http.Error(w, why.Error(), status)
 }

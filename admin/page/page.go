@@ -69,6 +69,9 @@ func (p *Page) Provision(ctx caddy.Context) (err error) {
 	p.root = root.Of(ctx)
 	p.process = server.Of(p.root)
 	p.history = useHistory(p.root)
+	if site, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); ok {
+		site.RegisterConnContext(withConn)
+	}
 	return nil
 }
 
@@ -86,10 +89,7 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Han
 		return caddyhttp.Error(http.StatusForbidden, err)
 	}
 	if err := p.checkProxies(r); err != nil {
-		if r.ProtoMajor < 3 { // HTTP/3 forbids the header
-			w.Header().Set("Connection", "close") // so that no later request waits here while its loop gets stuck
-		}
-		http.Error(w, err.Error(), http.StatusForbidden)
+		refuse(w, r, err)
 		return nil
 	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {

@@ -33,6 +33,8 @@ type Loop[L, S, F any] interface {
 	PeerClosedFirst(s S) bool
 	// RelayedTo returns the stream that Relay has joined s to, or nil.
 	RelayedTo(s S) S
+	// Announce writes a PROXY header to a dialled stream.
+	Announce(s S, header []byte)
 	// FindDialled tells done whether the peer is a stream or a flow that this loop has dialled. It may take several turns.
 	FindDialled(peer Peer, done func(found bool))
 
@@ -60,6 +62,14 @@ type Peer struct {
 	From netip.AddrPort
 	Port uint16
 	UDP  bool
-	// Path is the server's, if that is a Unix socket. Its clients have no names, so any of them is this one.
+	// Path is the server's, if that is a Unix socket. Its clients have no names, so any that comes from
+	// the process PID is this one. PID is AnyProcess if it is not known.
 	Path string
+	PID  int
+	// Forwarded says that the server has taken another address from a PROXY header. A stream whose
+	// header was written by Announce is then passed over, since it does not hide its client.
+	Forwarded bool
 }
+
+// AnyProcess stands for a Peer's PID.
+const AnyProcess = -1

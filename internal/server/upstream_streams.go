@@ -2,6 +2,7 @@ package server
 
 import (
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
@@ -31,6 +32,9 @@ func (p *Process) Dialled(peer loophost.Peer) bool {
 
 // ownDialled passes over a loop that was stuck already, which cannot have sent the request.
 func (p *Process) ownDialled(peer loophost.Peer) bool {
+	if peer.Path != "" && peer.PID != os.Getpid() && peer.PID != loophost.AnyProcess {
+		return false
+	}
 	for _, w := range slices.DeleteFunc(slices.Clone(p.allWorkers()), (*Worker).isStuck) {
 		var found bool
 		done := make(chan struct{})

@@ -23,7 +23,7 @@ func (ps *Ports) TakeBack(original net.Conn, unread []byte, addrs server.Addrs, 
 
 // TakeFiltered implements server.Sites.
 func (ps *Ports) TakeFiltered(stream *eventloop.Stream, addrs server.Addrs) {
-	ps.giveToCaddy(&returnedConn{Conn: filteredConn{stream.NetConn().(streamConn)}, Addrs: addrs, ports: ps})
+	ps.giveToCaddy(&returnedConn{Conn: filteredConn{stream.NetConn().(streamConn), addrs.Port}, Addrs: addrs, ports: ps})
 }
 
 // closeBanned closes the banned ones among the connections that went back to the sites.
@@ -44,7 +44,13 @@ type streamConn interface {
 }
 
 // A filteredConn is a site's connection that stays on its loop.
-type filteredConn struct{ streamConn }
+type filteredConn struct {
+	streamConn
+	port net.Addr
+}
+
+// LocalAddr has a Unix socket's path, which a stream does not keep.
+func (c filteredConn) LocalAddr() net.Addr { return c.port }
 
 // Write returns once the kernel has the bytes, as a socket's does. Caddy would otherwise
 // take an answer for sent, and exit, while a filter still holds its end.

@@ -38,6 +38,6 @@ func (p Plan) IsSameFor(c *layer4.Client) bool {
 // Complete takes the step that a connection made in advance has left for its client's dialer.
 func (d Dialer) Complete(s *eventloop.Stream) {
 	if d.Header != nil {
-		s.Write(d.Header(s))
+		s.Loop().Host().Announce(s, d.Header(s))
 	}
 }

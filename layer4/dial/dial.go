@@ -139,8 +139,8 @@ func (p *preparation) begin() bool {
 			return true
 		}
 		return p.converse(steps, timeout)
-	case p.step == sendHeader && d.Header != nil:
-		p.stream.Write(d.Header(p.stream))
+	case p.step == sendHeader:
+		d.Complete(p.stream)
 	case p.step == readClearGreeting && o.request == forOurselves:
 		return p.converse(o.clearGreeting(&p.greeting), o.greetingTimeout)
 	case p.step == readGreeting && o.request != forOurselves && o.clientGreeted:

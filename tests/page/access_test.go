@@ -9,12 +9,16 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/quic-go/quic-go/http3"
 
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
+
+const request = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 // site returns a site on a loopback address.
 func site(address, content string) string {
@@ -77,15 +81,119 @@ func TestPageRefusesARequestThatCameThroughOurProxy(t *testing.T) {
 	expectAnswer(t, page, http.StatusOK, "ioloop")
 }
 
-func TestPageOnAUnixSocketRefusesARequestThatCameThroughOurProxy(t *testing.T) {
+func TestPageOnAUnixSocketRefusesOnlyARequestThatCameThroughOurProxy(t *testing.T) {
 	t.Parallel()
 	front, socket := harness.FreeAddr(t), harness.UnixAddr(t)
-	harness.Start(t, harness.Appf("%s {\nproxy %s\n}", front, socket)+"http:// {\nbind "+socket+"\nioloop_status\n}\n")
-	direct := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return harness.Connect(socket, nil) }}
-	if status, _ := send(t, direct, http.MethodGet, "http://localhost"); status != http.StatusOK {
+	caddy := harness.Start(t, harness.Appf("%s {\nproxy %s\n}", front, socket)+"http:// {\nbind "+socket+"\nioloop_status\n}\n")
+	harness.Dial(t, front)
+	caddy.WaitMetric(1, "upstream_dial_duration_seconds_count")
+	if status, _ := send(t, over(socket, ""), http.MethodGet, "http://localhost"); status != http.StatusOK {
 		t.Errorf("the socket's own client got %d", status)
 	}
 	expectAnswer(t, front, http.StatusForbidden, "came through ioloop's proxy")
+}
+
+// over connects to an address, whatever the URL, and sends something before the request or its handshake.
+func over(address, first string) *http.Transport {
+	return &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		conn, err := harness.Connect(address, nil)
+		if err == nil {
+			_, err = io.WriteString(conn, first)
+		}
+		return conn, err
+	}}
+}
+
+func TestPageBelievesAPROXYHeaderThatOurProxyWroteAndNotOneThatItPassedOn(t *testing.T) {
+	t.Parallel()
+	const caddys = "proxy_protocol {\nallow 127.0.0.1/32\n}"
+	ca := harness.NewCA(t)
+	cert := ca.Issue("page.test")
+	for name, c := range map[string]struct {
+		wrappers, options, scheme string
+		unix                      bool
+	}{
+		"Caddy's wrapper": {wrappers: caddys, scheme: "http"},
+		"our wrapper":     {wrappers: "ioloop {\nproxy_protocol\n}", scheme: "http"},
+		"HTTP/1 alone":    {wrappers: caddys, options: "protocols h1", scheme: "http"},
+		"TLS":             {wrappers: caddys + "\nhttp_redirect\ntls", scheme: "https"},
+		"a filter":        {wrappers: "ioloop {\nproxy_protocol\ntest_batch\n}", scheme: "http", unix: true},
+		"a Unix socket":   {wrappers: caddys, scheme: "http", unix: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			passes, writes, page, content := harness.FreeAddr(t), harness.FreeAddr(t), harness.FreeAddr(t), "bind 127.0.0.1"
+			label := c.scheme + "://:" + harness.Port(page)
+			if c.unix {
+				page = harness.UnixAddr(t)
+				content = "bind " + page
+			}
+			if c.scheme == "https" {
+				content += "\ntls " + cert.CertFile + " " + cert.KeyFile
+			}
+			app := harness.Appf("%s {\nproxy %s\n}\n%s {\nproxy %[2]s {\nproxy_protocol v1\n}\n}", passes, page, writes)
+			options := fmt.Sprintf("auto_https off\nservers {\n%s\nlistener_wrappers {\n%s\n}\n}", c.options, c.wrappers)
+			harness.Start(t, harness.WithGlobalOptions(options, app)+label+" {\n"+content+"\nioloop_status\n}\n")
+
+			header := harness.ProxyHeaderFrom("127.0.0.9")
+			for _, way := range []struct {
+				address, first string
+				want           int
+			}{{page, header, http.StatusOK}, {writes, "", http.StatusOK}, {passes, header, http.StatusForbidden}} {
+				transport := over(way.address, way.first)
+				transport.TLSClientConfig, transport.ForceAttemptHTTP2 = ca.Client("page.test"), true
+				if status, _ := send(t, transport, http.MethodGet, c.scheme+"://page.test"); status != way.want {
+					t.Errorf("%+v: got %d", way, status)
+				}
+			}
+		})
+	}
+}
+
+func TestPageRefusesOurProxyWhenThePROXYHeaderNamesNoOutsideClient(t *testing.T) {
+	t.Parallel()
+	for name, wrapper := range map[string]string{"ignored": "proxy_protocol", "believed": "proxy_protocol {\nallow 127.0.0.1/32\n}"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			first, second, page := harness.FreeAddr(t), harness.FreeAddr(t), harness.FreeAddr(t)
+			app := harness.Appf("%s {\nproxy %s\n}\n%[2]s {\nproxy %s {\nproxy_protocol v2\n}\n}", first, second, page)
+			harness.Start(t, harness.WithGlobalOptions("servers {\nlistener_wrappers {\n"+wrapper+"\n}\n}", app)+site(page, "ioloop_status"))
+			expectAnswer(t, first, http.StatusForbidden, "came through ioloop's proxy")
+		})
+	}
+}
+
+func TestPageRefusesOurProxyDuringAndAfterUpgrades(t *testing.T) {
+	t.Parallel()
+	front, page := harness.FreeAddr(t), harness.FreeAddr(t)
+	const config = "%s {\nmatching_timeout 10m\n@web http\nroute @web {\nproxy %s\n}\n}"
+	caddy := harness.StartUpgradable(t, harness.Appf(config, front, page)+site(page, "ioloop_status"), nil)
+	inOldProcess := harness.Dial(t, front)
+	caddy.WaitMetric(1, "connections_open")
+
+	var shown atomic.Int64
+	var asking sync.WaitGroup
+	upgrading, upgraded := context.WithCancel(t.Context())
+	defer upgraded()
+	for range 4 {
+		asking.Go(func() {
+			for upgrading.Err() == nil {
+				if harness.Visit(front, nil, request, "HTTP/1.1 200") == nil {
+					shown.Add(1)
+				}
+			}
+		})
+	}
+	caddy.Upgrade(nil)
+	caddy.Upgrade(nil)
+	upgraded()
+	asking.Wait()
+	if n := shown.Load(); n > 0 {
+		t.Errorf("%d requests were shown the page", n)
+	}
+	inOldProcess.Send(request)
+	inOldProcess.Expect("HTTP/1.1 403")
+	expectAnswer(t, page, http.StatusOK, "ioloop")
 }
 
 func TestPageRefusesHTTP3ThatCameThroughOurProxy(t *testing.T) {
