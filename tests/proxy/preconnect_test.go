@@ -302,6 +302,29 @@ func TestAFailingUpstreamGetsNoReadyConnections(t *testing.T) {
 	u.awaitReady(2)
 }
 
+func TestOnceADialInAdvanceFailsNoClientGetsAnEarlierConnection(t *testing.T) {
+	t.Parallel()
+	listener, err := net.Listen("tcp", harness.FreeAddr(t))
+	harness.Must(t, err)
+	defer listener.Close()
+	leaving, other := listener.Addr().String(), listenQuietly(t, "other")
+	server := harness.Serve(t, proxyWith("preconnect 3 1h", upstreamWith(leaving), upstreamWith(other.Addr, "backup")))
+	for range 3 { // which it never answers or closes, as if its host had gone
+		ready, err := listener.Accept()
+		harness.Must(t, err)
+		harness.Wrap(t, ready)
+	}
+	time.Sleep(severalReviews)
+	listener.Close()
+	awaitUnbound(t, leaving)
+
+	server.Dial() // whose connection is then replaced
+	server.WaitLog("upstream " + leaving + " could not be connected to in advance")
+	if name, _ := askUpstream(t, server.Dial()); name != "other" {
+		t.Errorf("a client went to %s", name)
+	}
+}
+
 func TestAnUpstreamThatStartsLateGetsReadyConnections(t *testing.T) {
 	t.Parallel()
 	address := harness.FreeAddr(t)

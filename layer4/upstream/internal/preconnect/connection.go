@@ -38,8 +38,10 @@ func (c *connection) dialled(stream *eventloop.Stream, err error) {
 	stream.SetReceiver(c)
 	eventloop.CallLater(c.Future, s.options.MaxIdle, c.renew)
 	if s.retryPause > 0 {
-		s.retryPause, s.retryAt = 0, 0
 		s.fill()
+	}
+	if len(s.dialling) == 0 {
+		s.retryPause = 0
 	}
 }
 

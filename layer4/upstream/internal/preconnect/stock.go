@@ -56,7 +56,7 @@ type Stock struct {
 	ended           bool          // it makes no more
 	pausedUntil     time.Duration // for closedPause
 	retryAt         time.Duration
-	retryPause      time.Duration // zero unless the last dial has failed
+	retryPause      time.Duration // zero unless a dial has failed since the stock was last filled
 }
 
 // Keep starts a stock.
@@ -157,8 +157,8 @@ func (s *Stock) review() {
 
 func (s *Stock) fill() {
 	size, now := s.options.Size, clock.Now()
-	if s.retryPause > 0 { // one dial at a time finds out whether it is back
-		size = min(size, len(s.ready)+1)
+	if s.retryPause > 0 && len(s.ready) == 0 { // one dial finds out whether it is back
+		size = 1
 	}
 	if s.ended || now < s.pausedUntil || now < s.retryAt || !s.isWanted() {
 		return
@@ -230,17 +230,18 @@ func (s *Stock) closedUnused(err error) {
 	}
 }
 
-// dialFailed holds nothing against the upstream's health, so that preconnect never changes where clients go.
+// dialFailed closes the other connections too: a host that has gone sends no FIN, and its clients would wait on them for minutes.
+// It holds nothing against the upstream's health, so that preconnect never changes where clients go.
 func (s *Stock) dialFailed(err error) {
-	now := clock.Now()
-	if errors.Is(err, syscall.EMFILE) || now < s.retryAt {
+	if errors.Is(err, syscall.EMFILE) {
 		return
 	}
+	s.closeAll()
 	if s.retryPause == 0 {
 		s.warn("could not be connected to in advance", err)
 	}
 	s.retryPause = min(max(2*s.retryPause, firstRetry), lastRetry)
-	s.retryAt = now + s.retryPause
+	s.retryAt = clock.Now() + s.retryPause
 }
 
 func (s *Stock) warn(text string, err error) {
