@@ -156,6 +156,14 @@ func (t Template) Require(ctx caddy.Context) {
 	}
 }
 
+// RequiredBy is for modules that are provisioned outside any route. It calls provision, and returns the placeholders
+// that they require, for each handler that uses them to require in its own place.
+func (Host) RequiredBy(ctx caddy.Context, provision func(caddy.Context) error) (Template, error) {
+	s := newScope(new(ServerInfo))
+	err := provision(ctx.WithValue(scopeKey{}, s))
+	return s.required, err
+}
+
 // checkRequired waits for the end of an outermost module, since what is inside it may run in another order.
 func (s *scope) checkRequired() error {
 	if len(s.loading) > 0 {

@@ -35,6 +35,7 @@ type Plan struct {
 	OnePrimary     bool // its check looks for the one upstream that takes writes
 
 	declared  bool
+	required  layer4.Template // the placeholders of a declared pool's options
 	allowed   HostPatterns
 	resolvers resolve.Servers
 }
@@ -73,9 +74,10 @@ func Compile(ctx caddy.Context, config Config) (*Plan, error) {
 }
 
 // CompileDeclared checks all that does not depend on the handlers that use a declared pool. Each of those calls [Plan.Use].
-func CompileDeclared(ctx caddy.Context, config Config) (*Plan, error) {
-	p := &Plan{Config: config, declared: true}
-	return p, p.compile(ctx)
+func CompileDeclared(ctx caddy.Context, config Config) (p *Plan, err error) {
+	p = &Plan{Config: config, declared: true}
+	p.required, err = layer4.Host{}.RequiredBy(ctx, p.compile)
+	return p, err
 }
 
 // CheckPoolName refuses a name that could be taken for an address or a flag.
@@ -173,7 +175,7 @@ func (p *Plan) provisionOptions(ctx caddy.Context) (err error) {
 	}
 	p.Traits = p.Policy.Traits()
 	if p.Config.Sticky != nil {
-		p.StickyKey, err = p.Config.Sticky.compile()
+		p.StickyKey, err = p.Config.Sticky.compile(ctx)
 		if err != nil {
 			return fmt.Errorf("sticky: %w", err)
 		}

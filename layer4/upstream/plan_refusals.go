@@ -16,9 +16,7 @@ import (
 // Use refuses the options that do not suit the handler that is being provisioned.
 func (p *Plan) Use(ctx caddy.Context) error {
 	p.Networks |= layer4.NetworksOf(ctx)
-	for _, b := range p.Listed {
-		b.written.Require(ctx)
-	}
+	p.required.Require(ctx)
 	return cmp.Or(p.suitUpstreams(), p.Config.CheckRoute(ctx))
 }
 

@@ -41,11 +41,12 @@ func (c *Config) readSticky(l directive.Line) error {
 }
 
 // compile fills in the defaults, and returns the key.
-func (o *Sticky) compile() (layer4.Template, error) {
+func (o *Sticky) compile(ctx caddy.Context) (layer4.Template, error) {
 	key, err := layer4.CompileTemplate(o.Key)
 	if _, fixed := key.Fixed(); fixed && o.Key != "" && err == nil {
 		err = errors.New("its key needs a placeholder that differs between clients; write sticky alone for their IP addresses")
 	}
+	key.Require(ctx)
 	o.TTL, o.Max = cmp.Or(o.TTL, defaultStickyTTL), cmp.Or(o.Max, defaultStickyKeys)
 	return key, cmp.Or(err, notNegative("ttl", o.TTL), notNegative("max", o.Max))
 }

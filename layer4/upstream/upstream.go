@@ -121,6 +121,7 @@ func (u *Upstream) compile(ctx caddy.Context, p *Plan) (b Blueprint, err error) 
 	if err != nil {
 		return b, err
 	}
+	b.written.Require(ctx)
 	if text, fixed := b.written.Fixed(); fixed {
 		err = b.setFixedAddress(text)
 	} else {

@@ -266,6 +266,22 @@ func TestPoolConfigErrorsSayWhatToWrite(t *testing.T) {
 	}
 }
 
+func TestAPoolsPlaceholdersNeedTheirMatcherBeforeEachUse(t *testing.T) {
+	t.Parallel()
+	const provided = ":9000 {\n@desktop rdp\nroute @desktop {\nproxy pool app\n}\n}"
+	for _, option := range []string{
+		"sticky {l4.rdp.cookie_hash}",
+		"lb_policy hash {l4.rdp.cookie_hash}",
+		"proxy_protocol v2\nproxy_protocol_tlv 0xE0 {l4.rdp.cookie_hash}",
+		"upstream 10.0.0.2:80 {\ntls_server_name {l4.rdp.cookie_hash}.test\n}",
+		"upstream {l4.rdp.cookie_hash}.test:80\nallow_hosts *.test",
+	} {
+		declared := "pool app 10.0.0.1:80 {\n" + option + "\n}\n"
+		harness.Must(t, harness.Validate(t, harness.Appf("%s", declared+provided)))
+		harness.ExpectError(t, harness.Validate(t, harness.Appf("%s", declared+":9000 {\nproxy pool app\n}")), "{l4.rdp.cookie_hash} can have no value here")
+	}
+}
+
 func TestCloseBackupsEndsTheBackupsConnectionsAfterAFailback(t *testing.T) {
 	t.Parallel()
 	main, backup := startMachine(t, harness.FreeAddr(t), "stopped"), startMachine(t, harness.FreeAddr(t), "ok backup")
