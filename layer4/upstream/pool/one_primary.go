@@ -118,13 +118,13 @@ func elect(snap *snapshot, winner candidate) (o outcome) {
 		switch {
 		case v.State == health.Down:
 			continue
-		case name == winner.Upstream && mayPass(v, winner.IP):
+		case name == winner.Upstream && v.MayPass(winner.IP):
 			o.winner = winner
 		case m.condition().has(isDraining):
 			continue
 		}
 		waiting = waiting || v.State == health.Checking || v.Undecided
-		for _, ip := range oneForEachServer(v.Passing) {
+		for _, ip := range v.OneForEachServer() {
 			passing = append(passing, candidate{name, ip})
 		}
 	}
@@ -139,27 +139,6 @@ func elect(snap *snapshot, winner candidate) (o outcome) {
 		o.winner = passing[0]
 	}
 	return o
-}
-
-// mayPass reports whether an address passes its check, or may have yet to be checked.
-func mayPass(v *health.Verdict, ip netip.Addr) bool {
-	return v.State == health.Checking || slices.Contains(v.Passing, ip) || v.Undecided && !slices.Contains(v.Failing, ip)
-}
-
-// oneForEachServer returns the addresses of the IP version that has more, since a server may have one of each.
-func oneForEachServer(addresses []netip.Addr) []netip.Addr {
-	var v4, v6 []netip.Addr
-	for _, ip := range addresses {
-		if ip.Is6() {
-			v6 = append(v6, ip)
-		} else {
-			v4 = append(v4, ip)
-		}
-	}
-	if len(v6) > len(v4) {
-		return v6
-	}
-	return v4
 }
 
 func listCandidates(candidates []candidate) string {

@@ -77,32 +77,6 @@ type Tester struct {
 	results map[netip.Addr]*result
 }
 
-// A Verdict is what the active check says. It does not change.
-type Verdict struct {
-	State   State
-	Since   time.Duration
-	Why     error        // of the first address that fails
-	Passing []netip.Addr // one that is zero, unless the upstream is a host name
-	Failing []netip.Addr
-
-	// Undecided says that another of the name's addresses has yet to end its first check.
-	Undecided bool
-}
-
-func (v *Verdict) sameAddresses(other *Verdict) bool {
-	return slices.Equal(v.Passing, other.Passing) && slices.Equal(v.Failing, other.Failing) && v.Undecided == other.Undecided
-}
-
-// A State is Up for an upstream that has no active check.
-type State uint8
-
-// An upstream is Checking until its first check has ended.
-const (
-	Checking State = iota
-	Up
-	Down
-)
-
 // A result is what the checks of one address have shown.
 type result struct {
 	state       State
