@@ -75,7 +75,7 @@ func (d Desk) SetWeight(o Order, weight int) (Effect, error) {
 	}
 	var ignoredBy []pool.Place
 	effect, err := d.carryOut(o, false, fmt.Sprint("has weight ", weight), func(t state.Target) error {
-		pools := d.poolsWith(t)
+		pools := d.pools.Holders(t)
 		for _, p := range pools {
 			if !p.Weighted {
 				ignoredBy = append(ignoredBy, p.Place)
@@ -114,9 +114,8 @@ func (d Desk) carryOut(o Order, undoes bool, news string, change func(state.Targ
 	if !slices.Equal(before.Overrides, effect.Overrides) {
 		layer4.Log().Info("upstream "+target.Address+" "+news, o.logFields(target)...)
 	}
-	usable := func(u pool.MemberStatus) bool { return !u.Draining && u.Weight > 0 && u.State != pool.Down }
-	for _, p := range d.poolsWith(target) {
-		if !undoes && !slices.ContainsFunc(p.Upstreams, usable) {
+	for _, p := range d.pools.Holders(target) {
+		if !undoes && p.Exhausted {
 			effect.LastOf = append(effect.LastOf, p.Place)
 		}
 	}
@@ -133,13 +132,6 @@ func (o Order) logFields(target state.Target) []zap.Field {
 		fields = append(fields, zap.Duration("for", o.For))
 	}
 	return fields
-}
-
-func (d Desk) poolsWith(t state.Target) []pool.Overview {
-	isTarget := func(u pool.MemberStatus) bool { return u.Address == t.Address }
-	return slices.DeleteFunc(d.pools.Pools(), func(p pool.Overview) bool {
-		return t.Pool != "" && t.Pool != p.Pool || !slices.ContainsFunc(p.Upstreams, isTarget)
-	})
 }
 
 func (d Desk) notFound(t state.Target) error {

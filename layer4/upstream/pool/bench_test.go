@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/state"
 	"github.com/caddy-ioloop/ioloop/layer4/layer4test"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
@@ -35,4 +36,28 @@ func BenchmarkChoose(b *testing.B) {
 			})
 		}
 	}
+}
+
+// BenchmarkChange is the work and the garbage of one change among 10,000 upstreams, none of which is on a loop.
+func BenchmarkChange(b *testing.B) {
+	r, list := new(root.Root), make([]upstream.Found, 10_000)
+	for i := range list {
+		list[i].Address = fmt.Sprint("127.0.0.1:", 1+i)
+	}
+	worldOf(r).setList(list)
+	c := load(b, r, "dynamic world\nlb_policy ip_hash")
+	defer c.routed()
+	defer c.end()
+	b.Run("weight", func(b *testing.B) {
+		b.ReportAllocs()
+		for n := 0; b.Loop(); n++ {
+			must(b, state.Of(r).SetWeight(state.Target{Address: list[0].Address}, 2+n%2, 0))
+		}
+	})
+	b.Run("list", func(b *testing.B) {
+		b.ReportAllocs()
+		for n := 0; b.Loop(); n++ {
+			worldOf(r).setList(list[n%2:])
+		}
+	})
 }

@@ -90,7 +90,7 @@ func (m *member) scheduleFailback() {
 		if !stayed || m.pool.Replaced() || m.Backup {
 			return
 		}
-		for _, backup := range m.pool.live.snapshot.Load().backups {
+		for _, backup := range m.pool.live.snapshot.Load().members {
 			if backup.Priority > m.Priority {
 				backup.seat.order(cut{Failback: true, Why: fmt.Sprintf("upstream %s has been back for %v", m.Address.Name, after)})
 			}

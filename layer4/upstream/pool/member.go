@@ -36,6 +36,7 @@ type member struct {
 	stock  *preconnect.Stock // nil without preconnect
 
 	currentWeight int // with an operator's override; changed with both the registry's lock and the backend's
+	foundIn       int // the last of its feed's updates that had it
 
 	pool *Pool
 	upstream.Blueprint
@@ -73,7 +74,10 @@ const (
 // classes has a bit for each.
 type classes uint8
 
-const working classes = 1<<available | 1<<onTrial
+const (
+	working classes = 1<<available | 1<<onTrial
+	usable  classes = working | 1<<checking | 1<<failing
+)
 
 func (set classes) has(c class) bool { return set&(1<<c) != 0 }
 

@@ -166,7 +166,7 @@ func newPool(ctx caddy.Context, app layer4.App, place Place, plan *upstream.Plan
 		p.listed = append(p.listed, &member{pool: p, Blueprint: b})
 	}
 	for _, f := range plan.Feeds {
-		p.feeds = append(p.feeds, &feed{Feed: f, pool: p})
+		p.feeds = append(p.feeds, &feed{Feed: f, pool: p, byFound: map[upstream.Found]*member{}})
 	}
 	if p.config.Transparent {
 		app.OnStart(p.checkTransparent)

@@ -50,6 +50,26 @@ func (r *Registry) usage(target state.Target) state.Usage {
 	return state.Usage{Listed: len(b.membersIn(target.Pool)) > 0, Connections: b.connections(target.Pool)}
 }
 
+// A Holder is one of the running config's pools that has some address.
+type Holder struct {
+	Place
+	Policy    string
+	Weighted  bool
+	Exhausted bool // each of its upstreams is down or draining, or has weight 0
+}
+
+// Holders returns, in order, the pools that an order for a target applies to.
+func (r *Registry) Holders(target state.Target) (all []Holder) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	for _, p := range r.running() {
+		if p.live.snapshot.Load().byAddress[target.Address] != nil && (target.Pool == "" || target.Pool == p.place.Pool) {
+			all = append(all, Holder{p.place, p.plan.PolicyName, p.plan.Traits.Weighted, !p.census[tcp].hasAny(usable)})
+		}
+	}
+	return all
+}
+
 // membersIn returns those of one declared pool, or for "" all.
 func (b *backend) membersIn(pool string) (members []*member) {
 	b.eachMember(func(m *member) {

@@ -19,9 +19,9 @@ type snapshot struct {
 	pool      *Pool
 	members   []*member
 	byAddress map[string]*member
-	tiers     []*tier   // the best first
-	backups   []*member // all but those of the best priority
-	awaited   int       // the best priority that a source which has not answered could bring
+	tiers     []*tier // the best first
+	best      int     // of the members' priorities
+	awaited   int     // the best priority that a source which has not answered could bring
 }
 
 // A tier is the members of one priority, without those of weight 0.
@@ -34,24 +34,19 @@ type tier struct {
 
 // publish is called with the registry's lock.
 func (p *Pool) publish() {
-	s := &snapshot{pool: p, members: p.members(), awaited: nothingAwaited}
+	s := &snapshot{pool: p, members: p.members(), best: math.MaxInt, awaited: nothingAwaited}
 	for _, f := range p.feeds {
 		if f.applied == nil {
 			s.awaited = min(s.awaited, f.Priority())
 		}
 	}
 	s.byAddress = make(map[string]*member, len(s.members))
-	byPriority, best := map[int][]*member{}, math.MaxInt
+	byPriority := map[int][]*member{}
 	for _, m := range s.members {
 		s.byAddress[m.Address.Name] = cmp.Or(s.byAddress[m.Address.Name], m)
-		best = min(best, m.Priority)
+		s.best = min(s.best, m.Priority)
 		if m.currentWeight > 0 {
 			byPriority[m.Priority] = append(byPriority[m.Priority], m)
-		}
-	}
-	for _, m := range s.members {
-		if m.Backup || m.Priority > best {
-			s.backups = append(s.backups, m)
 		}
 	}
 	for _, priority := range slices.Sorted(maps.Keys(byPriority)) {
@@ -86,6 +81,7 @@ type feed struct {
 	applied *report
 	members []*member
 	byFound map[upstream.Found]*member
+	updates int
 }
 
 // A report is a source's last word, with its last list.
@@ -107,13 +103,10 @@ func (f *feed) update() (added, removed []*member) {
 	if f.applied == nil {
 		return nil, nil
 	}
-	before := f.byFound
-	f.members, f.byFound = nil, make(map[upstream.Found]*member, len(f.applied.list))
+	f.updates++
+	f.members = make([]*member, 0, len(f.applied.list))
 	for _, found := range f.applied.list {
-		if f.byFound[found] != nil {
-			continue
-		}
-		m := before[found]
+		m := f.byFound[found]
 		if m == nil {
 			b, err := f.Blueprint(found)
 			if err != nil {
@@ -121,12 +114,20 @@ func (f *feed) update() (added, removed []*member) {
 				continue
 			}
 			m = &member{pool: f.pool, Blueprint: b}
-			added = append(added, m)
+			f.byFound[found], added = m, append(added, m)
 		}
-		delete(before, found)
-		f.members, f.byFound[found] = append(f.members, m), m
+		if m.foundIn != f.updates { // or the list has it twice
+			m.foundIn = f.updates
+			f.members = append(f.members, m)
+		}
 	}
-	return added, slices.Collect(maps.Values(before))
+	for found, m := range f.byFound {
+		if m.foundIn != f.updates {
+			delete(f.byFound, found)
+			removed = append(removed, m)
+		}
+	}
+	return added, removed
 }
 
 // sourceError returns why a source has no members, or nil.

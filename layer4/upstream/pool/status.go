@@ -209,7 +209,6 @@ func (p *Pool) available(networks []network) int {
 
 func (p *Pool) status(networks []network, overrides map[string][]Override) Overview {
 	s := Overview{Place: p.placeFor(networks[0]), UsedBy: p.users, Policy: p.plan.PolicyName, Weighted: p.plan.Traits.Weighted, Available: p.available(networks)}
-	s.Upstreams = []MemberStatus{}
 	if err := p.sourceError(); err != nil {
 		s.Reason = err.Error()
 	}
@@ -221,14 +220,12 @@ func (p *Pool) status(networks []network, overrides map[string][]Override) Overv
 			s.Waiting += other.live.queue.Len()
 		}
 	}
-	snap, isBackup := p.live.snapshot.Load(), map[*member]bool{}
-	for _, m := range snap.backups {
-		isBackup[m] = true
-	}
+	snap := p.live.snapshot.Load()
+	s.Upstreams = make([]MemberStatus, 0, len(snap.members))
 	for _, m := range snap.members {
 		stats := m.seat.backend.stats
 		status := MemberStatus{
-			Status: m.status(networks[0]), Weight: m.currentWeight, Backup: isBackup[m], MaxConnections: m.Limit,
+			Status: m.status(networks[0]), Weight: m.currentWeight, Backup: m.Backup || m.Priority > snap.best, MaxConnections: m.Limit,
 			Placeholder: m.HasPlaceholder() && !m.Checked(),
 			BytesIn:     stats.BytesIn.Load(), BytesOut: stats.BytesOut.Load(), DialErrors: stats.DialErrors.Load(),
 		}

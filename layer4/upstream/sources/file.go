@@ -21,7 +21,6 @@ import (
 func init() { caddy.RegisterModule(File{}) }
 
 const (
-	maxWeight   = 10_000
 	fileExample = "write for example dynamic file /etc/caddy/upstreams.txt"
 	lineExample = "write for example 10.0.0.1:8080 weight=2 backup"
 )
@@ -69,7 +68,7 @@ func (f *File) Provision(caddy.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	f.first, err = parseFile(f.path, content)
+	f.first, err = parseFile(f.path, content, 0)
 	return err
 }
 
@@ -77,11 +76,11 @@ func (f *File) String() string { return f.path }
 
 // Watch implements upstream.Source.
 func (f *File) Watch(ctx context.Context, report func([]upstream.Found, error)) {
-	reported := false
+	reported, size := false, len(f.first)
 	load := func(content []byte) error {
-		list, err := parseFile(f.path, content)
+		list, err := parseFile(f.path, content, size)
 		if err == nil {
-			reported = true
+			reported, size = true, len(list)
 			report(list, nil)
 		}
 		return err
@@ -96,9 +95,10 @@ func (f *File) Watch(ctx context.Context, report func([]upstream.Found, error)) 
 	context.AfterFunc(ctx, w.Stop)
 }
 
-func parseFile(path string, content []byte) (list []upstream.Found, err error) {
+// parseFile makes room for about as many upstreams as are expected, since growing a long list would leave five times its size in garbage.
+func parseFile(path string, content []byte, expected int) ([]upstream.Found, error) {
 	type listed struct{ index, line int }
-	seen, number := map[string]listed{}, 0
+	list, seen, number := make([]upstream.Found, 0, expected), make(map[string]listed, expected), 0
 	for line := range strings.Lines(filewatch.Text(content)) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
@@ -143,8 +143,8 @@ func parseLine(words []string) (found upstream.Found, err error) {
 			found.Backup = true
 		case !isWeight:
 			return found, fmt.Errorf("%.100q is not an option, and a line has one address; %s", word, lineExample)
-		case err != nil || weight < 0 || weight > maxWeight:
-			return found, fmt.Errorf("%.100q is not a weight; write a number from 1 to %d, or 0 for no new clients", text, maxWeight)
+		case err != nil || weight < 0 || weight > upstream.MaxWeight:
+			return found, fmt.Errorf("%.100q is not a weight; write a number from 1 to %d, or 0 for no new clients", text, upstream.MaxWeight)
 		case weight == 0:
 			found.Weight = -1
 		default:

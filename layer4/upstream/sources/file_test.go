@@ -24,7 +24,7 @@ func TestAFileLoadsAsPeopleSaveIt(t *testing.T) {
 		strings.ReplaceAll(clean, "db.test:80 weight=2 backup", "DB.test:80\tBackup, Weight=2"),
 		clean + "tcp/10.0.0.1:80 weight=1",
 	} {
-		if got, err := parseFile("list", []byte(content)); !slices.Equal(got, want) {
+		if got, err := parseFile("list", []byte(content), 0); !slices.Equal(got, want) {
 			t.Errorf("%q gives %v, %v", content, got, err)
 		}
 	}
@@ -41,7 +41,7 @@ func TestABadLineIsNamed(t *testing.T) {
 		"{env.HOME}:80":            "not a host name",
 		"10.0.0.1:80 backup":       "on line 1 too",
 	} {
-		_, err := parseFile("list", []byte("10.0.0.1:80\n\n"+line))
+		_, err := parseFile("list", []byte("10.0.0.1:80\n\n"+line), 0)
 		if err == nil || !strings.HasPrefix(err.Error(), "list:3: ") || !strings.Contains(err.Error(), advice) {
 			t.Errorf("%q gives %v", line, err)
 		}
@@ -54,7 +54,7 @@ func BenchmarkParseTenThousandLines(b *testing.B) {
 		content = fmt.Appendf(content, "10.0.%d.%d:8080 weight=2\n", i/256, i%256)
 	}
 	for b.Loop() {
-		if _, err := parseFile("list", content); err != nil {
+		if _, err := parseFile("list", content, 10_000); err != nil {
 			b.Fatal(err)
 		}
 	}
