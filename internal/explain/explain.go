@@ -212,7 +212,10 @@ func (v *visit) stop(outcome string) {
 
 func (v *visit) hasComeToRest() bool {
 	patience := restingTicks
+	stream, isStream := v.socket.(*eventloop.Stream)
 	switch {
+	case v.last.Kind == trace.Waiting && isStream && stream.Loop().Host().Filtered(stream):
+		return false // a filter may hold input back, and matching_timeout ends the wait
 	case v.last.Kind == trace.Waiting:
 		patience += int(v.silence / tick)
 	case v.last.Text == "tls" && v.imagined.tlsConfig() != nil:

@@ -124,16 +124,17 @@ func choose(servers []server, text string) (place, error) {
 		return place{}, fmt.Errorf("%q is a range of ports; choose one", text)
 	}
 	var found []place
-	var all []string
+	var all, alike []string
 	best := samePort
 	for _, s := range servers {
 		all = append(all, s.listen...)
 		suited, address := s.suit(wanted)
 		if suited > best {
-			best, found = suited, nil
+			best, found, alike = suited, nil, nil
 		}
 		if suited == best {
 			found = append(found, place{s, localAddr(wanted, address), isDatagrams(wanted)})
+			alike = append(alike, s.listen...)
 		}
 	}
 	switch {
@@ -142,7 +143,7 @@ func choose(servers []server, text string) (place, error) {
 	case len(found) == 0:
 		return place{}, fmt.Errorf("ioloop does not serve %s in this config; it has %s", text, strings.Join(all, " "))
 	case len(found) > 1:
-		return place{}, fmt.Errorf("several servers have the port of %s; give the IP address too, from among %s", text, strings.Join(all, " "))
+		return place{}, fmt.Errorf("several servers have the port of %s; give the IP address too, from among %s", text, strings.Join(alike, " "))
 	}
 	return found[0], nil
 }
@@ -177,7 +178,10 @@ func suit(own, wanted caddy.NetworkAddress) int {
 	ownIP, _ := netip.ParseAddr(own.Host)
 	wantedIP, notIP := netip.ParseAddr(wanted.Host)
 	path, _, _ := strings.Cut(own.Host, "|") // a Unix socket's permissions follow
+	ownVersion, wantedVersion := ipVersion(own), ipVersion(wanted)
 	switch {
+	case ownVersion != 0 && wantedVersion != 0 && ownVersion != wantedVersion:
+		return unsuited
 	case isDatagrams(own) != isDatagrams(wanted), wanted.StartPort < own.StartPort, wanted.StartPort > own.EndPort:
 		return unsuited
 	case path == wanted.Host, ownIP.IsValid() && ownIP == wantedIP:
@@ -190,6 +194,21 @@ func suit(own, wanted caddy.NetworkAddress) int {
 		return samePort
 	}
 	return unsuited
+}
+
+// ipVersion returns 4 or 6, or 0 for an address that may have either, as 0.0.0.0 and :: do in Go.
+func ipVersion(a caddy.NetworkAddress) int {
+	switch ip := ipOf(a.Host); {
+	case strings.HasSuffix(a.Network, "4"):
+		return 4
+	case strings.HasSuffix(a.Network, "6"):
+		return 6
+	case !ip.IsValid(), a.Host == "localhost":
+		return 0
+	case ip.Unmap().Is4():
+		return 4
+	}
+	return 6
 }
 
 func localAddr(wanted, own caddy.NetworkAddress) netip.AddrPort {

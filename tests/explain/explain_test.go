@@ -131,6 +131,22 @@ func TestExplainShowsTheWayOfAnImaginedClientAndWhereItStops(t *testing.T) {
 	}
 }
 
+func TestExplainTellsServersApartByTheirIPVersion(t *testing.T) {
+	t.Parallel()
+	config := harness.Appf("tcp4/:443 {\nname four\necho\n}\ntcp6/:443 {\nname six\necho\n}\n:80 {\necho\n}")
+	for address, want := range map[string]string{"10.0.0.1:443": "four", "tcp4/:443": "four", "[2001:db8::1]:443": "six", "tcp6/:443": "six"} {
+		expectInOrder(t, explain(t, config, address), "server "+want)
+	}
+	_, err := tryExplain(t, config, ":443")
+	harness.ExpectError(t, err, "from among tcp4/:443 tcp6/:443\n")
+}
+
+func TestExplainWaitsForInputThatAThrottleHoldsBack(t *testing.T) {
+	t.Parallel()
+	config := harness.Appf(":1 {\n%sroute {\nthrottle {\nlatency 1s\n}\n}\n@ssh ssh\nroute @ssh {\necho\n}\n}", harness.Patient)
+	explain(t, config, ":1", "--send", `SSH-2.0-x\n`, "--expect", "ssh")
+}
+
 func TestExplainFailsForAnotherRouteThanExpectedAndForABadQuestion(t *testing.T) {
 	t.Parallel()
 	explain(t, manyRoutes, ":443", "--sni", "app.test", "--expect", "app")
