@@ -23,7 +23,7 @@ func TestProxyCommandServesTCPAndUDPWithNoConfigAndSavesNone(t *testing.T) {
 		harness.EchoUDP(t, address, "")
 	}
 	home := t.TempDir()
-	cmd := harness.Command(t, harness.Binary(t), "ioloop", "proxy", "--from", from, "--from", "udp/"+from, "--to", first, second, "--log")
+	cmd := harness.Command(t, harness.Binary(t), "ioloop", "proxy", "--from", from, "udp/"+from, "--to", first, second, "--log")
 	var log bytes.Buffer
 	cmd.Env, cmd.Stderr = []string{"HOME=" + home, "GORACE=atexit_sleep_ms=0"}, &log
 	harness.Must(t, cmd.Start())
@@ -46,9 +46,10 @@ func TestProxyCommandSaysWhatIsWrongWithItsFlags(t *testing.T) {
 	t.Parallel()
 	from := harness.FreeAddr(t)
 	for flags, want := range map[string]string{
-		"--from " + from:                  "needs both --from and --to",
-		"--from " + from + " --to db":     `"db" has no port`,
-		"--from 9000 --to 127.0.0.1:9001": "write for example :9000",
+		"--from " + from:                    "needs both --from and --to",
+		"--from " + from + " --to db":       `"db" has no port`,
+		"db:1 --from " + from + " --to a:1": "follows neither --from nor --to",
+		"--from 9000 --to 127.0.0.1:9001":   "write for example :9000",
 	} {
 		_, err := harness.Run(t, append([]string{"ioloop", "proxy"}, strings.Fields(flags)...)...)
 		harness.ExpectError(t, err, want)
