@@ -6,15 +6,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/internal/tracing"
 	"github.com/caddy-ioloop/ioloop/internal/upgrade"
+	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 	"github.com/caddy-ioloop/ioloop/layer4/trace"
 )
@@ -65,27 +67,37 @@ func serveTrace(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+var traceFilters = []string{"client", "server", "server_name"}
+
 func parseTraceQuery(raw string) (filter tracing.Filter, limit int, err error) {
 	query, queryErr := url.ParseQuery(raw)
 	limit, limitErr := takeLimit(query, 0)
-	others := maps.Clone(query)
-	for _, name := range traceFilters {
-		others.Del(name)
+	for name := range query {
+		if !slices.Contains(traceFilters, name) {
+			return filter, 0, fmt.Errorf("%q is not a filter of a trace; write %s or limit", name, strings.Join(traceFilters, ", "))
+		}
 	}
-	for name := range others {
-		return filter, 0, fmt.Errorf("%q is not a filter of a trace; write %s or limit", name, strings.Join(traceFilters, ", "))
-	}
-	if _, err := parseFilters(query); cmp.Or(queryErr, limitErr, err) != nil {
-		return filter, 0, cmp.Or(queryErr, limitErr, err)
-	}
+	_, filterErr := parseFilters(query)
 	filter.Server, filter.ServerName = query.Get("server"), query.Get("server_name")
-	if query.Has("client") {
+	err = cmp.Or(queryErr, limitErr, filterErr, checkServer(filter.Server))
+	if err == nil && query.Has("client") {
 		filter.Clients, err = netaddr.ParseRanges([]string{query.Get("client")}) // which has no placeholder, or it had been refused
 	}
 	return filter, limit, err
 }
 
-var traceFilters = []string{"client", "server", "server_name"}
+// checkServer refuses a mistyped server, whose empty trace would seem to say that no client comes.
+func checkServer(wanted string) error {
+	var known []string
+	for _, s := range server.Of(root.Process()).Servers() {
+		known = append(append(known, s.Name), s.Listen...)
+	}
+	if wanted == "" || slices.Contains(known, wanted) {
+		return nil
+	}
+	slices.Sort(known)
+	return fmt.Errorf("there is no server %q; %s", wanted, directive.Suggest(wanted, slices.Compact(known)))
+}
 
 // A traceWriter sends one watcher's lines. A write may block for as long as that watcher likes.
 type traceWriter struct {

@@ -126,6 +126,15 @@ func TestTraceRefusesABadQuery(t *testing.T) {
 	}
 }
 
+// An empty trace would be taken to mean that no client comes.
+func TestTraceRefusesAServerThatIsNotThere(t *testing.T) {
+	t.Parallel()
+	server := harness.Serve(t, "name postgres\necho")
+	_, err := server.Run("ioloop", "trace", "--server", "postgre")
+	harness.ExpectError(t, err, `there is no server "postgre"`, "did you mean postgres")
+	watch(t, server.Caddy, "--server", server.Addr)
+}
+
 func BenchmarkConnectionBesideATrace(b *testing.B) {
 	routes := "@ssh ssh\nroute @ssh {\nclose\n}\nproxy " + harness.Listen(b, harness.Echo).Addr
 	for name, flags := range map[string][]string{"unwatched": nil, "another-client": {"--client", "192.0.2.1"}, "watched": {"--json"}} {
