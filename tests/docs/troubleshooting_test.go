@@ -15,7 +15,7 @@ func TestTroubleshootingQuotesWhatCaddySaysOfAMisplacedBlock(t *testing.T) {
 		block    = "ioloop {\n" + server + "}\n"
 		notFirst = "server block without any key is global configuration, and if used, it must be first"
 	)
-	page := harness.ReadFile(t, filepath.Join(harness.Root(), "docs", "coming-from-caddy-l4.md"))
+	page := harness.ReadFile(t, filepath.Join(harness.Root(), "docs", "troubleshooting.md"))
 	for caddyfile, quote := range map[string]string{
 		block:                                 "unrecognized directive: :9000",
 		"localhost {\n" + block + "}\n":       "unrecognized directive: ioloop",

@@ -97,8 +97,22 @@ func TestNoWriteReachesARedisReplicaThroughAStartAReloadAndAFailover(t *testing.
 	stopPrimary := start(primary)
 	start(replica, "--replicaof", "127.0.0.1", harness.Port(primary))
 	config := func(expect string) string {
-		return harness.Recipe(t, "Fail over a Redis", "caddyfile", "127.0.0.1:6379", front, "10.0.0.40:6379", replica, "10.0.0.41:6379", primary,
-			"role:master", expect, "health_timeout 1s", "health_timeout 2s\nhealth_fall 3", "health_interval 1s", "health_interval 100ms", "lb_try_duration 10s", "lb_try_duration 1m")
+		return fmt.Sprintf(`{
+			ioloop {
+				%s {
+					proxy %s %s {
+						lb_policy first
+						lb_try_duration 1m
+						health_interval 100ms
+						health_timeout 2s
+						health_fall 3
+						health_send "INFO replication\r\n"
+						health_expect %s
+						close_if_unhealthy
+					}
+				}
+			}
+		}`, front, replica, primary, expect)
 	}
 	caddy := harness.Start(t, config("role:master"))
 

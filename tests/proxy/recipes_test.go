@@ -38,7 +38,35 @@ func TestPatroniRecipeFollowsAFailoverAndReadsFallBackToThePrimary(t *testing.T)
 				fmt.Fprintf(conn, "HTTP/1.0 %d x\r\n\r\n{}", status)
 			})
 		}
-		caddy := startRecipe(t, "Patroni, with a port for reads", "health_interval 1s", "health_interval 50ms")
+		caddy := harness.Start(t, `{
+			ioloop {
+				127.0.0.1:5000 {
+					proxy 127.0.0.51:5432 127.0.0.52:5432 {
+						lb_try_duration 30s
+						health_port 8008
+						health_uri /primary
+						health_interval 50ms
+						close_if_unhealthy
+					}
+				}
+				127.0.0.1:5001 {
+					proxy 127.0.0.51:5432 127.0.0.52:5432 {
+						upstream 127.0.0.51:5432 {
+							backup
+							health_uri /primary
+						}
+						upstream 127.0.0.52:5432 {
+							backup
+							health_uri /primary
+						}
+						lb_policy least_conn
+						health_port 8008
+						health_uri /replica
+						health_interval 50ms
+					}
+				}
+			}
+		}`)
 		const writes, reads = "127.0.0.1:5000", "127.0.0.1:5001"
 		writer := harness.Dial(t, writes)
 		writer.Expect("b")
@@ -81,13 +109,28 @@ func TestServiceNamesRecipeFindsContainersAndPods(t *testing.T) {
 		for address, letter := range map[string]string{"127.0.0.2:8080": "a", "127.0.0.3:8080": "b", "127.0.0.4:5672": "c"} {
 			harness.ListenOn(t, address, nil, harness.Greet(letter))
 		}
-		startRecipe(t, "Docker or Kubernetes service names")
+		harness.Start(t, `{
+			ioloop {
+				127.0.0.1:8080 {
+					proxy {
+						dynamic a app 8080
+						lb_policy least_conn
+					}
+				}
+				127.0.0.1:5672 {
+					proxy {
+						dynamic srv _amqp._tcp.rabbitmq.default.svc.cluster.local
+						health_interval 5s
+					}
+				}
+			}
+		}`)
 		expectShare(t, harness.Dial(t, "127.0.0.1:8080").Receive(1)+harness.Dial(t, "127.0.0.1:8080").Receive(1), "a", 1, 1)
 		harness.Dial(t, "127.0.0.1:5672").Expect("c")
 	})
 }
 
-func TestMailRecipeUsesTheServerThatTakesEHLO(t *testing.T) {
+func TestHealthStepsFindTheMailServerThatTakesEHLO(t *testing.T) {
 	t.Parallel()
 	harness.InOwnNetwork(t, func() {
 		for address, toEHLO := range map[string]string{"127.0.0.61:25": "421 busy\r\n", "127.0.0.62:25": "250-mail\r\n250 SIZE\r\n"} {
@@ -101,9 +144,19 @@ func TestMailRecipeUsesTheServerThatTakesEHLO(t *testing.T) {
 				}
 			}))
 		}
-		startRecipe(t, "A mail server, checked in steps")
+		server := harness.Serve(t, `proxy 127.0.0.61:25 127.0.0.62:25 {
+			proxy_protocol v1
+			health_interval 10s
+			health_steps {
+				expect "^220 "
+				send "EHLO proxy.example.com\r\n"
+				expect "^250 "
+				send "QUIT\r\n"
+				expect ^221
+			}
+		}`)
 		for range 10 {
-			harness.Dial(t, "127.0.0.1:25").Expect("220 127.0.0.62:25")
+			harness.Dial(t, server.Addr).Expect("220 127.0.0.62:25")
 		}
 	})
 }

@@ -160,7 +160,7 @@ func testOnDemandOrder(t *testing.T) {
 func TestRecipesKeepTheGlobalACMEOptionsForAutomatedNames(t *testing.T) {
 	t.Parallel()
 	found := 0
-	for _, page := range []string{"recipes.md", "reference/tls.md"} {
+	for _, page := range []string{"recipes.md", "recipes-databases.md", "reference/tls.md"} {
 		text := harness.ReadFile(t, filepath.Join(harness.Root(), "docs", page))
 		for _, block := range regexp.MustCompile("(?s)```caddyfile\n(.*?)```").FindAllStringSubmatch(text, -1) {
 			if !strings.Contains(block[1], "\tautomate ") {

@@ -4,6 +4,7 @@ package udp_test
 
 import (
 	"crypto/tls"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -27,24 +28,47 @@ func front(port string) []string {
 	return []string{":" + port + " udp/:" + port + " {", "127.0.0.1:" + port + " udp/127.0.0.1:" + port + " {"}
 }
 
+// asAnswer turns a DNS query into an answer that has no records.
+func asAnswer(query string) string {
+	answer := []byte(query)
+	answer[2] |= 0x80
+	return string(answer)
+}
+
 func TestDNSRecipeUsesTheUpstreamThatAnswersItsCheck(t *testing.T) {
 	withRecipeHosts(t, func() {
 		harness.ListenOn(t, "10.0.0.1:53", nil, harness.Greet("wrong"))
 		harness.ListenOn(t, "10.0.0.2:53", nil, harness.Echo)
-		harness.EchoUDP(t, "10.0.0.2:53", "")
+		harness.AnswerUDP(t, "10.0.0.2:53", func(query string, _ netip.AddrPort) string { return asAnswer(query) })
 		caddy := harness.Start(t, harness.Recipe(t, "DNS over UDP and TCP", "caddyfile", front("53")...))
+		query := dnsQuery(t, "a.test.")
 		for range 10 {
-			expectEqual(t, "the answer", harness.DialUDP(t, "127.0.0.1:53").Ask("query"), "query")
+			expectEqual(t, "the answer", harness.DialUDP(t, "127.0.0.1:53").Ask(query), asAnswer(query))
 			harness.Must(t, harness.Visit("127.0.0.1:53", nil, "query", "query"))
 		}
 		caddy.WaitMetric(0, "sessions_open")
 	})
 }
 
-func TestWireGuardRecipeSharesItsPortWithASite(t *testing.T) {
+func TestWireGuardSharesPort443WithASite(t *testing.T) {
 	withRecipeHosts(t, func() {
 		harness.EchoUDP(t, "127.0.0.1:51820", "")
-		caddy := harness.Start(t, harness.Recipe(t, "WireGuard on port 443 beside sites", "caddyfile", "respond", "tls internal\nrespond", "Hello", strings.Repeat("example.com", pageRepeats)))
+		caddy := harness.Start(t, `{
+			servers :443 {
+				packet_conn_wrappers {
+					ioloop {
+						@wireguard wireguard
+						route @wireguard {
+							proxy 127.0.0.1:51820
+						}
+					}
+				}
+			}
+		}
+		example.com {
+			tls internal
+			respond `+strings.Repeat("example.com", pageRepeats)+`
+		}`)
 		peer, initiation := harness.DialUDP(t, "127.0.0.1:443"), firstbytes.WireGuard(1, 148)
 		peer.Send("a scanner", initiation)
 		peer.Expect(initiation)
@@ -70,9 +94,16 @@ func TestQUICRecipeRoutesBothNetworksByName(t *testing.T) {
 	})
 }
 
-func TestGameRecipeKeepsThePort(t *testing.T) {
+func TestARangeKeepsThePortOverTCPAndUDP(t *testing.T) {
 	withRecipeHosts(t, func() {
-		harness.Start(t, harness.Recipe(t, "A game's port range", "caddyfile", front("27015-27030")...))
+		harness.Start(t, `{
+			ioloop {
+				127.0.0.1:27015-27030 udp/127.0.0.1:27015-27030 {
+					max_connections_per_ip 64
+					proxy 10.0.0.2:{l4.conn.local_port}
+				}
+			}
+		}`)
 		for _, port := range []string{"27015", "27030"} {
 			harness.EchoUDP(t, "10.0.0.2:"+port, port)
 			harness.ListenOn(t, "10.0.0.2:"+port, nil, harness.Greet(port))

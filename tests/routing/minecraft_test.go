@@ -9,11 +9,17 @@ import (
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
 
-func TestMinecraftRecipeRoutesByName(t *testing.T) {
+func TestMinecraftServersAreRoutedByName(t *testing.T) {
 	t.Parallel()
-	address := harness.FreeAddr(t)
-	harness.Start(t, harness.Recipe(t, "Minecraft servers by name", "caddyfile", ":25565 {", address+" {\n"+harness.Patient,
-		"proxy 10.0.0.2:25565", sendTo(t, "survival"), "proxy 10.0.0.3:25565", sendTo(t, "creative")))
+	address := harness.Serve(t, harness.Patient+`
+		@survival minecraft survival.example.com
+		route @survival {
+			`+sendTo(t, "survival")+`
+		}
+		@creative minecraft creative.example.com *.creative.example.com
+		route @creative {
+			`+sendTo(t, "creative")+`
+		}`).Addr
 	expectRoute(harness.Dial(t, address), firstbytes.Minecraft("Survival.example.com")+"login", "survival")
 	expectRoute(harness.Dial(t, address), firstbytes.Minecraft("eu.creative.example.com.\x00FML3\x00"), "creative")
 	scanner := harness.Dial(t, address)
