@@ -19,14 +19,14 @@ type flowLink struct {
 	dial   *sessionDial // until the upstream has answered, or had its time
 	header *flowHeader  // while datagrams need one
 
-	heardAt  time.Duration // the last reply, or else the link's start
-	askedAt  time.Duration // the first datagram since then, or zero
-	refusals *refusals     // since then; nil until the first
+	heardAt   time.Duration // the last reply, or else the link's start
+	askedAt   time.Duration // the first datagram since then, or zero
+	ignoredAt time.Duration // the first since the upstream last answered any session or was blamed, or zero
+	refusals  *refusals     // since the last reply; nil until the first
 
-	group  *linkGroup
-	place  int32 // in the group
-	alone  bool  // it is the session's only way to an upstream, as it is without requests
-	blamed bool  // its upstream, for the silence since askedAt
+	group *linkGroup
+	place int32 // in the group
+	alone bool  // it is the session's only way to an upstream, as it is without requests
 }
 
 // A flowHeader is a PROXY header.
@@ -43,9 +43,28 @@ func newFlowHeader(bytes []byte, once bool) *flowHeader {
 }
 
 func (l *flowLink) use(server *eventloop.Flow, header *flowHeader) {
-	l.server, l.header, l.heardAt, l.askedAt = server, header, server.Host().Now(), 0
+	l.server, l.header = server, header
+	l.restartSilence()
 	server.SetReceiver(l)
 	server.OnClose(l.closed)
+}
+
+func (l *flowLink) restartSilence() {
+	l.heardAt = l.server.Host().Now()
+	l.askedAt, l.ignoredAt, l.refusals = 0, 0, nil
+}
+
+func (l *flowLink) noteSent() {
+	now := l.server.Host().Now()
+	if l.askedAt == 0 {
+		l.askedAt = now
+	}
+	if l.group.Patience > 0 && l.ignoredAt < l.group.seat.SilentSince() {
+		l.ignoredAt = now
+	}
+	if l.refusals != nil {
+		l.refusals.sent(now)
+	}
 }
 
 var spareDatagrams = sync.Pool{New: func() any { return new([]byte) }}
@@ -63,12 +82,7 @@ func (l *flowLink) send(datagram []byte) {
 		l.client.Drop(drop.Undelivered, 1)
 		return
 	}
-	if l.askedAt == 0 {
-		l.askedAt = l.server.Host().Now()
-	}
-	if l.refusals != nil {
-		l.refusals.sent(l.server.Host().Now())
-	}
+	l.noteSent()
 	if l.header == nil {
 		l.server.Send(datagram)
 		return
@@ -92,7 +106,7 @@ func (l *flowLink) OnDatagram(server *eventloop.Flow, datagram []byte) {
 	if l.dial != nil {
 		l.dial.answered(server.RemoteAddr().Addr())
 	}
-	l.heardAt, l.askedAt, l.refusals, l.blamed = server.Host().Now(), 0, nil, false
+	l.restartSilence()
 	l.lease.NoteReply(l.heardAt)
 	if !l.alone && server.Host().Unasked() { // it must not pass for another upstream's reply
 		l.client.Host().Owe(1)
@@ -133,7 +147,9 @@ func (l *flowLink) closed(eventloop.Cause, error) {
 	}
 	switch ended, _ := l.client.Cause(); {
 	case ended == eventloop.CauseIdleTimeout, ended == layer4.CauseEvicted:
-		l.blameIfSilent()
+		if l.isIgnored() {
+			l.blameSilence()
+		}
 	case ended == eventloop.CauseDone && l.dial != nil: // it expected no reply, and got no refusal
 		l.dial.search.Served()
 	}

@@ -94,6 +94,9 @@ func (saved *savedSession) Resume(_ *root.Root, s *layer4.Session, flows []*even
 		if one.Asking {
 			l.askedAt = l.heardAt - one.Asked
 		}
+		if one.Rules.Patience > 0 {
+			l.ignoredAt = l.askedAt
+		}
 		l.heardAt -= one.Heard
 		saved.watches.add(l, one.Rules, sp.ownPool())
 		if sp == nil {

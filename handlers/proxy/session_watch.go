@@ -120,8 +120,8 @@ func (g *linkGroup) review(share int) int {
 	}
 	for i := len(g.links) - 1; i >= 0 && share > 0; i-- { // a link that ends is replaced by one that has been seen
 		l := g.links[i]
-		if silent && l.askedAt != 0 && now-l.askedAt >= g.Patience && l.blameIfSilent() && l.alone {
-			l.client.CloseRead() // a late reply still arrives, and the client's next datagram is routed afresh
+		if l.isIgnored() && now-l.ignoredAt >= g.Patience {
+			l.blameSilence()
 		}
 		if g.outdated() {
 			l.client.CloseRead()
@@ -137,14 +137,16 @@ func (g *linkGroup) review(share int) int {
 // outdated reports whether the links' sessions choose from a pool that a reload has replaced.
 func (g *linkGroup) outdated() bool { return g.pool != nil && g.pool.Replaced() }
 
-// blameIfSilent counts a failure, once, if the link waits for a reply and its upstream has answered nobody since.
-func (l *flowLink) blameIfSilent() bool {
-	if l.group.Patience == 0 || l.askedAt == 0 || l.blamed || l.group.seat.SilentSince() > l.askedAt {
-		return false
-	}
-	l.blamed = true
+// isIgnored reports whether the link waits for a reply to a datagram, and its upstream has answered nobody since that.
+func (l *flowLink) isIgnored() bool { return l.ignoredAt >= l.group.seat.SilentSince() }
+
+// blameSilence counts a failure. The next takes another datagram, and another wait.
+func (l *flowLink) blameSilence() {
+	l.ignoredAt = 0
 	l.blame(errNoReply)
-	return true
+	if l.alone {
+		l.client.CloseRead() // a late reply still arrives, and the client's next datagram is routed afresh
+	}
 }
 
 // judge returns why a link must end, or CauseNone.

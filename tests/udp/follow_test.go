@@ -77,6 +77,28 @@ func TestAnUpstreamThatNeverAnswersIsFailingWhereRepliesAreExpected(t *testing.T
 	}
 }
 
+func TestASteadySenderFindsThatItsUpstreamHasFallenSilent(t *testing.T) {
+	t.Parallel()
+	for _, options := range []string{"", "requests 1", "requests 1\nmax_fails 2"} {
+		t.Run(options, func(t *testing.T) {
+			t.Parallel()
+			dying, alive := harness.ListenUDP(t, ""), harness.EchoUDP(t, "", "")
+			caddy, address := harness.ServeUDP(t, "proxy %s %s {\nlb_policy first\nresponses 1\nfail_duration 1h\ndial_timeout 1s\n%s\n}", dying.Addr, alive.Addr, options)
+			steady, other := harness.DialUDP(t, address), harness.DialUDP(t, address)
+			steady.Send("ignored")
+			other.Send("query")
+			for range 2 {
+				if datagram, from := dying.Receive(); datagram == "query" {
+					dying.SendTo(from, "the last answer")
+				}
+			}
+			other.Expect("the last answer")
+			steady.AskUntil("again", "again")
+			caddy.WaitLog(dying.Addr+" is failing", "no reply")
+		})
+	}
+}
+
 func TestSilenceIsNoFailureWhileOthersAreAnsweredOrNoReplyIsExpected(t *testing.T) {
 	t.Parallel()
 	for _, option := range []string{"responses 1", "responses 0", ""} {
