@@ -22,7 +22,7 @@ const (
 	longestMemory = time.Second
 )
 
-func init() { resume.Register("throttle", new(settings)) }
+func init() { resume.Register("throttle", new(savedSession)) }
 
 // HandleSession implements layer4.SessionHandler. A datagram cannot be held back at its sender, so the excess is dropped.
 func (h *Handler) HandleSession(s *layer4.Session) {
@@ -34,9 +34,10 @@ func (h *Handler) HandleSession(s *layer4.Session) {
 	}
 }
 
-func (l *limits) apply(s *layer4.Session) {
+// apply returns nil if there is no limit.
+func (l *limits) apply(s *layer4.Session) *udpClient {
 	if l.read == (direction{}) && l.write == (direction{}) {
-		return
+		return nil
 	}
 	client := l.clients.join(s, l)
 	s.AddFilter(func(datagram []byte, toClient bool) bool {
@@ -46,17 +47,36 @@ func (l *limits) apply(s *layer4.Session) {
 		}
 		return passed
 	})
-	resume.Add(s, l, 1)
+	resume.Add(s, sessionPart{l, client}, 1)
+	return client
+}
+
+type sessionPart struct {
+	limits *limits
+	client *udpClient
+}
+
+// A savedSession has a session's limits, and how long its client's own buckets need to be full again.
+type savedSession struct {
+	Settings                settings
+	ReadRefill, WriteRefill time.Duration
 }
 
 // Save implements resume.Part.
-func (l *limits) Save() (resume.State, []*eventloop.Flow) { return &l.settings, nil }
+func (p sessionPart) Save() (resume.State, []*eventloop.Flow) {
+	now := clock.Now()
+	return &savedSession{p.limits.settings, p.client.read.refillTime(now), p.client.write.refillTime(now)}, nil
+}
 
 // Resume implements resume.State. The session shares the totals of the running config, if that has the same.
-func (set *settings) Resume(r *root.Root, s *layer4.Session, _ []*eventloop.Flow) error {
-	l := newLimits(r, *set)
+func (saved *savedSession) Resume(r *root.Root, s *layer4.Session, _ []*eventloop.Flow) error {
+	l := newLimits(r, saved.Settings)
 	s.OnClose(func(eventloop.Cause, error) { l.release() })
-	l.apply(s)
+	client, now := l.apply(s), clock.Now()
+	client.mutex.Lock()
+	defer client.mutex.Unlock()
+	client.read.refillBy(now + saved.ReadRefill)
+	client.write.refillBy(now + saved.WriteRefill)
 	return nil
 }
 
@@ -119,6 +139,15 @@ func (m *datagramMeter) pass(size int, now time.Duration) bool {
 		m.own.take(size, now)
 	}
 	return true
+}
+
+func (m *datagramMeter) refillTime(now time.Duration) time.Duration {
+	return max(time.Duration(m.own.fullAt.Load())-now, 0)
+}
+
+// refillBy never adds to the bucket, which the client's other sessions may have used since.
+func (m *datagramMeter) refillBy(at time.Duration) {
+	m.own.fullAt.Store(max(m.own.fullAt.Load(), int64(at)))
 }
 
 func (m *datagramMeter) settledAt() time.Duration {

@@ -55,3 +55,17 @@ func TestAHeavySenderLeavesALightOneItsShareOfATotal(t *testing.T) {
 		t.Error("the heavy sender lost nothing")
 	}
 }
+
+func TestAnUpgradeGivesAThrottledSessionNoNewBurst(t *testing.T) {
+	t.Parallel()
+	for _, direction := range []string{"read", "write"} {
+		address := "udp/" + harness.FreeAddr(t)
+		caddy := harness.StartUpgradable(t, harness.Appf("%s {\nthrottle {\n%s_bytes_per_second 0.01\n%[2]s_burst_size 100\n}\nproxy %s\n}",
+			address, direction, harness.EchoUDP(t, "", "").Addr), nil)
+		client, most := harness.DialUDP(t, address), strings.Repeat("x", 80)
+		client.Ask(most)
+		caddy.AwaitRetired(caddy.Upgrade(nil))
+		client.Send(most, "the rest")
+		client.Expect("the rest")
+	}
+}
