@@ -66,6 +66,8 @@ func TestSoakOfUDPPoolsRepeatsNothingMisdeliversNothingAndLeavesTheDead(t *testi
 	if s.replies.Load() == 0 {
 		t.Error("no client had a reply")
 	}
+	s.WaitMetric(0, "connections_open")
+	s.WaitMetric(0, "upstream_connections")
 }
 
 // config lists the first two upstreams, and perhaps others.
