@@ -156,7 +156,7 @@ func (s *DatagramSocket) dispatch(path *sys.Path, datagram []byte) {
 	}
 	if len(s.forwarders) > 0 && s.forwarders[*path] != nil {
 		client, rest := s.forwarders[*path].unwrap(datagram)
-		if s.offer(path, client, rest) {
+		if client != 0 && s.offer(path, client, rest) {
 			return
 		}
 	}
@@ -240,7 +240,7 @@ func (s *DatagramSocket) remove(f *Flow) {
 	flowBudget.accepted.Add(-1)
 	s.unlist(f)
 	if f.client() != 0 {
-		s.forwarders[f.path].flowClosed()
+		s.forwarders[f.path].flowClosed(f)
 	}
 }
 

@@ -47,7 +47,7 @@ type rareFlowFields struct {
 	filters       []func(datagram []byte, outgoing bool) bool
 	claim         func([]byte) Claim
 	client        uint64 // of a forwarder
-	header        []byte // that names that client
+	header        []byte // that names that client on each datagram
 	control       []byte // of the first datagram, on a socket with a bypass
 	onEstablished []func()
 	alsoOnClose   []func(Cause, error)
@@ -167,12 +167,12 @@ func (f *Flow) CloseWith(cause Cause, err error) {
 	f.link.remove()
 	f.scope.end(cause == CauseDone || cause == CauseIdleTimeout)
 	f.endInput()
-	f.leaveTable()
 	if f.dialled {
 		f.closeSocket()
 	} else {
 		f.home.remove(f)
 	}
+	f.leaveTable()
 	if f.onClose != nil {
 		f.home.loop.ready.Push((*closedFlow)(f))
 	}

@@ -195,8 +195,8 @@ func (f *Flow) noteError(err error) {
 			return
 		}
 	}
-	if f.bytesIn == 0 {
-		f.replies.owed = 0 // nobody is there to reply
+	if f.bytesIn == 0 && f.replies.owed == uint32(f.replies.each) {
+		f.replies.owed = 0 // its only datagram did not arrive
 	}
 	CallSoon(f, func() { f.unreachable(err) })
 }

@@ -7,37 +7,53 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/udphost"
 )
 
-// A forwarder is a peer that speaks for many clients, and names them in a header. Each client has flows of its own.
+// onlyClient is the number of a forwarder's client, if only its first datagram has a header.
+const onlyClient = 1
+
+// A forwarder is a peer that speaks for clients, and names them in a header. Each client has flows of its own.
 type forwarder struct {
 	socket *DatagramSocket
 	path   sys.Path
-	read   udphost.HeaderReader
-
-	header []byte // the latest
-	client uint64 // of that
-	heard  time.Duration
 	flows  int
-	timer  *Timer
+
+	// It has one of these two: a reader for each datagram's header, or the only header that it sends.
+	read   udphost.HeaderReader
+	header []byte
+
+	lastActive, idleTimeout time.Duration
+	timer                   *Timer // while it has no flow
 }
 
-// unwrap returns a datagram's client and what follows its header.
+// unwrap returns a datagram's client, or 0 if it names none, and what follows its header.
 func (w *forwarder) unwrap(datagram []byte) (client uint64, rest []byte) {
-	w.heard = w.socket.loop.clock
-	size, client := w.read(datagram)
-	if size > 0 && client != w.client {
-		w.header, w.client = append(w.header[:0], datagram[:size]...), client
+	if w.read == nil {
+		w.lastActive = w.socket.loop.clock
+		return onlyClient, datagram
 	}
-	return w.client, datagram[size:]
+	size, client := w.read(datagram)
+	return client, datagram[size:]
 }
 
-// check forgets a forwarder that has no flow and has been silent for long.
-func (w *forwarder) check() {
-	wait := udphost.IdleTimeout
-	if w.flows == 0 {
-		wait -= w.socket.loop.clock - w.heard
+// flowClosed is for a flow that is still in its table. An only header outlasts the flows, since it will not come again.
+func (w *forwarder) flowClosed(f *Flow) {
+	w.flows--
+	w.lastActive = max(w.lastActive, f.lastActive)
+	if f.life.table != nil {
+		w.idleTimeout = f.life.table.idleTimeout
 	}
-	if wait > 0 {
-		w.timer = CallLater(&w.socket.loop.internal, wait, w.check)
+	switch {
+	case w.flows > 0:
+	case w.header == nil || len(w.socket.forwarders) > udphost.MaxFlows:
+		w.forget()
+	default:
+		w.forgetWhenIdle()
+	}
+}
+
+func (w *forwarder) forgetWhenIdle() {
+	left := w.idleTimeout - (w.socket.loop.clock - w.lastActive)
+	if left > 0 {
+		w.timer = CallLater(&w.socket.loop.internal, left, w.forgetWhenIdle)
 	} else {
 		w.forget()
 	}
@@ -48,13 +64,6 @@ func (w *forwarder) forget() {
 	delete(w.socket.forwarders, w.path)
 }
 
-func (w *forwarder) flowClosed() {
-	w.flows--
-	if w.flows == 0 && len(w.socket.forwarders) > udphost.MaxFlows {
-		w.forget()
-	}
-}
-
 // client returns the number of the forwarder's client that the flow is for, or 0.
 func (f *Flow) client() uint64 {
 	if f.rare == nil {
@@ -63,35 +72,85 @@ func (f *Flow) client() uint64 {
 	return f.rare.client
 }
 
-func (h *flowHost) Unwrap(header []byte, read udphost.HeaderReader) {
-	f, s := (*Flow)(h), h.home
+func (h *flowHost) UnwrapEach(header []byte, read udphost.HeaderReader) {
+	f := (*Flow)(h)
 	if f.Closed() {
 		return
 	}
-	w := s.forwarders[f.path]
-	if w == nil {
-		w = &forwarder{socket: s, path: f.path, read: read, heard: s.loop.clock}
-		s.forwarders[f.path] = w
-		w.check()
-	}
-	w.flows++
-	client, _ := w.unwrap(header)
-
-	listed := f.life.listed
-	s.unlist(f)
-	f.extra().client, f.extra().header = client, header
-	if listed {
-		s.list(f)
-	}
+	_, client := read(header)
+	w := f.joinForwarder(client)
+	w.read, w.header = read, nil
+	f.rare.header = header
 	f.sortHeld(false, func(datagram []byte) ([]byte, bool) {
 		sender, rest := w.unwrap(datagram)
 		return rest, sender == client
 	})
 }
 
-func (h *flowHost) LatestHeader() []byte {
+func (h *flowHost) UnwrapFirst(header []byte) {
+	f := (*Flow)(h)
+	if f.Closed() {
+		return
+	}
+	w := f.joinForwarder(onlyClient)
+	if w.header != nil {
+		return
+	}
+	w.read, w.header = nil, header
+	size := len(header)
+	f.sortHeld(false, func(datagram []byte) ([]byte, bool) {
+		rest := datagram[size:]
+		size = 0
+		return rest, true
+	})
+}
+
+// joinForwarder makes the flow that of one client of its peer.
+func (f *Flow) joinForwarder(client uint64) *forwarder {
+	s := f.home
+	w := s.forwarders[f.path]
+	if w == nil {
+		w = &forwarder{socket: s, path: f.path, lastActive: s.loop.clock, idleTimeout: udphost.IdleTimeout}
+		s.forwarders[f.path] = w
+	}
+	w.flows++
+	w.timer.Cancel()
+
+	listed := f.life.listed
+	s.unlist(f)
+	f.extra().client = client
+	if listed {
+		s.list(f)
+	}
+	return w
+}
+
+func (h *flowHost) FirstHeader() []byte {
 	if w := h.home.forwarders[h.path]; w != nil {
 		return w.header
 	}
 	return nil
+}
+
+func (h *socketHost) FirstHeaders() (all []udphost.FirstHeader) {
+	for path, w := range h.forwarders {
+		if w.header != nil {
+			all = append(all, udphost.FirstHeader{
+				Remote: path.ZonedRemote(), Local: path.Local(), Bytes: w.header, Idle: h.loop.clock - w.lastActive, IdleTimeout: w.idleTimeout,
+			})
+		}
+	}
+	return all
+}
+
+func (h *socketHost) ResumeFirstHeaders(all []udphost.FirstHeader) {
+	for _, saved := range all {
+		path := sys.NewPath(saved.Remote, saved.Local)
+		if h.forwarders[path] != nil { // its flow has brought it
+			continue
+		}
+		w := &forwarder{socket: (*DatagramSocket)(h), path: path, header: saved.Bytes, lastActive: h.loop.clock - saved.Idle, idleTimeout: saved.IdleTimeout}
+		h.forwarders[path] = w
+		w.forgetWhenIdle()
+	}
 }

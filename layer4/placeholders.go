@@ -65,7 +65,11 @@ func findPlaceholder(name string) Part {
 	if !ok {
 		return Part{}
 	}
-	return Part{Name: name, Value: found.compile(name[end:]), Source: found.source}
+	value := found.compile(name[end:])
+	if value != nil && found.source != nil {
+		value = movable(name, value)
+	}
+	return Part{Name: name, Value: value, Source: found.source}
 }
 
 func unknownPlaceholder(name string, own []string) error {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -35,8 +36,11 @@ type Handler struct {
 	// Timeout is how long the header may take. Default: 5s.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 
-	// UDP takes headers of version 2 on UDP too, in front of a session's first datagram or of each. It needs Allow.
+	// UDP takes headers of version 2 on UDP too, in front of each datagram. It needs Allow.
 	UDP bool `json:"udp,omitempty"`
+
+	// UDPFirst is for a peer that gives each client a port, and puts a header only in front of its first datagram. It needs UDP.
+	UDPFirst bool `json:"udp_first,omitempty"`
 
 	allowed, denied netaddr.Ranges
 }
@@ -52,7 +56,7 @@ func (*Handler) CaddyModule() caddy.ModuleInfo {
 //		allow <range>...
 //		deny <range>...
 //		timeout <duration>
-//		udp
+//		udp [first]
 //	}
 func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	onlyInCaddyL4 := func(line directive.Line) error {
@@ -63,9 +67,18 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		"allow":           directive.List(&h.Allow),
 		"timeout":         directive.Duration(&h.Timeout),
 		"deny":            directive.List(&h.Deny),
-		"udp":             directive.Flag(&h.UDP),
+		"udp":             h.readUDP,
 		"fallback_policy": onlyInCaddyL4,
 	})
+}
+
+func (h *Handler) readUDP(line directive.Line) error {
+	h.UDP = true
+	h.UDPFirst = len(line.Args) == 1 && strings.EqualFold(line.Args[0], "first")
+	if len(line.Args) > 0 && !h.UDPFirst {
+		return line.Errorf("does not take %q; write udp, or udp first", strings.Join(line.Args, " "))
+	}
+	return line.NoBlock()
 }
 
 // Provision implements caddy.Provisioner.
@@ -74,6 +87,8 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 		return errors.New("timeout is negative; write for example 5s")
 	}
 	switch takesSessions := layer4.NetworksOf(ctx)&layer4.Datagrams != 0; {
+	case h.UDPFirst && !h.UDP:
+		return errors.New("udp_first needs udp; set both")
 	case takesSessions && !h.UDP:
 		return errors.New("it cannot take UDP sessions; if your load balancer sends headers on UDP, write udp and allow in its block")
 	case h.UDP && !takesSessions:

@@ -17,7 +17,8 @@ import (
 var clientSeed = maphash.MakeSeed()
 
 var (
-	errNoDatagramHeader = errors.New("the datagram does not begin with a whole one of version 2; have the peer send one")
+	errNoDatagramHeader = errors.New("the datagram does not begin with a whole one of version 2; have the peer send one with each, or write udp first")
+	errNoFirstHeader    = errors.New("a session's first datagram does not begin with a whole one of version 2; have the peer send one, and make idle_timeout as long as the peer's")
 	errSecondHeader     = errors.New("a session can have only one; remove the second proxy_protocol")
 )
 
@@ -36,29 +37,19 @@ func (h *Handler) HandleSession(s *layer4.Session) {
 		return
 	}
 	for first := range s.Host().Held {
-		header := headerFor(s, first)
-		takeHeader(s, header) // which changes what is held, so the loop must not go on
+		h.takeHeader(s, first) // which changes what is held, so the loop must not go on
 		return
 	}
 	s.Host().OnHeld(func(first []byte, _ bool) { // it comes next
 		s.Host().OnHeld(nil)
-		takeHeader(s, headerFor(s, first))
+		h.takeHeader(s, first)
 	})
 }
 
-// headerFor returns a copy of the header of a session's first datagram. If
-// that has none, an earlier session of the peer may have had the only one.
-func headerFor(s *layer4.Session, first []byte) []byte {
-	if size, _ := readDatagramHeader(first); size > 0 {
-		return bytes.Clone(first[:size])
-	}
-	return bytes.Clone(s.Host().LatestHeader())
-}
-
-func takeHeader(s *layer4.Session, header []byte) {
-	err := errNoDatagramHeader
-	if header != nil {
-		err = (&sessionHeader{header}).Resume(nil, s, nil)
+func (h *Handler) takeHeader(s *layer4.Session, first []byte) {
+	header, err := h.headerFor(s, first)
+	if err == nil {
+		err = (&sessionHeader{header, h.UDPFirst}).Resume(nil, s, nil)
 	}
 	if err != nil {
 		refuseHeader(s, err)
@@ -68,13 +59,31 @@ func takeHeader(s *layer4.Session, header []byte) {
 	s.Next()
 }
 
+// headerFor is given a session's first datagram. Once the peer has sent its only header, all that follows is the client's own text.
+func (h *Handler) headerFor(s *layer4.Session, first []byte) ([]byte, error) {
+	earlier := s.Host().FirstHeader()
+	size, _ := readDatagramHeader(first)
+	switch {
+	case h.UDPFirst && earlier != nil:
+		return earlier, nil
+	case size > 0:
+		return bytes.Clone(first[:size]), nil
+	case h.UDPFirst:
+		return nil, errNoFirstHeader
+	}
+	return nil, errNoDatagramHeader
+}
+
 func refuseHeader(s *layer4.Session, why error) {
 	layer4.Log().Warn("proxy_protocol got no valid header on UDP", s.LogField(), zap.Error(why))
 	s.CloseWith(layer4.CauseBadInput, why)
 }
 
 // A sessionHeader is the one that a session began with.
-type sessionHeader struct{ Bytes []byte }
+type sessionHeader struct {
+	Bytes []byte
+	First bool // no later datagram has one
+}
 
 // Save implements resume.Part.
 func (h *sessionHeader) Save() (resume.State, []*eventloop.Flow) { return h, nil }
@@ -85,7 +94,11 @@ func (h *sessionHeader) Resume(_ *root.Root, s *layer4.Session, _ []*eventloop.F
 	if err != nil {
 		return err
 	}
-	s.Host().Unwrap(h.Bytes, readDatagramHeader)
+	if h.First {
+		s.Host().UnwrapFirst(h.Bytes)
+	} else {
+		s.Host().UnwrapEach(h.Bytes, readDatagramHeader)
+	}
 	resume.Add(s, h, 0)
 	header.applyTo(&s.Client)
 	return nil

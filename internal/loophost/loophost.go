@@ -42,6 +42,9 @@ type Loop[L, S, F any] interface {
 	EvictFlow(group any) bool
 	// FlowInMemory calls accept with a flow that has no socket, and then gives that flow the datagrams. What it sends is dropped.
 	FlowInMemory(remote, local netip.AddrPort, datagrams [][]byte, accept func(F))
+	// Quarantine returns the process's, and AddQuarantine adds another process's to that. Any goroutine may call them.
+	Quarantine() Quarantine
+	AddQuarantine(Quarantine)
 
 	// TurnDuration returns how long the current turn has lasted, or zero if the loop is waiting. Any goroutine may call it.
 	TurnDuration() time.Duration
@@ -55,6 +58,9 @@ type Loop[L, S, F any] interface {
 	// cannot run ResetIfKilled itself. It does nothing to any other loop. Any goroutine may call it.
 	ResetStuckIfKilled()
 }
+
+// A Quarantine has the ports that may still get replies for closed flows: how long each must stay unused, by a hash of it and its peer.
+type Quarantine map[uint32]time.Duration
 
 // A Peer is a client as a server in this process sees it.
 type Peer struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/handover"
 	"github.com/caddy-ioloop/ioloop/internal/limits"
+	"github.com/caddy-ioloop/ioloop/internal/loophost"
 	"github.com/caddy-ioloop/ioloop/internal/resume"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/udphost"
@@ -44,6 +45,8 @@ type mover struct {
 	sockets sync.Map // of *UDPSocket, by name
 	message handover.Message[[]movedSocket, bool]
 	settled sync.Once
+
+	quarantine handover.Message[loophost.Quarantine, bool]
 }
 
 // A movedSocket is some of one socket's sessions. Their descriptors come with it, in the order of their parts' flows.
@@ -51,6 +54,7 @@ type movedSocket struct {
 	Name     string
 	Sessions []movedSession
 	Last     bool
+	Headers  []udphost.FirstHeader // with the last
 }
 
 type movedSession struct {
@@ -61,6 +65,7 @@ type movedSession struct {
 	Route                string
 	Dials                int
 	Limits               []limits.Name
+	Placeholders         map[string]string
 	Parts                []movedPart
 }
 
@@ -73,7 +78,12 @@ func (p *Process) moveSessionsInUpgrades(r *root.Root) {
 	m := &p.mover
 	m.process, m.root = p, r
 	m.message = handover.Handle(p.exchange, "udp sessions", m.receive)
-	p.exchange.OnRetire(m.sendAll)
+	m.quarantine = handover.Handle(p.exchange, "udp quarantine", m.receiveQuarantine)
+	p.exchange.OnRetire(func() {
+		m.sendQuarantine() // before the next process opens any session
+		m.sendAll()
+		m.sendQuarantine() // with the sessions that have ended meanwhile
+	})
 	handover.Carry(p.exchange, "open clients", func() int { // so that no datagram waits while the table grows
 		open, _ := p.CountOpen()
 		return open
@@ -91,6 +101,20 @@ func (p *Process) AddUDPSocket(s *UDPSocket) (remove func()) {
 }
 
 func (s *UDPSocket) read() { s.Serving.Host().SetReading(true) }
+
+// sendQuarantine keeps the next process off the ports to which late replies may come.
+func (m *mover) sendQuarantine() {
+	if workers := m.process.allWorkers(); len(workers) > 0 {
+		_, _ = m.quarantine.AskNext(workers[0].loop.Host().Quarantine()) // send reports a broken link
+	}
+}
+
+func (m *mover) receiveQuarantine(ports loophost.Quarantine, _ []int) bool {
+	if workers := m.process.allWorkers(); len(workers) > 0 {
+		workers[0].loop.Host().AddQuarantine(ports)
+	}
+	return true
+}
 
 // A shipment is one message.
 type shipment struct {
@@ -116,8 +140,9 @@ func (m *mover) sendAll() {
 			some := flows[:min(len(flows), moveShare)]
 			flows = flows[len(some):]
 			saved := onLoop(s.Worker, func() shipment { return s.save(some) })
-			if len(saved.sockets) > 0 {
-				saved.sockets[0].Last = len(flows) == 0
+			if len(saved.sockets) > 0 && len(flows) == 0 {
+				saved.sockets[0].Last = true
+				saved.sockets[0].Headers = onLoop(s.Worker, s.Serving.Host().FirstHeaders)
 			}
 			next = shipment{append(next.sockets, saved.sockets...), append(next.descriptors, saved.descriptors...), next.size + 1 + len(some)}
 			if next.size >= moveShare || len(flows) == 0 && !first {
@@ -190,6 +215,7 @@ func saveSession(s *layer4.Session) (_ *movedSession, dialled []*eventloop.Flow)
 	}
 	moved := &movedSession{
 		ID: s.ID(), Flow: s.Host().State(), ServerName: s.ServerName(), Upstream: s.Upstream(), Limits: limits.PassOf(&s.Client).Names(),
+		Placeholders: layer4.Host{}.PlaceholderValues(s),
 	}
 	if s.Forwarded() {
 		moved.Remote, moved.Local = s.RemoteAddr(), s.LocalAddr()
@@ -243,6 +269,7 @@ func (m *mover) resumeAll(s *UDPSocket, moved movedSocket, descriptors []int) {
 		descriptors = m.resume(s, &moved.Sessions[i], descriptors)
 	}
 	if moved.Last {
+		s.Serving.Host().ResumeFirstHeaders(moved.Headers)
 		s.read()
 	}
 }
@@ -256,6 +283,7 @@ func (m *mover) resume(s *UDPSocket, moved *movedSession, descriptors []int) (re
 	c.Host().Enter(c.server.state, c.idleTimeout(), false)
 	c.SetServerName(moved.ServerName)
 	c.SetUpstream(new(moved.Upstream))
+	layer4.Host{}.SetPlaceholderValues(&c.Session, moved.Placeholders)
 	if trace := c.Trace(); trace != nil {
 		trace.Route, trace.Dials = moved.Route, moved.Dials
 	}

@@ -47,6 +47,17 @@ type Socket[F any] interface {
 
 	// Resume makes the flow that another process has described. The socket's accept is not called.
 	Resume(FlowState) F
+
+	// FirstHeaders returns what [Input.UnwrapFirst] keeps. ResumeFirstHeaders takes another process's, after its flows.
+	FirstHeaders() []FirstHeader
+	ResumeFirstHeaders([]FirstHeader)
+}
+
+// A FirstHeader is a peer's only header, on its way to another process.
+type FirstHeader struct {
+	Remote, Local     netip.AddrPort
+	Bytes             []byte
+	Idle, IdleTimeout time.Duration
 }
 
 // SocketOptions are for [Socket.Serve].
@@ -129,12 +140,14 @@ type Input interface {
 	// Control returns [Arrival.Control] of the first datagram, on a socket with a bypass, until the flow has had a receiver.
 	Control() []byte
 
-	// Unwrap is for a peer that speaks for many clients, and names them in a header. The flow becomes that of the given header's
-	// client. From now on, held ones included, it gets that client's datagrams alone, without their headers. A datagram
-	// with no header belongs with the peer's latest that had one. The flow keeps header.
-	Unwrap(header []byte, read HeaderReader)
-	// LatestHeader returns that header, for IdleTimeout after the peer's last datagram, and otherwise nil.
-	LatestHeader() []byte
+	// UnwrapEach is for a peer that names a client in a header on each datagram. The flow keeps the given header. From now
+	// on, held ones included, it gets that client's datagrams alone, without their headers.
+	UnwrapEach(header []byte, read HeaderReader)
+	// UnwrapFirst is for a peer whose port has one client, named only on its first datagram. Unless
+	// FirstHeader has it already, header is kept, and is taken off the first held datagram if there is any.
+	UnwrapFirst(header []byte)
+	// FirstHeader returns that header, until the peer has no flow and has been idle for its last flow's timeout.
+	FirstHeader() []byte
 }
 
 // A HeaderReader returns the size of a datagram's header, which is 0 if it has none, and a number other than 0 for its client.

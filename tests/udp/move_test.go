@@ -79,13 +79,13 @@ func TestASessionTakesItsHandlersStateThroughAnUpgrade(t *testing.T) {
 	t.Parallel()
 	one, other, removed := harness.ListenUDP(t, ""), harness.ListenUDP(t, ""), harness.EchoUDP(t, "", "removed:")
 	var addresses []any
-	for range 6 {
+	for range 7 {
 		addresses = append(addresses, "udp/"+harness.FreeAddr(t))
 	}
 	config := func(last string) string {
 		return harness.Appf(`
 			%[1]s {
-				`+takeHeaders+`proxy %[7]s {
+				`+takeFirstHeader+`proxy %[8]s {
 					proxy_protocol v2
 				}
 			}
@@ -97,16 +97,16 @@ func TestASessionTakesItsHandlersStateThroughAnUpgrade(t *testing.T) {
 				limit {
 					max_connections 1
 				}
-				proxy %[8]s
+				proxy %[9]s
 			}
 			%[3]s {
-				proxy %[9]s %[10]s {
+				proxy %[10]s %[11]s {
 					lb_policy round_robin
 					requests 2
 				}
 			}
 			%[4]s {
-				proxy %[9]s {
+				proxy %[10]s {
 					responses 1
 					dial_timeout 1h
 				}
@@ -115,13 +115,20 @@ func TestASessionTakesItsHandlersStateThroughAnUpgrade(t *testing.T) {
 				echo
 			}
 			%[6]s {
-				proxy %[11]s
+				proxy %[12]s
+			}
+			%[7]s {
+				`+takeHeaders+`proxy %[8]s {
+					proxy_protocol v2
+				}
 			}`, append(addresses, tellClient(t).Addr, harness.EchoUDP(t, "", "").Addr, one.Addr, other.Addr, last)...)
 	}
 	first := config(removed.Addr)
 	caddy := harness.StartUpgradable(t, first, nil)
 	dial := func(i int) *harness.UDP { return harness.DialUDP(t, addresses[i].(string)) }
 	balancer, throttled, spread, query, echoed, stayer := dial(0), dial(1), dial(2), dial(3), dial(4), dial(5)
+	naming := dial(6)
+	naming.Ask(headerOf(t, "203.0.113.1:1") + "x")
 	stayer.Ask("x")
 	caddy.Reload(strings.Replace(first, removed.Addr, harness.FreeAddr(t), 1))
 	balancer.Ask(headerOf(t, "203.0.113.1:1") + "x")
@@ -135,7 +142,10 @@ func TestASessionTakesItsHandlersStateThroughAnUpgrade(t *testing.T) {
 	caddy.AwaitRetired(caddy.Upgrade(nil))
 
 	expectEqual(t, "the answer to a datagram with no header", balancer.Ask("y"), "203.0.113.1:1 y")
-	expectEqual(t, "another client's answer", balancer.Ask(headerOf(t, "203.0.113.2:2")+"z"), "203.0.113.2:2 z")
+	another := headerOf(t, "203.0.113.2:2") + "z"
+	expectEqual(t, "the answer to a datagram that looks like a header", balancer.Ask(another), "203.0.113.1:1 "+another)
+	expectEqual(t, "the answer to a balancer that names each client", naming.Ask(another), "203.0.113.2:2 z")
+	expectEqual(t, "the answer to its earlier client", naming.Ask(headerOf(t, "203.0.113.1:1")+"y"), "203.0.113.1:1 y")
 	throttled.Send("123456789", "too many", "1")
 	throttled.Expect("123456789", "1")
 	dial(1).Send("over the route's limit")
@@ -147,6 +157,40 @@ func TestASessionTakesItsHandlersStateThroughAnUpgrade(t *testing.T) {
 	caddy.WaitMetric(1, "closes_total", `cause="done"`)
 	expectEqual(t, "the answer of a handler whose sessions start again", echoed.Ask("y"), "y")
 	expectEqual(t, "the answer of an upstream that a reload had removed", stayer.Ask("y"), "removed:y")
+}
+
+func TestASessionKeepsItsPlaceholdersThroughUpgrades(t *testing.T) {
+	t.Parallel()
+	one, other, address := harness.ListenUDP(t, ""), harness.ListenUDP(t, ""), "udp/"+harness.FreeAddr(t)
+	caddy := harness.StartUpgradable(t, harness.Appf(`%s {
+		log
+		log_append who {l4.vars.tenant}/{l4.regexp.1}
+		@local vars_regexp {l4.conn.remote_ip} ^(\d+)
+		route @local {
+			vars tenant acme
+			proxy %s %s {
+				lb_policy first
+				requests 1
+				proxy_protocol v2
+				proxy_protocol_tlv 0xE0 {l4.vars.tenant}
+			}
+		}
+	}`, address, one.Addr, other.Addr), nil)
+	client := harness.DialUDP(t, address)
+	client.Send("hello")
+	one.Receive()
+	for range 2 {
+		caddy.AwaitRetired(caddy.Upgrade(nil))
+	}
+
+	caddy.Operate("drain", one.Addr)
+	client.Send("more")
+	if datagram, _ := other.Receive(); !strings.HasSuffix(datagram, "\xE0\x00\x04acme"+"more") {
+		t.Errorf("the next upstream got %q, which lacks the variable's TLV", datagram)
+	}
+	caddy.Operate("ban", "127.0.0.1")
+	caddy.WaitLog("handled connection", "banned")
+	expectEqual(t, "the number of entries with the values", len(caddy.Logs("handled connection", `"who":"acme/127"`)), 1)
 }
 
 func TestAMovedSessionStillFollowsItsPool(t *testing.T) {

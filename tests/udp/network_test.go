@@ -3,8 +3,6 @@
 package udp_test
 
 import (
-	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"syscall"
@@ -66,31 +64,6 @@ func TestDatagramsOverThePathsMTUAreNotLostToOffload(t *testing.T) {
 			}
 		}
 		expectEqual(t, "the number of drops", caddy.Metric(dropped), 0)
-	})
-}
-
-func TestALateReplyReachesNoOtherClient(t *testing.T) {
-	t.Parallel()
-	harness.InOwnNetwork(t, func() {
-		setEphemeralPorts(t, "40000 40015") // so that a freed port is soon used again
-		upstream := harness.ListenUDP(t, "127.0.0.1:5300")
-		caddy := harness.Start(t, harness.Appf("udp/127.0.0.1:53 {\nmax_connections 1\nproxy %s\n}", upstream.Addr))
-		ask := func(port int) (*harness.UDP, netip.AddrPort) {
-			client := harness.ListenUDP(t, fmt.Sprint("127.0.0.1:", port))
-			client.SendTo(addrPort("127.0.0.1:53"), "query")
-			return client, upstream.Expect("query")
-		}
-		_, abandoned := ask(1000)
-		const others = 60
-		for port := 1001; port <= 1000+others; port++ {
-			client, from := ask(port)
-			if port == 1001 { // on another loop, the first client's session ends a moment later
-				caddy.WaitMetric(1, "closes_total", `cause="evicted"`)
-			}
-			upstream.SendTo(abandoned, "the first client's secret")
-			upstream.SendTo(from, "yours")
-			client.Expect("yours")
-		}
 	})
 }
 

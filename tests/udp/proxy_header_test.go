@@ -17,7 +17,10 @@ import (
 	"github.com/caddy-ioloop/ioloop/tests/internal/harness"
 )
 
-const takeHeaders = "proxy_protocol {\nudp\nallow 127.0.0.1\n}\n"
+const (
+	takeHeaders     = "proxy_protocol {\nudp\nallow 127.0.0.1\n}\n"
+	takeFirstHeader = "proxy_protocol {\nudp first\nallow 127.0.0.1\n}\n"
+)
 
 // headerOf is what a load balancer puts in front of a client's datagram.
 func headerOf(t *testing.T, client string) string {
@@ -64,27 +67,59 @@ func TestEachClientOfABalancersPortHasItsOwnSession(t *testing.T) {
 	}
 }
 
-func TestADatagramWithNoHeaderBelongsToThePeersLatestClient(t *testing.T) {
+func TestEachDatagramNeedsItsOwnHeader(t *testing.T) {
 	t.Parallel()
-	for _, option := range []string{"", "responses 1"} {
-		_, address := harness.ServeUDP(t, "%sproxy %s {\nproxy_protocol v2\n%s\n}", takeHeaders, tellClient(t).Addr, option)
+	caddy, address := harness.ServeUDP(t, "%sproxy %s {\nproxy_protocol v2\n}", takeHeaders, tellClient(t).Addr)
+	balancer, header, forged := harness.DialUDP(t, address), headerOf(t, "203.0.113.1:1000"), headerOf(t, "10.0.0.1:1")
+	balancer.Send(header+"one", "bare", header+forged)
+	balancer.Expect("203.0.113.1:1000 one", "203.0.113.1:1000 "+forged)
+	caddy.WaitLog("no valid header", "udp first")
+	caddy.WaitMetric(1, "closes_total", `cause="bad_input"`)
+}
+
+func TestWithFirstAClientCannotClaimAnotherAddress(t *testing.T) {
+	t.Parallel()
+	header, forged := headerOf(t, "203.0.113.1:1000"), headerOf(t, "10.0.0.1:1")+"forged"
+	for _, option := range []string{"", "responses 1"} { // which ends the session after each answer
+		caddy, address := harness.ServeUDP(t, "%sproxy %s {\nproxy_protocol v2\n%s\n}", takeFirstHeader, tellClient(t).Addr, option)
 		balancer := harness.DialUDP(t, address)
-		for _, client := range []string{"203.0.113.1:1000", "203.0.113.2:2000"} {
-			expectEqual(t, "the answer", balancer.Ask(headerOf(t, client)+"one"), client+" one")
-			expectEqual(t, "the answer", balancer.Ask("two"), client+" two")
+		caddy.Signal(syscall.SIGSTOP) // so that they come in one batch
+		balancer.Send(header+forged, forged)
+		caddy.Signal(syscall.SIGCONT)
+		balancer.Expect("203.0.113.1:1000 "+forged, "203.0.113.1:1000 "+forged)
+		for _, later := range []string{"plain", forged, "plain"} {
+			expectEqual(t, "the answer", balancer.Ask(later), "203.0.113.1:1000 "+later)
 		}
+	}
+}
+
+func TestWithFirstAnIdlePortMayHaveAnotherClient(t *testing.T) {
+	t.Parallel()
+	caddy, address := harness.ServeUDP(t, "idle_timeout 500ms\n%sproxy %s {\nproxy_protocol v2\n}", takeFirstHeader, tellClient(t).Addr)
+	balancer := harness.DialUDP(t, address)
+	for i, client := range []string{"203.0.113.1:1000", "203.0.113.2:2000"} {
+		expectEqual(t, "the answer", balancer.Ask(headerOf(t, client)+"hello"), client+" hello")
+		caddy.WaitMetric(float64(i+1), "closes_total", `cause="idle_timeout"`)
 	}
 }
 
 func TestRoutesAfterAHeaderSeeItsClientAndEachQuery(t *testing.T) {
 	t.Parallel()
-	_, address := harness.ServeUDP(t, "route {\n%s}\n%s%s", takeHeaders,
-		routeTo("office", "{\nremote_ip 203.0.113.1\ndns\n}", harness.EchoUDP(t, "", "office:").Addr), routeTo("others", "dns", harness.EchoUDP(t, "", "others:").Addr))
-	balancer, query := harness.DialUDP(t, address), dnsQuery(t, "a.test.")
-	expectEqual(t, "the answer", balancer.Ask(headerOf(t, "203.0.113.1:1000")+query), "office:"+query)
-	expectEqual(t, "the answer", balancer.Ask(query), "office:"+query)
-	balancer.Send(headerOf(t, "203.0.113.2:1000")+query, query, query)
-	balancer.Expect("others:"+query, "others:"+query, "others:"+query)
+	query := dnsQuery(t, "a.test.")
+	for _, handler := range []string{takeHeaders, takeFirstHeader} {
+		_, address := harness.ServeUDP(t, "route {\n%s}\n%s%s", handler,
+			routeTo("office", "{\nremote_ip 203.0.113.1\ndns\n}", harness.EchoUDP(t, "", "office:").Addr), routeTo("others", "dns", harness.EchoUDP(t, "", "others:").Addr))
+		for client, route := range map[string]string{"203.0.113.1:1000": "office:", "203.0.113.2:1000": "others:"} {
+			balancer, first := harness.DialUDP(t, address), headerOf(t, client)+query
+			later := first
+			if handler == takeFirstHeader {
+				later = query
+			}
+			balancer.Send(first, later, later)
+			balancer.Expect(route+query, route+query, route+query)
+			expectEqual(t, "the answer", balancer.Ask(later), route+query)
+		}
+	}
 }
 
 func TestLimitsOnUDPCountABalancersClientsAndNotTheBalancer(t *testing.T) {
@@ -109,7 +144,7 @@ func TestOnUDPAHeaderIsRequiredAndOnlyFromThoseAllowed(t *testing.T) {
 	harness.ListenUDP(t, "127.0.0.2:0").SendTo(addrPort(address), header+"forged")
 	caddy.WaitMetric(1, "closes_total", `cause="refused"`)
 
-	for block, advice := range map[string]string{"udp": "udp needs allow", "allow 10.0.0.1": "write udp and allow"} {
+	for block, advice := range map[string]string{"udp": "udp needs allow", "allow 10.0.0.1": "write udp and allow", "udp each": "write udp, or udp first"} {
 		harness.ExpectError(t, harness.Validate(t, harness.Appf("udp/:9 {\nproxy_protocol {\n%s\n}\necho\n}", block)), advice)
 	}
 }
@@ -123,4 +158,14 @@ func TestAHeaderIsTakenOffOnceAndNeverOnTheWayToTheSites(t *testing.T) {
 	_, err := harness.TryStart(t, fmt.Sprintf("{\nauto_https disable_redirects\nservers {\npacket_conn_wrappers {\nioloop {\n%s}\n}\n}\n}\n"+
 		"https://site.test:%d {\nbind 127.0.0.1\ntls internal\n}\n", takeHeaders, harness.FreePort(t)))
 	harness.ExpectError(t, err, "takes PROXY headers off datagrams")
+}
+
+func TestWithFirstAPortKeepsItsClientThroughAnUpgradeBetweenTwoSessions(t *testing.T) {
+	t.Parallel()
+	address := "udp/" + harness.FreeAddr(t)
+	caddy := harness.StartUpgradable(t, harness.Appf("%s {\n%sproxy %s {\nproxy_protocol v2\nresponses 1\n}\n}", address, takeFirstHeader, tellClient(t).Addr), nil)
+	balancer, forged := harness.DialUDP(t, address), headerOf(t, "10.0.0.1:1")
+	balancer.Ask(headerOf(t, "203.0.113.1:1000") + "hello")
+	caddy.AwaitRetired(caddy.Upgrade(nil))
+	expectEqual(t, "the answer", balancer.Ask(forged), "203.0.113.1:1000 "+forged)
 }
