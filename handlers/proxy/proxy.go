@@ -16,6 +16,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
+
 	// These register the checks, policies and sources that a pool may name.
 	_ "github.com/caddy-ioloop/ioloop/layer4/upstream/checks"
 	_ "github.com/caddy-ioloop/ioloop/layer4/upstream/policies"

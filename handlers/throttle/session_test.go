@@ -2,6 +2,7 @@ package throttle
 
 import (
 	"math"
+	"slices"
 	"testing"
 	"time"
 )
@@ -30,7 +31,7 @@ func TestDatagramsShareATotalEvenly(t *testing.T) {
 				}
 			}
 			left := total
-			for i := len(rates) - 1; i >= 0; i-- { // from the lightest
+			for i := range slices.Backward(rates) { // from the lightest
 				fair := min(rates[i], left/float64(i+1))
 				left -= fair
 				if math.Abs(passed[i]-fair) > fair/10 || fair == rates[i] && lost[i] > 0 {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"reflect"
 	"sync"
 	_ "unsafe" // for go:linkname
 
@@ -34,10 +35,10 @@ func RollingLogs() (logs map[string]RollingLog, err error) {
 			err = hidden("its log writers")
 			return false
 		}
-		writer, rolls := inner.Interface().(interface {
+		writer, rolls := reflect.TypeAssert[interface {
 			io.WriteCloser
 			Rotate() error
-		})
+		}](inner)
 		if !rolls {
 			return true
 		}

@@ -4,6 +4,7 @@ package resume
 
 import (
 	"encoding/gob"
+	"slices"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/root"
@@ -62,5 +63,5 @@ func Parts(s *layer4.Session) []Part {
 	if !ok || a.filters != s.Host().Filters() {
 		return nil
 	}
-	return append(a.parts[:len(a.parts):len(a.parts)], last)
+	return append(slices.Clip(a.parts), last)
 }

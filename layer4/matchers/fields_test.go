@@ -53,8 +53,11 @@ func TestTLSVersionIsTheHighestThatAHelloOffers(t *testing.T) {
 	}
 	greased := strings.Replace(latest, offered, "\xfa\xfa\x03\x03\x03\x02", 1)
 	expectVerdicts(t, layer4.Yes, []example{
-		{"tls version 1.0", old}, {"tls version 1.2 1.3", middle}, {"tls version tls1.2, TLSv1.3", latest},
-		{"tls version 1.2", greased}, {"tls not version 1.2 1.3", old},
+		{"tls version 1.0", old},
+		{"tls version 1.2 1.3", middle},
+		{"tls version tls1.2, TLSv1.3", latest},
+		{"tls version 1.2", greased},
+		{"tls not version 1.2 1.3", old},
 	})
 	expectVerdicts(t, layer4.No, []example{{"tls version 1.2", latest}, {"tls version 1.2 1.3", old}, {"tls version 1.3", middle}})
 	if _, err := layer4test.LoadMatcher(t, "tls version 3"); err == nil || !strings.Contains(err.Error(), "write 1.0, 1.1, 1.2 or 1.3") {

@@ -77,7 +77,7 @@ type Versions struct {
 	IPv6 bool `json:"ipv6,omitempty"`
 }
 
-func (o *SourceOptions) sourceOptions() *SourceOptions { return o }
+func (o *SourceOptions) sourceOptions() *SourceOptions { return o } //nolint:unused // modules in other packages embed it
 
 // NameServers returns the name servers that apply, each as network/host:port, or none for the system's. Call it from Watch.
 func (o *SourceOptions) NameServers() []string { return strings.Fields(string(o.servers)) }

@@ -40,17 +40,20 @@ var protocols = map[string]protocol{
 	"smtp": {
 		"starttls smtp {\nhostname mail.test\n}", "starttls smtp", "220 mail.test ESMTP\r\n",
 		"EHLO a\r\nSTARTTLS\r\n", "250-mail.test\r\n250 STARTTLS\r\n220 2.0.0 Ready to start TLS\r\n",
-		"220-one\r\n220 two\r\n", []string{"EHLO localhost\r\n", "250-up\r\n250 STARTTLS\r\n", "STARTTLS\r\n", "220 go\r\n"},
+		"220-one\r\n220 two\r\n",
+		[]string{"EHLO localhost\r\n", "250-up\r\n250 STARTTLS\r\n", "STARTTLS\r\n", "220 go\r\n"},
 	},
 	"imap": {
 		"starttls imap {\nhostname mail.test\n}", "starttls imap", "* OK [CAPABILITY IMAP4rev1 STARTTLS LOGINDISABLED] mail.test ready\r\n",
 		"a STARTTLS\r\n", "a OK Begin TLS negotiation now\r\n",
-		"* OK up\r\n", []string{"tls STARTTLS\r\n", "tls OK go\r\n"},
+		"* OK up\r\n",
+		[]string{"tls STARTTLS\r\n", "tls OK go\r\n"},
 	},
 	"pop3": {
 		"starttls pop3 {\nhostname mail.test\n}", "starttls pop3", "+OK mail.test ready\r\n",
 		"STLS\r\n", "+OK Begin TLS negotiation\r\n",
-		"+OK up\r\n", []string{"STLS\r\n", "+OK go\r\n"},
+		"+OK up\r\n",
+		[]string{"STLS\r\n", "+OK go\r\n"},
 	},
 	"ldap":     {"starttls ldap", "starttls ldap", "", ldapRequest, ldapResponse, "", []string{ldapRequest, ldapResponse}},
 	"postgres": {"postgres_tls", "postgres_tls", "", pgwire.SSLRequest, "S", "", []string{pgwire.SSLRequest, "S"}},

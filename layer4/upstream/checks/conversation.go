@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/exchange"
@@ -120,7 +121,7 @@ func askByDatagram(owner eventloop.Owner, t *upstream.Target, request string, ju
 		return c.Future
 	}
 	flow.SetReceiver(c)
-	flow.Send(append(header[:len(header):len(header)], request...))
+	flow.Send(append(slices.Clip(header), request...))
 	return c.Future
 }
 

@@ -13,11 +13,11 @@ import (
 func Recipe(t testing.TB, heading, language string, replacements ...string) string {
 	t.Helper()
 	paths, _ := filepath.Glob(filepath.Join(Root(), "docs", "recipes*.md"))
-	var page string
+	var pages strings.Builder
 	for _, path := range paths {
-		page += ReadFile(t, path)
+		pages.WriteString(ReadFile(t, path))
 	}
-	block := regexp.MustCompile("(?s)## " + heading + "\n.*?```" + language + "\n(.*?)```").FindStringSubmatch(page)
+	block := regexp.MustCompile("(?s)## " + heading + "\n.*?```" + language + "\n(.*?)```").FindStringSubmatch(pages.String())
 	if block == nil {
 		t.Fatalf("%q has no %s block", heading, language)
 	}
