@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,6 +19,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/handover"
 	"github.com/caddy-ioloop/ioloop/internal/handover/handovertest"
 	"github.com/caddy-ioloop/ioloop/internal/root"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
 func startWithFile(r *root.Root, path string) *State {
@@ -63,6 +65,12 @@ func TestRestartKeepsWhatIsInForceWithItsAgeAndItsEnd(t *testing.T) {
 	})
 }
 
+func TestGreatestWeightThatACommandTakesIsReadAgain(t *testing.T) {
+	path := tempFile(t)
+	must(t, restart(path).SetWeight(Target{db, ""}, upstream.MaxWeight, 0))
+	expect(t, restart(path), fmt.Sprint("weight ", db, " ", upstream.MaxWeight))
+}
+
 func TestSampleOfFormat2LoadsWholeAndIsWhatIsWritten(t *testing.T) {
 	const sample = "../../tests/testdata/saved/format2.json"
 	encoded, err := os.ReadFile(sample)
@@ -89,6 +97,7 @@ func TestUnreadableFileIsReportedAndLeftUntilItIsDeleted(t *testing.T) {
 		`{"format":2,"bans":[{` + since + `,"ranges":[null]}]}`:                     "null",
 		`{"format":2,"drains":[{"address":"a:1"}]}`:                                 "a time is missing",
 		`{"format":2,"weights":[{"address":"a:1","weight":-1,` + since + `}]}`:      "lacks its address or its value",
+		`{"format":2,"weights":[{"address":"a:1","weight":10001,` + since + `}]}`:   "over 10000",
 		`{"format":2,"drains":[{"address":"a:1",` + since + `}],"weights":"wrong"}`: "damaged",
 	} {
 		path := filepath.Join(t.TempDir(), "saved.json")

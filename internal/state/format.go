@@ -15,6 +15,9 @@ import (
 // format is the version of a document. A release that adds to it what an older one must not lose raises this.
 const format = 2
 
+// maxWeight is the most that the format holds.
+const maxWeight = 10_000
+
 // A document is the saved file, a change in a cluster's storage, or what an upgrade carries.
 type document struct {
 	Format  int    `json:"format"`
@@ -186,6 +189,9 @@ func (stored storedChanges) changes() (c changes, err error) {
 			}
 			if kind == weight {
 				r.weight = *setting.Weight
+			}
+			if r.weight > maxWeight {
+				return c, fmt.Errorf("a weight is over %d", maxWeight)
 			}
 			c.settings.merge(settingTable{{kind, setting.Target}: r})
 		}
