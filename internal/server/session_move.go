@@ -44,7 +44,6 @@ type mover struct {
 	root    *root.Root
 	sockets sync.Map // of *UDPSocket, by name
 	message handover.Message[[]movedSocket, bool]
-	settled sync.Once
 
 	quarantine handover.Message[loophost.Quarantine, bool]
 }
@@ -125,6 +124,9 @@ type shipment struct {
 
 // sendAll saves the next shipment while the last is on its way.
 func (m *mover) sendAll() {
+	m.send(shipment{})       // so that the next process's loops have begun to serve its sockets
+	defer m.send(shipment{}) // and have counted the sessions, before this one reports that it has none
+
 	var sending sync.WaitGroup
 	shipments := make(chan shipment)
 	sending.Go(func() {
@@ -237,11 +239,11 @@ func saveSession(s *layer4.Session) (_ *movedSession, dialled []*eventloop.Flow)
 	return moved, dialled
 }
 
-// receive does not wait for the loops, so the next shipment is decoded while they resume this one.
+// receive waits for the loops only when a shipment is empty, so the next is decoded while they resume this one.
 func (m *mover) receive(sockets []movedSocket, descriptors []int) bool {
-	m.settled.Do(func() { // by then the loops have begun to serve the config's sockets
+	if len(sockets) == 0 {
 		m.process.eachWorker(func(w *Worker) { w.Do(func() {}) })
-	})
+	}
 	for _, moved := range sockets {
 		count := 0
 		for _, session := range moved.Sessions {

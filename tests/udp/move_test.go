@@ -3,7 +3,9 @@
 package udp_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"strings"
 	"sync/atomic"
@@ -73,6 +75,32 @@ func TestUpgradesKeepEachSessionsUpstreamPortAndDatagrams(t *testing.T) {
 	caddy.Operate("ban", "127.0.0.1")
 	harness.Eventually(t, "an entry for each session", func() bool { return len(caddy.Logs("handled connection", "banned", `"route":"default"`)) == sessions })
 	expectEqual(t, "the number of entries", len(caddy.Logs("handled connection")), sessions+1)
+}
+
+func TestUpstreamsCountNeverMissesASessionThatIsMoving(t *testing.T) {
+	t.Parallel()
+	const sessions = 600
+	address := "udp/" + harness.FreeAddr(t)
+	caddy := harness.StartUpgradable(t, harness.Appf("loops 1\n%s {\nproxy %s\n}", address, tellSource(t, "a").Addr), nil)
+	for _, client := range dialMany(t, address, sessions) {
+		client.Ask("where")
+	}
+	for range 3 {
+		upgraded := make(chan error, 1)
+		go func() { upgraded <- caddy.TryUpgrade(nil) }()
+		for len(upgraded) == 0 {
+			status, answer := caddy.Admin(http.MethodGet, "/ioloop/upstreams", "")
+			if status == http.StatusConflict { // from the old process, as it gave way
+				continue
+			}
+			var upstreams []struct{ Connections int }
+			harness.Must(t, json.Unmarshal([]byte(answer), &upstreams))
+			if len(upstreams) == 0 || upstreams[0].Connections < sessions {
+				t.Fatalf("got %s, which could end a drain --wait; want %d connections", answer, sessions)
+			}
+		}
+		harness.Must(t, <-upgraded)
+	}
 }
 
 func TestASessionTakesItsHandlersStateThroughAnUpgrade(t *testing.T) {
