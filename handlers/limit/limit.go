@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/limits"
@@ -21,6 +22,7 @@ func init() { caddy.RegisterModule(new(Handler)) }
 type Handler struct {
 	limits.Config
 
+	route      string
 	limit      *limits.Limit
 	mayForward func(peer netip.Addr) bool
 }
@@ -64,6 +66,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		return err
 	}
 	server, route := layer4.PlaceOf(ctx)
+	h.route = route
 	h.limit = limits.Of(root.Of(ctx)).Use(ctx, server, route)
 	h.mayForward = layer4.Forwarders(ctx)
 	app.OnActive(func() { h.limit.Set(options, layer4.Log()) })
@@ -104,7 +107,7 @@ func (h *Handler) admit(c *layer4.Client, s socket, refuse func(eventloop.Cause,
 		t.Printf("refused: %v", why)
 	}
 	if entry := limits.Warning(layer4.Log(), why); entry != nil {
-		entry.Write(c.LogField())
+		entry.Write(c.LogField(), zap.String("route", h.route))
 	}
 	refuse(eventloop.CauseOverLimit, why)
 	return false

@@ -19,7 +19,7 @@ var causeBanned = eventloop.NewCause("banned")
 // The rates of a load balancer's clients wait until their addresses are known.
 func (s *Settings) Screen(loop *eventloop.Loop, peer netip.Addr, isBalancer bool) bool {
 	if s.Process.State.Banned(peer) {
-		s.countScreened(loop, peer, causeBanned)
+		s.countScreened(loop, peer, causeBanned, nil)
 		return false
 	}
 	return isBalancer || s.screenRates(loop, peer, limits.Datagram)
@@ -33,7 +33,7 @@ func (s *Server) screenConnection(loop *eventloop.Loop, peer netip.Addr) bool {
 	if s.Log {
 		return true // for admit to refuse it, which gives it an entry in the access log
 	}
-	s.countScreened(loop, peer, causeBanned)
+	s.countScreened(loop, peer, causeBanned, nil)
 	return false
 }
 
@@ -45,12 +45,12 @@ func (s *Settings) screenRates(loop *eventloop.Loop, peer netip.Addr, kind limit
 	if entry := limits.Warning(s.Process.log, why); entry != nil {
 		entry.Write(zap.String("server", s.Name), zap.String("remote_ip", observe.IPText(peer)))
 	}
-	s.countScreened(loop, peer, eventloop.CauseOverLimit)
+	s.countScreened(loop, peer, eventloop.CauseOverLimit, why)
 	return false
 }
 
-func (s *Settings) countScreened(loop *eventloop.Loop, peer netip.Addr, cause eventloop.Cause) {
-	s.traceRefusal(peer, cause)
+func (s *Settings) countScreened(loop *eventloop.Loop, peer netip.Addr, cause eventloop.Cause, why error) {
+	s.traceRefusal(peer, cause, why)
 	w := s.Process.workerOf(loop)
 	s.state.closedOn(w).byCause[cause]++
 	w.noteUse(s.state.visitor(peer), clock.Now(), limits.Use{Connections: 1, Refused: 1})

@@ -26,8 +26,8 @@ func endTrace(c client, cause eventloop.Cause, err error) {
 }
 
 // traceRefusal is for a peer that is turned away before it is a client.
-func (s *Settings) traceRefusal(peer netip.Addr, cause eventloop.Cause) {
+func (s *Settings) traceRefusal(peer netip.Addr, cause eventloop.Cause, why error) {
 	if hub := s.Process.watchers; hub.Watched() {
-		hub.Refuse(tracing.Server{Name: s.Name, Listen: s.Listen}, peer, cause.String())
+		hub.Refuse(tracing.Server{Name: s.Name, Listen: s.Listen}, peer, cause, why)
 	}
 }

@@ -93,8 +93,12 @@ func (f *follower) say(e trace.Event) {
 // Closed returns the event of a client's close.
 func Closed(cause fmt.Stringer, err error, bytesIn, bytesOut int64) trace.Event {
 	text := fmt.Sprintf("%v, %d bytes in, %d out", cause, bytesIn, bytesOut)
-	if err != nil {
-		text += ": " + err.Error()
+	return trace.Event{Kind: trace.Closed, Text: withError(text, err)}
+}
+
+func withError(text string, err error) string {
+	if err == nil {
+		return text
 	}
-	return trace.Event{Kind: trace.Closed, Text: text}
+	return text + ": " + err.Error()
 }

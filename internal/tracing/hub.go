@@ -1,6 +1,7 @@
 package tracing
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -118,12 +119,12 @@ func (h *Hub) Follow(c *layer4.Client, server Server, mayBeForwarded bool) func(
 	})
 }
 
-// Refuse tells of a peer that a server has turned away before it became a client.
-func (h *Hub) Refuse(server Server, peer netip.Addr, why string) {
+// Refuse tells of a peer that a server has turned away before it became a client. The error may be nil.
+func (h *Hub) Refuse(server Server, peer netip.Addr, cause fmt.Stringer, err error) {
 	for _, w := range h.all() {
 		if w.filter.hasServer(server) && w.filter.hasAddress(peer) && w.filter.ServerName == "" {
 			w.send(Line{Event: trace.Event{Kind: trace.Opened, Text: peer.String() + ", server " + server.Name}})
-			w.send(Line{Event: trace.Event{Kind: trace.Closed, Text: "refused on arrival: " + why}})
+			w.send(Line{Event: trace.Event{Kind: trace.Closed, Text: withError("refused on arrival: "+cause.String(), err)}})
 		}
 	}
 }

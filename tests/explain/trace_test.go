@@ -76,6 +76,15 @@ func TestTraceShowsSessionsAndPeersThatAreRefusedOnArrival(t *testing.T) {
 	expectInOrder(t, w.readUntil("refused on arrival"), "refused on arrival", "banned")
 }
 
+func TestTraceSaysWhichLimitRefusedAPeerOnArrival(t *testing.T) {
+	t.Parallel()
+	server := harness.Serve(t, "max_connection_rate_per_ip 1/h\nban_for 1h\necho")
+	harness.Must(t, server.Visit("a", "a"))
+	w := watch(t, server.Caddy)
+	server.Visit("a", "a")
+	expectInOrder(t, w.readUntil("refused on arrival"), "over_limit: the client is banned, by ban_for")
+}
+
 func TestAWatcherThatStopsReadingLosesLinesIsToldSoAndDelaysNobody(t *testing.T) {
 	t.Parallel()
 	var routes strings.Builder

@@ -30,6 +30,9 @@ func TestRouteLimitCountsOnlyItsOwnClientsThroughAReload(t *testing.T) {
 	echoFrom(t, server, "127.0.0.3", "")
 	expectServed(t, server, "127.0.0.4", "", 1, 0)
 	server.WaitLog("the route has reached max_connections")
+	if len(server.Logs("the route has reached max_connections", `"route":"default"`)) == 0 {
+		t.Error("the warning does not say which route")
+	}
 	server.WaitMetric(3, "closes_total", `cause="over_limit"`)
 	first.Close()
 	harness.Eventually(t, "its place to be free", func() bool { return servedFrom(t, server, "127.0.0.2", "", 1) == 1 })
