@@ -91,15 +91,19 @@ func withNetwork(address string, networks layer4.Networks) string {
 
 // findBans returns the newest bans, or those that a query asks for. An address also finds the ranges that hold it.
 func findBans(s *state.State, q query) (bans []state.Ban, more int) {
-	if !q.all && !q.filtered() {
-		bans, total := s.NewestBans(shownRows)
+	room := shownRows
+	if q.all {
+		room = mostBans
+	}
+	if !q.filtered() {
+		bans, total := s.NewestBans(room)
 		return bans, total - len(bans)
 	}
 	address, _ := netip.ParseAddr(q.Filter)
 	for ban := range s.Bans() {
 		switch {
 		case !ban.Range.Contains(address) && !q.matches(state.RangeText(ban.Range), "banned"):
-		case q.all || len(bans) < shownRows:
+		case len(bans) < room:
 			bans = append(bans, ban)
 		default:
 			more++

@@ -17,6 +17,9 @@ const (
 	shownRows     = 20
 )
 
+// mostBans holds even if all is asked for, since there may be millions.
+const mostBans = 1000
+
 // A query is what the URL asks to see.
 type query struct {
 	Filter string

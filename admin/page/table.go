@@ -30,14 +30,18 @@ type cell struct {
 	link  string
 }
 
-// more is the line under a list that has been shortened.
+// more is the line under a list that has been shortened. It has no link if all has been asked for already.
 type more struct{ Text, Link string }
 
 func newMore(q query, hidden int, noun string) more {
 	if hidden == 0 {
 		return more{}
 	}
-	return more{"and " + format.Plural(hidden, "more "+noun), q.link("all", "")}
+	line := more{Text: "and " + format.Plural(hidden, "more "+noun)}
+	if !q.all {
+		line.Link = q.link("all", "")
+	}
+	return line
 }
 
 func newTable(class string, columns ...string) *table { return &table{class: class, columns: columns} }

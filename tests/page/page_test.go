@@ -230,6 +230,22 @@ func TestPageShowsTheNewestOfManyBansAndFindsTheOthers(t *testing.T) {
 	}
 }
 
+// Every "show all" leads to ?all, which a long list of bans must not make too large for a browser.
+func TestPageListsAThousandBansAtMost(t *testing.T) {
+	t.Parallel()
+	s, ban := start(t, ""), []string{"ban"}
+	for i := range 1200 {
+		ban = append(ban, fmt.Sprintf("2001:db8::%x", 2*i))
+	}
+	s.Operate(ban...)
+	for _, query := range []string{"?all", "?all&q=db8"} {
+		text := s.text(query)
+		if rows := strings.Count(text, "\n2001:db8:"); rows != 1000 || !strings.Contains(text, "and 200 more bans: use the filter") {
+			t.Errorf("%s lists %d bans", query, rows)
+		}
+	}
+}
+
 func TestPageNamesTheServerThatAClientFloodsAndItsBan(t *testing.T) {
 	t.Parallel()
 	address := harness.FreeAddr(t)
