@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"path/filepath"
@@ -41,38 +42,35 @@ var firstBytes = map[string]string{
 func TestForEveryRecipeExplainNamesTheWayThatARealClientTakes(t *testing.T) {
 	t.Parallel()
 	harness.InOwnNetwork(t, func() {
-		pages, err := filepath.Glob(filepath.Join(harness.Root(), "docs", "recipes*.md"))
-		harness.Must(t, err)
 		block := regexp.MustCompile("(?ms)^ *```caddyfile\n(.*?)^ *```")
-		compared := 0
-		for _, page := range pages {
+		for _, page := range harness.RecipePages(t) {
 			text := harness.ReadFile(t, page)
 			for _, at := range block.FindAllStringSubmatchIndex(text, -1) {
 				t.Run(fmt.Sprintf("%s:%d", filepath.Base(page), 1+strings.Count(text[:at[2]], "\n")), func(t *testing.T) {
-					compared += compareRecipe(t, text[at[2]:at[3]])
+					compareRecipe(t, text[at[2]:at[3]])
 				})
 			}
-		}
-		if compared == 0 {
-			t.Error("no client reached a route")
 		}
 	})
 }
 
-// compareRecipe returns how many of its probes reached a route.
-func compareRecipe(t *testing.T, recipe string) (routed int) {
+func compareRecipe(t *testing.T, recipe string) {
 	config := harness.WithGlobalOptions("local_certs", harness.WithRealFiles(t, recipe))
 	caddy := harness.Start(t, config)
 	probes := probesOf(t, caddy.Get("/config/"))
 	if len(probes) == 0 {
 		t.Fatal("found no address of ioloop")
 	}
-	w := watch(t, caddy, "--json")
+	w, routed := watch(t, caddy, "--json"), 0
 	for _, p := range probes {
 		explained := explain(t, config, p.flags()...)
 		harness.ExpectLines(t, explained, `^(Stopped at the |No route is left|The client is closed)`)
 		want := steps(strings.Split(explained, "\n"))
-		got := w.stepsOf(p.dial(t), len(want))
+		most := math.MaxInt // where explain has seen the whole way, a real client must go no further
+		if strings.Contains(explained, "\nStopped at") {
+			most = len(want)
+		}
+		got := w.stepsOf(p.dial(t), most)
 		if !slices.Equal(got, want) {
 			t.Errorf("a real client of %q took %q, but explain says:\n%s", p, got, explained)
 		}
@@ -80,7 +78,9 @@ func compareRecipe(t *testing.T, recipe string) (routed int) {
 			routed++
 		}
 	}
-	return routed
+	if routed == 0 {
+		t.Error("no client reached a route; add one that does to probesFor")
+	}
 }
 
 var step = regexp.MustCompile(`^(route .*(: taken| says no)$|handler )`)
@@ -131,13 +131,13 @@ func probesOf(t *testing.T, config string) (probes []probe) {
 		var server struct{ Listen []string }
 		harness.Must(t, json.Unmarshal(raw, &server))
 		for _, address := range server.Listen {
-			probes = append(probes, probesFor(address, string(raw))...)
+			probes = append(probes, probesFor(address, string(raw), config)...)
 		}
 	}
 	for _, site := range whole.Apps.HTTP.Servers {
 		for network, wrappers := range map[string]json.RawMessage{"": site.Streams, "udp/": site.Packets} {
 			if strings.Contains(string(wrappers), `"ioloop"`) {
-				probes = append(probes, probesFor(network+site.Listen[0], string(wrappers))...)
+				probes = append(probes, probesFor(network+site.Listen[0], string(wrappers), config)...)
 			}
 		}
 	}
@@ -146,7 +146,7 @@ func probesOf(t *testing.T, config string) (probes []probe) {
 
 var serverName = regexp.MustCompile(`"(?:sni|automate)":\["([^"]+)"`)
 
-func probesFor(address, routes string) []probe {
+func probesFor(address, routes, config string) []probe {
 	address, _, _ = strings.Cut(address, "-") // the first port of a range
 	probes := []probe{{address: address, first: "\x00 neither a hello nor any other protocol\r\n"}}
 	for matcher, first := range firstBytes {
@@ -154,7 +154,11 @@ func probesFor(address, routes string) []probe {
 			probes = append(probes, probe{address: address, first: first})
 		}
 	}
-	for _, name := range serverName.FindAllStringSubmatch(routes, -1) {
+	names := serverName.FindAllStringSubmatch(routes, -1)
+	if names == nil && strings.Contains(routes, `"handler":"tls"`) { // it has another server's certificate
+		names = serverName.FindAllStringSubmatch(config, -1)
+	}
+	for _, name := range names {
 		p := probe{address: address, sni: strings.Replace(name[1], "*", "any", 1)}
 		if !slices.Contains(probes, p) {
 			probes = append(probes, p)
