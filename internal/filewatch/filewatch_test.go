@@ -14,22 +14,22 @@ import (
 // A rig looks at its file when told to, so that no test depends on the time.
 type rig struct {
 	*testing.T
-	Watcher
+	*Watcher
 	loaded []string
 }
 
 func newRig(t *testing.T) *rig {
 	r := &rig{T: t}
-	r.path = filepath.Join(t.TempDir(), "list")
-	r.load = func(content []byte) error {
+	path := filepath.Join(t.TempDir(), "list")
+	load := func(content []byte) error {
 		if strings.Contains(string(content), "bad") {
 			return errors.New("bad content")
 		}
 		r.loaded = append(r.loaded, string(content))
 		return nil
 	}
-	r.write(r.path, "a\n")
-	r.writers.open(r.path)
+	r.write(path, "a\n")
+	r.Watcher = newWatcher(path, load, nil)
 	t.Cleanup(r.writers.close)
 	r.must(r.readFirst())
 	return r
