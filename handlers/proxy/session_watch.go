@@ -157,6 +157,8 @@ func (l *flowLink) judge(standing pool.Standing, now time.Duration) (eventloop.C
 	switch oneWay := l.group.OneWay; {
 	case standing.Down != nil && l.askedAt != 0 && now-l.askedAt >= deadAfter:
 		return layer4.CauseUpstreamUnavailable, standing.Down
+	case standing.Down != nil && !l.alone && l.server.IdleFor() >= deadAfter: // it gets no further datagram to leave unanswered
+		return layer4.CauseUpstreamUnavailable, standing.Down
 	case standing.Draining && oneWay:
 		return leave(errDraining)
 	case standing.Unlisted && oneWay:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -186,6 +187,22 @@ func TestWithRequestsASenderFollowsDeathsDrainsAndReloads(t *testing.T) {
 	expectAnswersOf("c", "d")
 	caddy.WaitMetric(1, "connections_open")
 	expectEqual(t, "the number of sessions, one for each config,", caddy.Metric("connections_total"), 2)
+}
+
+func TestWithRequestsNoReplyIsAwaitedFromAnUpstreamThatIsDown(t *testing.T) {
+	t.Parallel()
+	var broken atomic.Bool
+	upstream := harness.AnswerUDP(t, "", func(datagram string, _ netip.AddrPort) string {
+		if broken.Load() {
+			return "broken"
+		}
+		return datagram
+	})
+	caddy, address := harness.ServeUDP(t, "idle_timeout 15s\nproxy %s {\nrequests 1\nresponses 2\nhealth_interval 50ms\nhealth_timeout 2s\nhealth_send ping\nhealth_expect ping\n}", upstream.Addr)
+	harness.DialUDP(t, address).Ask("one reply of two")
+	broken.Store(true)
+	caddy.WaitMetric(1, "closes_total")
+	expectEqual(t, "the number of sessions that left it", caddy.Metric("closes_total", `cause="upstream_unavailable"`), 1)
 }
 
 func TestRequestsIsRefusedWhereItCannotWork(t *testing.T) {
