@@ -263,5 +263,6 @@ func (a *admission) run() {
 		s.readable = true
 		s.run()
 	}
-	a.stream = nil
+	l.Host().Blame(client.accept)
+	a.stream, a.accept = nil, nil // or an idle loop would keep a replaced config alive
 }

@@ -8,9 +8,11 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/looptest"
@@ -127,6 +129,17 @@ func TestAClosedLoopAdoptsNothing(t *testing.T) {
 		t.Errorf("Adopt returned %v", err)
 	}
 	expectSockets(t, before)
+}
+
+func TestALoopDoesNotKeepItsLatestAcceptFunctionAlive(t *testing.T) {
+	st := newStepper(t)
+	conn := netDial(t, "tcp", netListen(t, "tcp", "127.0.0.1:0").Addr().String())
+	config, accepted := new([1024]byte), false
+	kept := weak.Make(config)
+	succeed(t, st.loop.Host().Adopt(conn, func(*eventloop.Stream) { accepted = config[0] == 0 }))
+	st.runUntil("the stream is accepted", func() bool { return accepted })
+	runtime.GC()
+	wantEqual(t, kept.Value() == nil, true)
 }
 
 // inOwnProcess reports whether this is a process of the test's own. If not, it runs the test in one.
