@@ -109,8 +109,8 @@ func (s *soak) warmUp() soakUsage {
 	s.rig.rest() // From its first reload on, a shared port has a second socket.
 	cold := s.rig.usage()
 	s.visitEveryService()
-	for range 2 * soakLoops { // Each loop makes its TLS buffer at its first handshake.
-		harness.Must(s.t, harness.Visit(s.rig.doors[0].addr, s.rig.ca.Client("localhost"), "echo\n", "echo\n"))
+	for range 2 * soakLoops { // Each loop makes its TLS buffer at its first handshake, and a shared port takes the loops in turn.
+		harness.Must(s.t, harness.Visit(s.rig.doors[2].addr, s.rig.ca.Client("localhost"), "echo\n", "echo\n"))
 	}
 	s.rig.rest()
 	harness.Eventually(s.t, "the first streams' descriptors to be closed", func() bool { return s.rig.Descriptors() <= cold.descriptors })

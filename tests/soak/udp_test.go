@@ -67,14 +67,15 @@ func (s *soak) startDatagrams() (stop func()) {
 			}
 		}
 	})
-	return sync.OnceFunc(func() {
-		stopped.Store(true)
-		if clients.Wait(); !s.t.Failed() {
+	return func() { // not a sync.OnceFunc, which turns a test's Fatal into a panic
+		again := stopped.Swap(true)
+		clients.Wait()
+		if !again && !s.t.Failed() {
 			s.rig.LimitDescriptors(soakDescriptors)
 			s.accountFor(unanswered)
 			s.rig.closeSessions()
 		}
-	})
+	}
 }
 
 // establishSessions returns clients whose next datagram establishes their session. Until then it may be evicted.
@@ -121,24 +122,28 @@ func (s *soak) answered(client *harness.UDP, query string, patience time.Duratio
 	return true
 }
 
+// accountFor wants a reason for each query that has no answer. That of an evicted session may
+// have been sent already. It is then no drop, and its answer finds the port closed.
 func (s *soak) accountFor(unanswered map[*harness.UDP]string) {
-	harness.Eventually(s.t, "each query to be answered or counted as dropped", func() bool {
+	closes := func(cause string) float64 {
+		return s.rig.Metric("closes_total", s.rig.udp.oneShot, `cause="`+cause+`"`)
+	}
+	var refused, evicted, dropped float64
+	defer func() {
+		s.t.Logf("%d queries had no answer; %v sessions found no descriptor, %v gave theirs up and %v found no upstream; %v drops",
+			len(unanswered), refused, evicted, closes("upstream_unavailable"), dropped)
+	}()
+	harness.Eventually(s.t, "each query to be answered, or its loss counted", func() bool {
 		for client, query := range unanswered {
 			if s.answered(client, query, time.Millisecond) {
 				delete(unanswered, client)
 			}
 		}
-		return s.rig.Metric("datagrams_dropped_total") == float64(len(unanswered))
+		refused, evicted, dropped = closes("over_limit"), closes("evicted"), s.rig.Metric("datagrams_dropped_total")
+		return refused+evicted == float64(len(unanswered)) && refused <= dropped && dropped <= refused+evicted
 	})
 	for range unanswered {
-		s.count("datagrams", "dropped for want of a descriptor")
-	}
-	closes := func(cause string) float64 {
-		return s.rig.Metric("closes_total", s.rig.udp.oneShot, `cause="`+cause+`"`)
-	}
-	if lost := closes("over_limit") + closes("evicted"); lost != float64(len(unanswered)) {
-		s.t.Errorf("%d queries were dropped, and %v sessions found no descriptor or gave theirs up; %v found no upstream",
-			len(unanswered), lost, closes("upstream_unavailable"))
+		s.count("datagrams", "lost for want of a descriptor")
 	}
 }
 
