@@ -1,6 +1,9 @@
 package caddycompat
 
-import "net"
+import (
+	"net"
+	"reflect"
+)
 
 // Socket returns the connection that a site's listener accepted, from under those of its wrappers.
 // Caddy's own have private types, which embed a net.Conn, as most others do.
@@ -26,6 +29,6 @@ func embeddedConn(conn net.Conn) net.Conn {
 	if !v.IsValid() || !v.CanInterface() {
 		return nil
 	}
-	inner, _ := v.Interface().(net.Conn)
+	inner, _ := reflect.TypeAssert[net.Conn](v)
 	return inner
 }
