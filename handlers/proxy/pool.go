@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"strconv"
 
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
@@ -41,7 +41,7 @@ func (h *Handler) provisionPool(ctx caddy.Context) (err error) {
 	}
 	h.port, err = layer4.CompileTemplate(h.Port)
 	if text, fixed := h.port.Fixed(); err == nil && fixed && h.Port != "" {
-		_, err = parsePort(text)
+		_, err = netaddr.ParsePort(text)
 	}
 	if err != nil {
 		return fmt.Errorf("port: %w", err)
@@ -60,15 +60,7 @@ func (h *Handler) portFor(c *layer4.Client) (uint16, error) {
 	if err != nil {
 		return 0, err
 	}
-	return parsePort(text)
-}
-
-func parsePort(text string) (uint16, error) {
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || port == 0 {
-		return 0, fmt.Errorf("the port %.20q is not a number from 1 to 65535", text)
-	}
-	return uint16(port), nil
+	return netaddr.ParsePort(text)
 }
 
 // Upstreams returns a line for each upstream and source, as they would be for a client. The config need not have started.

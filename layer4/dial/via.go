@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -18,6 +17,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/internal/servername"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
 
 // A Proxy is a SOCKS5 or HTTP proxy to dial through.
@@ -101,11 +101,11 @@ func (p *Proxy) String() string { return p.scheme + "://" + p.address }
 // splitAddress lets through no text that could be taken for more than a host and a port.
 func splitAddress(address string) (host string, port uint16, err error) {
 	host, portText, _ := net.SplitHostPort(address)
-	number, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil || number == 0 || !servername.IsHost(host) {
+	port, err = netaddr.ParsePort(portText)
+	if err != nil || !servername.IsHost(host) {
 		return "", 0, fmt.Errorf("%.300q is not a host and a port", address)
 	}
-	return host, uint16(number), nil
+	return host, port, nil
 }
 
 // connect returns the exchange that has the proxy connect to address.

@@ -4,6 +4,7 @@ package netaddr
 import (
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -57,6 +58,15 @@ func corrected(text, host string) string {
 		host = ""
 	}
 	return net.JoinHostPort(host, "9000")
+}
+
+// ParsePort reads a port that can be dialled. The text may be a client's.
+func ParsePort(text string) (uint16, error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return 0, fmt.Errorf("the port %.20q is not a number from 1 to 65535", text)
+	}
+	return uint16(port), nil
 }
 
 // IsUDP reports whether a network, in Caddy's notation, is UDP of either IP version.

@@ -27,18 +27,18 @@ type Address struct {
 
 // WithPort returns the same host's address on another port.
 func (t *Address) WithPort(port uint16) *Address {
-	return new(tcpTarget(t.Network, t.Host, uint64(port)))
+	return new(tcpTarget(t.Network, t.Host, port))
 }
 
 // Reaches is false if ip is of the version that the address's network leaves out.
 func (t *Address) Reaches(ip netip.Addr) bool { return reaches(t.Network, ip) }
 
-func tcpTarget(network, host string, port uint64) Address {
+func tcpTarget(network, host string, port uint16) Address {
 	t := Address{Host: strings.ToLower(host)}
 	if ip, err := netip.ParseAddr(host); err == nil {
-		t.Host, t.Literal = ip.Unmap().String(), netip.AddrPortFrom(ip.Unmap(), uint16(port))
+		t.Host, t.Literal = ip.Unmap().String(), netip.AddrPortFrom(ip.Unmap(), port)
 	}
-	t.Dial = net.JoinHostPort(t.Host, strconv.FormatUint(port, 10))
+	t.Dial = net.JoinHostPort(t.Host, strconv.Itoa(int(port)))
 	return t.on(network)
 }
 
@@ -82,7 +82,7 @@ func parseTarget(text string) (Address, error) {
 			"to balance across the ports, write an upstream for each",
 			text, net.JoinHostPort(host, "{l4.conn.local_port}"))
 	}
-	return tcpTarget(address.Network, host, uint64(address.StartPort)), nil
+	return tcpTarget(address.Network, host, uint16(address.StartPort)), nil
 }
 
 // An addressTemplate is an address with placeholders. Its network and the place of its
@@ -158,18 +158,10 @@ func (t *addressTemplate) checkFixedText() error {
 		return errors.New("the text around its placeholders cannot be part of a host name; write for example {l4.tls.server_name}.internal:443")
 	}
 	if len(t.port) > 0 {
-		_, err := parsePort(sample(t.port))
+		_, err := netaddr.ParsePort(sample(t.port))
 		return err
 	}
 	return nil
-}
-
-func parsePort(text string) (uint64, error) {
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || port == 0 {
-		return 0, fmt.Errorf("the port %q is not a number from 1 to 65535", text)
-	}
-	return port, nil
 }
 
 func (t *addressTemplate) hasFixedHost() bool {
@@ -198,7 +190,7 @@ func (t *addressTemplate) expand(c *layer4.Client, allowed HostPatterns) (*Addre
 	if err != nil {
 		return nil, err
 	}
-	port, err := parsePort(portText)
+	port, err := netaddr.ParsePort(portText)
 	if err != nil {
 		return nil, err
 	}

@@ -175,7 +175,7 @@ func (s *loadedSource) place(f Found, network string) (placement, error) {
 		if !to.Literal.IsValid() {
 			p.hostName, version = to.Host, cmp.Or(version, s.module.sourceOptions().version)
 		}
-		to = tcpTarget(network+version, strings.TrimSuffix(to.Host, "."), uint64(to.Port()))
+		to = tcpTarget(network+version, strings.TrimSuffix(to.Host, "."), to.Port())
 	}
 	p.target, p.tlsHost = to, cmp.Or(f.ServerName, to.Host)
 	return p, nil

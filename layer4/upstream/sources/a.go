@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"strconv"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -13,6 +12,7 @@ import (
 	"github.com/caddy-ioloop/ioloop/internal/resolve"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/directive"
+	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream"
 )
 
@@ -69,11 +69,10 @@ func (a *A) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || port == 0 {
-		return fmt.Errorf("the port %q is not a number from 1 to 65535", text)
+	a.port, err = netaddr.ParsePort(text)
+	if err != nil {
+		return err
 	}
-	a.port = uint16(port)
 	return a.provision(ctx, a.Name)
 }
 

@@ -1,7 +1,6 @@
 package health
 
 import (
-	"errors"
 	"runtime"
 	"sync"
 
@@ -9,6 +8,7 @@ import (
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sideloop"
 )
 
 // upstreamsPerLoop is few enough for one loop to check them all several times a second.
@@ -43,19 +43,11 @@ func (l *Lab) Start() error {
 }
 
 func (l *Lab) addLoop() error {
-	loop, err := eventloop.New(eventloop.Options{Report: l.report, Blocked: func(string) {}})
+	loop, err := sideloop.Start(l.log, "trouble on a loop that checks upstreams")
 	if err == nil {
-		go loop.Run()
 		l.loops = append(l.loops, loop)
 	}
 	return err
-}
-
-// report leaves out slow callbacks, which delay no client here.
-func (l *Lab) report(err error) {
-	if _, slow := errors.AsType[*eventloop.SlowCallbackError](err); !slow {
-		l.log.Error("trouble on a loop that checks upstreams", zap.Error(err))
-	}
 }
 
 // NewTester returns a tester for one of the process's so many upstreams. It calls changed, from any goroutine, after each change.

@@ -6,17 +6,15 @@
 package preconnect
 
 import (
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
 	"github.com/caddy-ioloop/ioloop/internal/handover"
 	"github.com/caddy-ioloop/ioloop/internal/root"
 	"github.com/caddy-ioloop/ioloop/layer4"
+	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sideloop"
 )
 
 // reviewInterval is how often stocks look for what nobody tells them of: room, descriptors, the end of a pause, a name's addresses.
@@ -50,19 +48,11 @@ func (k *Keeper) Start() error {
 	if k.loop.Load() != nil {
 		return nil
 	}
-	loop, err := eventloop.New(eventloop.Options{Report: report, Blocked: func(string) {}})
+	loop, err := sideloop.Start(layer4.Log(), "trouble on the loop that connects in advance")
 	if err == nil {
 		k.loop.Store(loop)
-		go loop.Run()
 	}
 	return err
-}
-
-// report leaves out slow callbacks: a review of many upstreams is one.
-func report(err error) {
-	if _, slow := errors.AsType[*eventloop.SlowCallbackError](err); !slow {
-		layer4.Log().Error("trouble on the loop that connects in advance", zap.Error(err))
-	}
 }
 
 // Wake has every stock look at its upstream again. Any goroutine may call it, and k may be nil.
