@@ -6,7 +6,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
@@ -80,6 +82,13 @@ func (e *StepError) Unwrap() error { return e.err }
 func ClientMayHaveCaused(err error) bool {
 	failed, ok := errors.AsType[*StepError](err)
 	return ok && failed.byClient
+}
+
+// RefusesCertificate reports whether a TLS server has sent one of the alerts about our certificate. With TLS 1.3 that comes after
+// our side of the handshake has ended. Package tls tells an alert only by its text.
+func RefusesCertificate(err error) bool {
+	alert, ok := errors.AsType[*net.OpError](err)
+	return ok && alert.Op == "remote error" && (strings.Contains(alert.Err.Error(), "certificate") || strings.Contains(alert.Err.Error(), "access denied"))
 }
 
 // A step is one of those that may follow connecting. They are in order.

@@ -5,6 +5,7 @@ package proxy_test
 import (
 	"fmt"
 	"net"
+	"os"
 	"strings"
 	"testing"
 
@@ -302,6 +303,23 @@ func TestCloseBackupsEndsTheBackupsConnectionsAfterAFailback(t *testing.T) {
 	onBackup.ExpectReset()
 	onMain.Send("1")
 	onMain.Expect("1")
+}
+
+func TestCloseBackupsFollowsAMainUpstreamThatHasANewAddressOrItsWeightBack(t *testing.T) {
+	t.Parallel()
+	main, backup := harness.Listen(t, harness.Greet("a")), harness.Listen(t, harness.Greet("b"))
+	list := harness.WriteFile(t, "list", harness.FreeAddr(t))
+	r := startPool(t, "dynamic file "+list, upstreamWith(backup.Addr, "backup"), "health_interval 1h", "close_backups 100ms")
+	onBackup := r.open(1, "b")
+	harness.Must(t, os.WriteFile(list, []byte(main.Addr), 0o600))
+	onBackup.ExpectReset()
+	onMain := r.open(1, "a")
+
+	r.Operate("weight", main.Addr, "0")
+	onBackup = r.open(1, "b")
+	r.Operate("weight", main.Addr, "reset")
+	onBackup.ExpectReset()
+	harness.Must(t, harness.Exchange(onMain, "still", "still"))
 }
 
 func TestCloseIfUnhealthyHasItsOwnCauseAndFollowsAPoolsNameToAnotherRoute(t *testing.T) {

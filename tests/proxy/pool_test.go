@@ -50,6 +50,16 @@ func TestAnUpstreamStartsSlowlyWhenItJoinsOrComesBackButNotAtTheStart(t *testing
 	expectShare(t, lettersOf(server, 60), "b", 50, 60)
 }
 
+func TestAnUpgradeStartsNoUpstreamSlowly(t *testing.T) {
+	t.Parallel()
+	u, _ := letteredUpstreams(t, 2)
+	r := &poolRig{t: t, address: harness.FreeAddr(t), handler: "proxy pool app"}
+	caddy := harness.StartUpgradable(t, r.config(upstreamWith(u[0].Addr), upstreamWith(u[1].Addr), "lb_policy round_robin", "slow_start 1h"), nil)
+	r.open(1, "a") // so the new process hears of one address, and not of the other
+	caddy.Upgrade(nil)
+	expectLettersAt(t, r.address, "ababab")
+}
+
 func TestHashSendsClientsWithOneKeyToOneUpstream(t *testing.T) {
 	t.Parallel()
 	_, addresses := letteredUpstreams(t, 4)

@@ -50,6 +50,8 @@ type seat struct {
 	members  []*member
 	draining bool
 	readyAt  time.Duration // when it last stopped draining
+	away     bool          // it has been out of the pool, or had weight 0, since it was last available
+	returned time.Duration // when that last ended
 }
 
 // A count has an address's connections in one declared pool, or in all the pools that have no name.

@@ -79,13 +79,17 @@ func (m *member) closeIfUnhealthy() {
 
 // scheduleFailback is for a member that has become available. Call it with the backend's lock.
 func (m *member) scheduleFailback() {
-	after, backAt := time.Duration(m.pool.config.LoadBalancing.CloseBackups), m.backAt()
+	if m.seat.away {
+		m.seat.away, m.seat.returned = false, now()
+	}
+	lastReturn := func() time.Duration { return max(m.backAt(), m.seat.returned) }
+	after, backAt := time.Duration(m.pool.config.LoadBalancing.CloseBackups), lastReturn()
 	if after == 0 || backAt == 0 || now() >= backAt+after {
 		return
 	}
 	time.AfterFunc(backAt+after-now(), func() {
 		m.seat.backend.lock.Lock()
-		stayed := m.backAt() == backAt && m.class(tcp) == available && m.class(udp) == available
+		stayed := lastReturn() == backAt && m.class(tcp) == available && m.class(udp) == available
 		m.seat.backend.lock.Unlock()
 		if !stayed || m.pool.Replaced() || m.Backup {
 			return

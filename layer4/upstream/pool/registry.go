@@ -82,7 +82,7 @@ func (r *Registry) start(p *Pool) {
 		f.update()
 	}
 	members := p.members()
-	r.join(members, slices.ContainsFunc(members, func(m *member) bool { return r.backends[m.Address.Name] != nil }))
+	r.join(members, slices.ContainsFunc(members, r.isServing))
 	if options := p.config.Sticky; options != nil {
 		p.live.sticky.SetLimits(time.Duration(options.TTL), options.Max)
 	}
@@ -93,6 +93,12 @@ func (r *Registry) start(p *Pool) {
 	if before != nil {
 		r.stop(before.pool)
 	}
+}
+
+// isServing reports whether a pool of this process has the member's address. After an upgrade, others are known by their counts.
+func (r *Registry) isServing(m *member) bool {
+	b := r.backends[m.Address.Name]
+	return b != nil && len(b.seats) > 0
 }
 
 // inheritLists has a source's last list serve until its successor, in a new config or a new process, gives one.
@@ -154,7 +160,7 @@ func (r *Registry) join(members []*member, late bool) {
 				b.joinedAt = b.created
 			}
 		}
-		r.attach(m, b)
+		r.attach(m, b, late)
 	}
 }
 
@@ -169,7 +175,7 @@ func (r *Registry) backendFor(name string) *backend {
 	return r.backends[name]
 }
 
-func (r *Registry) attach(m *member, b *backend) {
+func (r *Registry) attach(m *member, b *backend, late bool) {
 	m.health = r.testerFor(m.Rules(), b)
 	if m.HostName != "" {
 		query := resolve.QueryFor(m.Resolvers, m.Address.Network, m.HostName)
@@ -183,6 +189,7 @@ func (r *Registry) attach(m *member, b *backend) {
 	b.lock.Lock()
 	defer b.lock.Unlock()
 	m.seat = b.seatFor(m.pool.place)
+	m.seat.away = m.seat.away || late && len(m.seat.members) == 0
 	m.count = m.seat.count
 	m.keepReady()
 	m.seat.members = append(m.seat.members, m)

@@ -3,9 +3,7 @@ package pool
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"strings"
 	"syscall"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
@@ -172,10 +170,10 @@ func (r *Request) judgeEnd(outcome Outcome, err error) bool {
 		why = fmt.Errorf("it ended the connection before its first byte: %w", err)
 	}
 	fails := m.pool.plan.FailsOnNoReply
-	if refusesCertificate(err) {
+	if dial.RefusesCertificate(err) {
 		fails = fails || !m.Dial.ShapedBy(s.client)
 	}
-	goesOn := outcome == Dropped && (fails || isReset(err) || refusesCertificate(err))
+	goesOn := outcome == Dropped && (fails || isReset(err) || dial.RefusesCertificate(err))
 	hasMore := goesOn && s.ruleOutAddress()
 	if hasMore {
 		s.unreserve()
@@ -197,11 +195,4 @@ func (r *Request) judgeEnd(outcome Outcome, err error) bool {
 		round.dropped[m], round.dropErr = true, fmt.Errorf("upstream %s: %w", m.Address.Name, why)
 	}
 	return true
-}
-
-// refusesCertificate reports whether a TLS server has sent one of the alerts about our certificate. With TLS 1.3 that comes after
-// our side of the handshake has ended. Package tls tells an alert only by its text.
-func refusesCertificate(err error) bool {
-	alert, ok := errors.AsType[*net.OpError](err)
-	return ok && alert.Op == "remote error" && (strings.Contains(alert.Err.Error(), "certificate") || strings.Contains(alert.Err.Error(), "access denied"))
 }

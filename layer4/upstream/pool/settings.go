@@ -36,6 +36,7 @@ func (r *Registry) applySettings(m *member) bool {
 	if set, ok := r.state.WeightOf(s.backend.name, s.place.Pool); ok && m.pool.plan.Traits.Weighted {
 		m.currentWeight = set.Weight
 	}
+	s.away = s.away || m.currentWeight == 0
 	m.refresh()
 	return m.currentWeight != before
 }
