@@ -40,12 +40,13 @@ func poolName(p pool.Place) string {
 	return p.Server + " route " + p.Route
 }
 
-// upstreamStyle also marks what is no problem but is passing: a drain, and a first check.
+// upstreamStyle also marks what is no problem but is passing: a drain, a weight, and a first check.
 func upstreamStyle(u pool.Status) style {
-	if u.Draining || u.State == pool.Checking {
-		return warning
+	bySeverity := severityStyles[status.SeverityOf(u)]
+	if len(u.Overrides) > 0 || u.State == pool.Checking {
+		return max(warning, bySeverity)
 	}
-	return severityStyles[status.SeverityOf(u)]
+	return bySeverity
 }
 
 func (v statusView) upstreams() *table {

@@ -224,6 +224,22 @@ func TestAWeightIsInForceWithNoReloadAndLastsThroughOne(t *testing.T) {
 	expectShare(t, lettersAt(t, r.address, 8), "a", 4, 4)
 }
 
+func TestStatusShowsAPoolsDrainsAndWeightsHoweverManyUpstreamsItHas(t *testing.T) {
+	t.Parallel()
+	var lines []string
+	for i := range 30 {
+		lines = append(lines, upstreamWith(fmt.Sprint("unix/missing-", 10+i)))
+	}
+	r := startPool(t, lines...)
+	r.Operate("drain", "unix/missing-38", "--pool", "app")
+	r.Operate("weight", "unix/missing-39", "3")
+	output, err := r.Run("ioloop", "status")
+	harness.Must(t, err)
+	if !strings.Contains(output, "drained in app") || !strings.Contains(output, "weight 3 set") {
+		t.Error(output)
+	}
+}
+
 func TestOrdersThatCannotBeCarriedOutSayWhy(t *testing.T) {
 	t.Parallel()
 	r := startPool(t, "upstream 127.0.0.1:1", "lb_policy round_robin")
