@@ -55,6 +55,10 @@ func (r *rig) dial(size int) (*client, error) {
 	if r.Ethernet {
 		dialer.Control = ethernetSegments
 	}
+	if r.Sources > 0 {
+		n := r.dialled.Add(1) % int64(r.Sources)
+		dialer.LocalAddr = &net.TCPAddr{IP: net.IPv4(127, byte(2+n>>16), byte(n>>8), byte(n))}
+	}
 	conn, err := dialer.Dial("tcp", r.Listen)
 	if err != nil {
 		return nil, err

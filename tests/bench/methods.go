@@ -64,7 +64,13 @@ func measureBulk(r *rig, c *crowd, d time.Duration) (float64, error) {
 }
 
 func measureVisits(r *rig, _ *crowd, d time.Duration) (float64, error) {
-	return r.cpu().perUnit(r.visits(), d)
+	visits := r.visits()
+	for r.dialled.Load() < int64(r.Sources) { // so that the subject has seen them all
+		if _, err := visits.run(d); err != nil {
+			return 0, err
+		}
+	}
+	return r.cpu().perUnit(visits, d)
 }
 
 func measureRest(r *rig, c *crowd, d time.Duration) (float64, error) {

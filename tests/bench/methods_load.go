@@ -13,6 +13,7 @@ import (
 
 var (
 	latencyBesideDownloads = method{unit: "µs, median", measure: measureBesideDownloads}
+	paceOfDownloads        = method{unit: "µs of wall time per MB", measure: measurePace}
 	worstBesideHandshakes  = method{unit: "µs, the worst", measure: measureBesideHandshakes}
 	memoryPerStalledClient = method{unit: "bytes per connection", measure: measureStalled, fresh: true}
 	cpuPerRefusal          = method{unit: "µs per connection", measure: measureRefusals}
@@ -64,6 +65,22 @@ func measureBesideDownloads(r *rig, c *crowd, d time.Duration) (float64, error) 
 	}
 	c.further = []float64{percentile(trips, 99), percentile(visits, 50), percentile(visits, 99), pace}
 	return percentile(trips, 50), nil
+}
+
+// measurePace times the downloads while the rig's clients, if it has any, make round trips.
+func measurePace(r *rig, c *crowd, d time.Duration) (float64, error) {
+	if err := c.join(r.Clients, r.Size); err != nil {
+		return 0, err
+	}
+	downloads, err := r.startBackground()
+	if err != nil {
+		return 0, err
+	}
+	end := time.Now().Add(2 * d)
+	_, tripErr := probe(c.exchanges(), after(2*d))
+	time.Sleep(time.Until(end))
+	pace, err := downloads.finish()
+	return pace, cmp.Or(tripErr, err)
 }
 
 func measureBesideHandshakes(r *rig, c *crowd, _ time.Duration) (float64, error) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -33,6 +34,7 @@ type rig struct {
 	exited    chan struct{}
 	clientTLS *tls.Config
 	echoing   atomic.Int64 // connections open at the upstream
+	dialled   atomic.Int64 // connections from the scenario's Sources
 	sessions  []*udpClient
 	cleanups  []func()
 }
@@ -78,7 +80,7 @@ func (r *rig) makeFiles() (err error) {
 		routeMap = fmt.Appendln(routeMap, route.Name, route.Pool)
 	}
 	err = errors.Join(os.WriteFile(r.RouteMap, routeMap, 0o600), os.WriteFile(r.path("download"), downloadSource(), 0o600))
-	if err := errors.Join(err, writeCertificate(r.Cert, r.Key)); err != nil {
+	if err := errors.Join(err, r.writeCertificate()); err != nil {
 		return err
 	}
 	r.clientTLS, err = clientTLSConfig(r.Cert)
@@ -174,6 +176,14 @@ func (r *rig) explain(err error) error {
 
 // ServerName is the name that clients ask for.
 func (*rig) ServerName() string { return serverName }
+
+// UpstreamAddress is the echoing upstream as a config gives it.
+func (r *rig) UpstreamAddress() string {
+	if r.UpstreamByName {
+		return strings.Replace(r.Upstream, r.Host, "localhost", 1)
+	}
+	return r.Upstream
+}
 
 // Threads is how many threads or workers a peer gets.
 func (r *rig) Threads() int {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -20,9 +22,13 @@ const serverName = "bench.test"
 
 type keyPair struct{ cert, key []byte }
 
-// certificate is the one self-signed P-256 certificate that every subject and upstream presents.
-var certificate = sync.OnceValues(func() (keyPair, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+// Every subject and upstream of a workload presents the same one of these.
+var (
+	p256Certificate = sync.OnceValues(func() (keyPair, error) { return selfSigned(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) })
+	rsaCertificate  = sync.OnceValues(func() (keyPair, error) { return selfSigned(rsa.GenerateKey(rand.Reader, 2048)) })
+)
+
+func selfSigned(key crypto.Signer, err error) (keyPair, error) {
 	if err != nil {
 		return keyPair{}, err
 	}
@@ -39,11 +45,15 @@ var certificate = sync.OnceValues(func() (keyPair, error) {
 		cert: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}),
 		key:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
 	}, errors.Join(certErr, keyErr)
-})
+}
 
-func writeCertificate(certFile, keyFile string) error {
+func (r *rig) writeCertificate() error {
+	certificate := p256Certificate
+	if r.RSA {
+		certificate = rsaCertificate
+	}
 	pair, err := certificate()
-	return errors.Join(err, os.WriteFile(certFile, pair.cert, 0o600), os.WriteFile(keyFile, pair.key, 0o600))
+	return errors.Join(err, os.WriteFile(r.Cert, pair.cert, 0o600), os.WriteFile(r.Key, pair.key, 0o600))
 }
 
 func loadRoots(certFile string) (*x509.CertPool, error) {

@@ -26,7 +26,11 @@ type scenario struct {
 	Size    int // bytes in a message or a fetched body
 
 	TLS, UpstreamTLS, UpstreamUnix, IPv6 bool
+	RSA                                  bool // the certificate's key has 2,048 bits of RSA, in place of P-256
+	Wildcard                             bool // the subject listens on all addresses of both families
+	UpstreamByName                       bool
 	Routes                               int
+	Sources                              int // clients come from so many addresses in turn; 0 for one
 	TwoCores                             bool
 	Loops                                int  // or a peer's threads or workers, still on one core; 0 for one on each core
 	Dead                                 int  // so many upstreams that refuse take the place of the one that answers
@@ -37,6 +41,7 @@ type scenario struct {
 	// What a variant of a subject turns on.
 	Limits                                 limitScenario
 	Tuned, Wrapper, Logged, Lookup, Cached bool
+	Sticky, Throttled                      bool
 }
 
 // A workload is one scenario, measured by one method, on ioloop and on the peers of its targets.
@@ -78,7 +83,6 @@ func within(percent float64) float64 { return 100 / (100 + percent) }
 const idleBytes = 800
 
 var (
-	connecting  = []target{{"nginx", 0.97}, {"haproxy", 1}}
 	bestProxy   = []target{{"nginx", 1}, {"haproxy", 1}}
 	bestEcho    = []target{{"goroutines", 1}, {"gnet", 1}}
 	bestFetcher = []target{{"net/http", 1}, {"fasthttp", 1}}
@@ -124,7 +128,7 @@ var proxyWorkloads = []workload{
 	}, {
 		name: "proxy/connect", title: "Connect, one round trip, close", method: cpuPerConnection,
 		scenario: scenario{Service: proxy, Clients: 16, Size: 64},
-		targets:  []target{{"caddy-l4", 1.7}, {"nginx", 0.97}, {"haproxy", 1}, {"floor", 0}},
+		targets:  []target{{"caddy-l4", 1.7}, {"nginx", 1}, {"haproxy", 1}, {"floor", 0}},
 	}, {
 		name: "tls/bulk", title: "TLS bulk, 8 streams", method: cpuPerMB,
 		scenario: scenario{Service: proxy, TLS: true, Clients: 8, Size: 4 * mb},
@@ -132,7 +136,7 @@ var proxyWorkloads = []workload{
 	}, {
 		name: "tls/idle", title: "TLS idle, 2,000 connections", method: memoryPerConnection,
 		scenario: scenario{Service: proxy, TLS: true, Clients: 2000, Size: 64},
-		targets:  []target{{"caddy-l4", 7}, {"nginx", 2}, {"haproxy", 2}},
+		targets:  []target{{"caddy-l4", 7}, {"nginx", 2}, {"haproxy", 2.4}},
 	}, {
 		name: "tls/64B-256", title: "TLS round trips, 256 clients", method: cpuPerMessage,
 		scenario: scenario{Service: proxy, TLS: true, Clients: 256, Size: 64},
@@ -168,13 +172,13 @@ var pathWorkloads = []workload{
 	{
 		name: "route/2", title: "Route by server name, 2 routes", method: cpuPerConnection,
 		scenario: scenario{Service: route, Routes: 2, Clients: 16},
-		targets:  append([]target{{"caddy-l4", 1.7}}, connecting...),
+		targets:  append([]target{{"caddy-l4", 1.7}}, bestProxy...),
 	}, {
 		name: "route/5000", title: "Route by server name, 5,000 routes", method: cpuPerConnection,
-		scenario: scenario{Service: route, Routes: 5000, Clients: 16}, targets: connecting,
+		scenario: scenario{Service: route, Routes: 5000, Clients: 16}, targets: bestProxy,
 	}, {
 		name: "proxy/p99", title: "64 B round trips beside bulk", method: tailLatency,
-		scenario: scenario{Service: proxy, Clients: 16, Size: 64}, targets: bestProxy,
+		scenario: scenario{Service: proxy, Clients: 16, Size: 64}, targets: beatHAProxy(1.5),
 	}, {
 		name: "proxy/idle-after-1MB", title: "Idle after 1 MB, 1,000 connections", method: memoryPerConnection,
 		scenario: scenario{Service: proxy, Clients: 1000, Size: mb}, targets: bestProxy,
@@ -236,6 +240,14 @@ var featureWorkloads = []workload{
 		scenario: scenario{Service: proxy, Clients: 16, Size: 64},
 		own:      "ioloop-lookup", targets: []target{{"ioloop", 0}},
 	}, {
+		name: "sticky/connect", title: "Sticky, with 100,000 keys", method: cpuPerConnection,
+		scenario: scenario{Service: proxy, Clients: 16, Size: 64, Sources: 100_000},
+		own:      "ioloop-sticky", targets: []target{{"ioloop", within(3)}},
+	}, {
+		name: "throttle/total", title: "A total of 100 MB/s that 2,000 clients saturate", method: cpuPerMB,
+		scenario: scenario{Service: proxy, Clients: 2000, Size: 64 * kb},
+		own:      "ioloop-throttled", targets: []target{{"ioloop", within(50)}},
+	}, {
 		name: "scale/proxy", title: "64 B round trips, 9,000 clients", method: cpuPerMessage,
 		scenario: scenario{Service: proxy, Clients: 9000, Size: 64},
 		targets:  []target{{"ioloop-900", within(10)}},
@@ -267,10 +279,19 @@ var variationWorkloads = []workload{
 		scenario: scenario{Service: proxy, TwoCores: true, Clients: 256, Size: 64}, targets: bestProxy,
 	}, {
 		name: "two-loops/connect", title: "Two loops, connect and close", method: cpuPerConnection,
-		scenario: scenario{Service: proxy, TwoCores: true, Clients: 16, Size: 64}, targets: connecting,
+		scenario: scenario{Service: proxy, TwoCores: true, Clients: 16, Size: 64}, targets: bestProxy,
 	}, {
 		name: "ipv6/connect", title: "IPv6, connect and close", method: cpuPerConnection,
-		scenario: scenario{Service: proxy, IPv6: true, Clients: 16, Size: 64}, targets: connecting,
+		scenario: scenario{Service: proxy, IPv6: true, Clients: 16, Size: 64}, targets: bestProxy,
+	}, {
+		name: "wildcard/connect", title: "A wildcard dual-stack address, connect and close", method: cpuPerConnection,
+		scenario: scenario{Service: proxy, Wildcard: true, Clients: 16, Size: 64}, targets: bestProxy,
+	}, {
+		name: "by-name/connect", title: "An upstream by name, connect and close", method: cpuPerConnection,
+		scenario: scenario{Service: proxy, UpstreamByName: true, Clients: 16, Size: 64}, targets: bestProxy,
+	}, {
+		name: "tls/handshake-rsa", title: "TLS 1.3 handshake, RSA 2048", method: cpuPerConnection,
+		scenario: scenario{Service: proxy, TLS: true, RSA: true, Clients: 16, Size: 64}, targets: bestProxy,
 	}, {
 		name: "echo/20B-1", title: "Reverse echo, 20 B, 1 client", method: cpuPerMessage,
 		scenario: scenario{Service: echo, Clients: 1, Size: 20}, targets: bestEcho,
@@ -302,6 +323,6 @@ var goAPIWorkloads = []workload{
 	}, {
 		name: "go-api/connect", title: "Relay, connect and close", method: cpuPerConnection,
 		scenario: scenario{Service: proxy, Clients: 16, Size: 64},
-		own:      "eventloop", targets: connecting,
+		own:      "eventloop", targets: bestProxy,
 	},
 }

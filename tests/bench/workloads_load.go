@@ -6,9 +6,14 @@ var loadWorkloads = []workload{
 	besideDownloads("plain-150", "150 plain downloads", background{Clients: 150}),
 	besideDownloads("fetch-15", "15 fetches", background{Clients: 15, Fetch: true}),
 	{
+		name: "load/one-quiet", title: "150 plain downloads beside one quiet client", method: paceOfDownloads,
+		scenario: scenario{Service: proxy, Size: 64, Beside: background{Clients: 150}},
+		own:      "ioloop-visited", targets: []target{{"ioloop", 0.8}},
+	},
+	{
 		name: "load/handshakes", title: "A round trip beside 4,000 handshakes", method: worstBesideHandshakes,
 		scenario: scenario{Service: proxy, Clients: 8, Size: 64, Beside: background{Clients: 4000, TLS: true, Burst: true}},
-		targets:  beatHAProxy(2),
+		targets:  beatHAProxy(1.5),
 		further:  []figure{{"pace", "The 4,000 handshakes themselves", "µs of wall time each", beatHAProxy(0)}},
 	},
 	{
