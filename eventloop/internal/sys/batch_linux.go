@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"os"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -68,7 +69,7 @@ func (b *ReceiveBatch) Close() { _ = unix.Munmap(b.slots) }
 
 // Receive reads up to limit messages from a socket whose own address is that of own. The messages are valid until the next call.
 func (b *ReceiveBatch) Receive(fd int, own *Path, limit int) ([]Message, error) {
-	n, err := result(unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&b.headers)), uintptr(min(limit, ReceiveBatchSize)), unix.MSG_DONTWAIT, 0, 0))
+	n, err := result(syscall.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&b.headers)), uintptr(min(limit, ReceiveBatchSize)), unix.MSG_DONTWAIT, 0, 0))
 	for i := range n {
 		h, e, m := &b.headers[i], &b.envelopes[i], &b.messages[i]
 		m.Path.local, m.Path.localPort = own.local, own.localPort
@@ -176,12 +177,12 @@ func (b *SendBatch) Append(data []byte) {
 // Send sends the messages from first on, and returns how many went. An error is that of the first.
 func (b *SendBatch) Send(fd, first int) (int, error) {
 	if h := &b.headers[first]; b.count == first+1 && h.Controllen == 0 && h.Iovlen == 1 { // the kernel has less to copy
-		_, err := result(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(h.Iov.Base)), uintptr(h.Iov.Len),
+		_, err := result(syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(h.Iov.Base)), uintptr(h.Iov.Len),
 			unix.MSG_DONTWAIT, uintptr(unsafe.Pointer(h.Name)), uintptr(h.Namelen)))
 		if err != nil {
 			return 0, err
 		}
 		return 1, nil
 	}
-	return result(unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&b.headers[first])), uintptr(b.count-first), unix.MSG_DONTWAIT, 0, 0))
+	return result(syscall.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&b.headers[first])), uintptr(b.count-first), unix.MSG_DONTWAIT, 0, 0))
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +18,7 @@ const socketBufferSize = 4 << 20
 // With transparent, local need not be an address of this machine.
 func ConnectUDP(remote, local netip.AddrPort, transparent bool) (int, error) {
 	to, _ := encode(remote)
-	fd, err := result(unix.RawSyscall(unix.SYS_SOCKET, uintptr(to.Family), unix.SOCK_DGRAM|socketFlags, 0))
+	fd, err := result(syscall.RawSyscall(unix.SYS_SOCKET, uintptr(to.Family), unix.SOCK_DGRAM|socketFlags, 0))
 	if err != nil {
 		return 0, os.NewSyscallError("socket", err)
 	}
@@ -43,7 +44,7 @@ func ConnectUDP(remote, local netip.AddrPort, transparent bool) (int, error) {
 // Reconnect connects a UDP socket. One that has no port gets a random one.
 func Reconnect(fd int, remote netip.AddrPort) error {
 	to, size := encode(remote)
-	_, err := result(unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size))
+	_, err := result(syscall.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size))
 	if errors.Is(err, unix.EAGAIN) { // no port is left
 		err = unix.EADDRNOTAVAIL
 	}
@@ -53,7 +54,7 @@ func Reconnect(fd int, remote netip.AddrPort) error {
 // Disconnect frees the port and the local address of a UDP socket that got them by connecting.
 func Disconnect(fd int) error {
 	var unspecified address
-	_, err := result(unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&unspecified)), unsafe.Sizeof(unspecified)))
+	_, err := result(syscall.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&unspecified)), unsafe.Sizeof(unspecified)))
 	return err
 }
 
@@ -61,7 +62,7 @@ func Disconnect(fd int) error {
 func NothingQueued(fd int) bool {
 	polled := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
 	var noWait unix.Timespec
-	n, err := result(unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&polled)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0))
+	n, err := result(syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&polled)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0))
 	return n == 0 && err == nil
 }
 
@@ -72,7 +73,7 @@ func bindUDP(fd int, local netip.AddrPort, transparent bool) error {
 		}
 	}
 	from, size := encode(local)
-	_, err := result(unix.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&from)), size))
+	_, err := result(syscall.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&from)), size))
 	return os.NewSyscallError("bind", err)
 }
 
@@ -80,7 +81,7 @@ func bindUDP(fd int, local netip.AddrPort, transparent bool) error {
 func DiscardErrors(fd int) {
 	var messages [16]mmsghdr
 	for {
-		n, err := result(unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&messages)), uintptr(len(messages)), unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT, 0, 0))
+		n, err := result(syscall.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&messages)), uintptr(len(messages)), unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT, 0, 0))
 		if err != nil || n < len(messages) {
 			return
 		}
@@ -135,7 +136,7 @@ func CanSegment(fd int) bool {
 func ReceiveDrops(fd int) uint32 {
 	var info [unix.SK_MEMINFO_VARS]uint32
 	size := uint32(unsafe.Sizeof(info))
-	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
 	return info[unix.SK_MEMINFO_DROPS]
 }
 

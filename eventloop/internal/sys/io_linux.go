@@ -1,26 +1,28 @@
 package sys
 
 import (
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
 // These calls are raw: they never block, so the scheduler need not hear of them.
+// They are made through package syscall, which package unix would reach by two more calls.
 
 // Receive reads from a socket. It returns 0 and no error at the end of input.
 func Receive(fd int, p []byte) (int, error) {
-	return result(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0))
+	return result(syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0))
 }
 
 // Send writes as much of p to a socket as the kernel takes.
 func Send(fd int, p []byte) (int, error) {
-	return result(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0))
+	return result(syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0))
 }
 
 // Splice moves up to n bytes between a socket and a pipe.
 func Splice(from, to, n int) (int, error) {
-	return result(unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(n), unix.SPLICE_F_NONBLOCK))
+	return result(syscall.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(n), unix.SPLICE_F_NONBLOCK))
 }
 
 func result(n, _ uintptr, errno unix.Errno) (int, error) {
@@ -50,13 +52,13 @@ func OpenPipe() (r, w int, err error) {
 
 // SendFIN ends a socket's output.
 func SendFIN(fd int) error {
-	_, err := result(unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0))
+	_, err := result(syscall.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0))
 	return err
 }
 
 // Close releases a descriptor. Linux does so even when it reports an error.
 func Close(fd int) {
-	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
+	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
 }
 
 // ResetOnClose makes Close send a reset in place of a FIN.
@@ -72,7 +74,7 @@ func Unsent(fd int) int { return queueLength(fd, unix.SIOCOUTQNSD) }
 
 func queueLength(fd int, request uintptr) int {
 	var n int32
-	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&n)))
+	_, _, _ = syscall.RawSyscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&n)))
 	return int(n)
 }
 

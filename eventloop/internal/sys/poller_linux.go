@@ -100,7 +100,7 @@ func (p *Poller) setAlarm(at time.Time) {
 }
 
 func (p *Poller) collect() bool {
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll), uintptr(unsafe.Pointer(&p.raw)), maxEvents, 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll), uintptr(unsafe.Pointer(&p.raw)), maxEvents, 0, 0, 0)
 	if errno != 0 {
 		panic(os.NewSyscallError("epoll_pwait", errno)) // without a timeout it cannot be interrupted
 	}
@@ -119,7 +119,7 @@ func (p *Poller) collect() bool {
 func (p *Poller) Wake() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(p.eventfd), uintptr(unsafe.Pointer(&one)), 8)
+	_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, uintptr(p.eventfd), uintptr(unsafe.Pointer(&one)), 8)
 }
 
 // Watched returns the descriptors that the Poller watches. Any goroutine may call it.

@@ -22,14 +22,14 @@ const (
 func Accept(listener int) (int, netip.AddrPort, error) {
 	var peer address
 	size := uint32(unsafe.Sizeof(peer))
-	fd, err := result(unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), socketFlags, 0, 0))
+	fd, err := result(syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), socketFlags, 0, 0))
 	return fd, peer.decode(), err
 }
 
 // IsReadable reports whether fd has input, or may have.
 func IsReadable(fd int) bool {
 	request, now := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}, unix.Timespec{}
-	n, err := result(unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&request)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0))
+	n, err := result(syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&request)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0))
 	return n > 0 || err != nil
 }
 
@@ -52,7 +52,7 @@ func ConnectTCP(remote, local netip.AddrPort, transparent bool) (int, error) {
 		err = bindSource(fd, local)
 	}
 	if err == nil {
-		if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size); errno != 0 && errno != unix.EINPROGRESS {
+		if _, _, errno := syscall.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size); errno != 0 && errno != unix.EINPROGRESS {
 			err = os.NewSyscallError("connect", errno)
 		}
 	}
@@ -68,7 +68,7 @@ func bindSource(fd int, local netip.AddrPort) error {
 	setOption(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
 	setOption(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 	from, size := encode(local)
-	if _, _, errno := unix.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&from)), size); errno != 0 {
+	if _, _, errno := syscall.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&from)), size); errno != 0 {
 		return os.NewSyscallError("bind", errno)
 	}
 	return nil
@@ -145,7 +145,7 @@ func OpenDescriptors() int64 {
 }
 
 func setOption(fd int, level, name uintptr, value int32) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), level, name, uintptr(unsafe.Pointer(&value)), 4, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), level, name, uintptr(unsafe.Pointer(&value)), 4, 0)
 }
 
 // Dup returns a second descriptor for one of package net's sockets, which are all non-blocking.
@@ -176,7 +176,7 @@ func RemotePath(fd int) string {
 func name(call uintptr, fd int) netip.AddrPort {
 	var a address
 	size := uint32(unsafe.Sizeof(a))
-	_, _, _ = unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&a)), uintptr(unsafe.Pointer(&size)))
+	_, _, _ = syscall.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&a)), uintptr(unsafe.Pointer(&size)))
 	return a.decode()
 }
 

@@ -1,6 +1,7 @@
 package sys
 
 import (
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,7 +13,7 @@ func ReceiveUnix(fd int, p []byte) (n int, stopped bool, err error) {
 	vector := unix.Iovec{Base: unsafe.SliceData(p)}
 	vector.SetLen(len(p))
 	message := unix.Msghdr{Iov: &vector, Iovlen: 1}
-	n, err = result(unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), 0))
+	n, err = result(syscall.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), 0))
 	return n, message.Flags&unix.MSG_CTRUNC != 0, err
 }
 
@@ -21,14 +22,14 @@ func AtUrgentByte(fd int) bool { return queueLength(fd, unix.SIOCATMARK) != 0 }
 
 // SendUrgent writes one byte as TCP's urgent data.
 func SendUrgent(fd int, b byte) (int, error) {
-	return result(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&b)), 1, unix.MSG_NOSIGNAL|unix.MSG_OOB, 0, 0))
+	return result(syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&b)), 1, unix.MSG_NOSIGNAL|unix.MSG_OOB, 0, 0))
 }
 
 // SendRoom returns about how many more bytes a socket will take, and whether the kernel would say.
 func SendRoom(fd int) (int, bool) {
 	var info [unix.SK_MEMINFO_VARS]uint32
 	size := uint32(unsafe.Sizeof(info))
-	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
 	free := int(info[unix.SK_MEMINFO_SNDBUF]) - int(max(info[unix.SK_MEMINFO_WMEM_QUEUED], info[unix.SK_MEMINFO_WMEM_ALLOC]))
 	return free - free/16, errno == 0 // the kernel's own overhead counts too
 }
