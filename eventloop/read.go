@@ -24,24 +24,24 @@ var ErrTooLarge = errors.New("the input is over the read's limit")
 //
 // In a coroutine, a read whose bytes have arrived is done at once, until the coroutine has had its share of the turn.
 func (s *Stream) ReadBytes(owner Owner, n int) *Future[[]byte] {
-	return s.startRead(owner, wanted{kind: readExactly, limit: n})
+	return s.startRead(owner, &wanted{kind: readExactly, limit: n})
 }
 
 // ReadSome returns a Future of what arrives next: at least one byte and at most limit. See [Stream.ReadBytes].
 func (s *Stream) ReadSome(owner Owner, limit int) *Future[[]byte] {
-	return s.startRead(owner, wanted{kind: readSome, limit: limit})
+	return s.startRead(owner, &wanted{kind: readSome, limit: limit})
 }
 
 // ReadUntil returns a Future of the input up to and including delimiter. If that
 // would be over limit bytes, the error is [ErrTooLarge]. See [Stream.ReadBytes].
 func (s *Stream) ReadUntil(owner Owner, delimiter string, limit int) *Future[[]byte] {
-	return s.startRead(owner, wanted{kind: readUntil, limit: limit, delimiter: delimiter})
+	return s.startRead(owner, &wanted{kind: readUntil, limit: limit, delimiter: delimiter})
 }
 
 // ReadUntilClose returns a Future of all further input, once the peer has ended
 // it. If that is over limit bytes, the error is [ErrTooLarge]. See [Stream.ReadBytes].
 func (s *Stream) ReadUntilClose(owner Owner, limit int) *Future[[]byte] {
-	return s.startRead(owner, wanted{kind: readToEnd, limit: limit})
+	return s.startRead(owner, &wanted{kind: readToEnd, limit: limit})
 }
 
 type readKind uint8
@@ -95,7 +95,7 @@ type read struct {
 	inputLimit int // the stream's own, to put back
 }
 
-func (s *Stream) startRead(owner Owner, w wanted) *Future[[]byte] {
+func (s *Stream) startRead(owner Owner, w *wanted) *Future[[]byte] {
 	s.loop.checkCaller()
 	invalid := w.check()
 	if invalid == nil && s.mayReadAtOnce() {
@@ -104,7 +104,7 @@ func (s *Stream) startRead(owner Owner, w wanted) *Future[[]byte] {
 		}
 	}
 
-	r := &read{wanted: w}
+	r := &read{wanted: *w}
 	r.stream, r.endOf = s, &s.scope
 	r.attach(owner)
 	_, reading := s.receiver.(*read)

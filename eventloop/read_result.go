@@ -12,10 +12,14 @@ type readResult struct {
 
 func (r *readResult) deliver(result, into []byte) {
 	if into == nil {
-		into = make([]byte, len(result))
+		fresh := make([]byte, len(result))
+		copy(fresh, result) // next to make, which then need not clear it
+		r.lent = fresh
+	} else {
+		r.lent = into[:copy(into, result)]
 	}
 	rare := r.stream.extra()
-	r.lent, r.earlier, rare.lastRead = into[:copy(into, result)], rare.lastRead, r
+	r.earlier, rare.lastRead = rare.lastRead, r
 	r.lend(r.lent, r)
 }
 

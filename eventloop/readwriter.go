@@ -21,7 +21,7 @@ func (c *coroutineIO) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	got, err := c.stream.startRead(c.co, wanted{kind: readSome, limit: len(p), into: p}).Await(c.co)
+	got, err := c.stream.startRead(c.co, &wanted{kind: readSome, limit: len(p), into: p}).Await(c.co)
 	return len(got), err
 }
 
