@@ -19,11 +19,12 @@ type attempt struct {
 	lender *Stream       // whose spare descriptor it has
 	claim  *budget.Claim // while it waits for a descriptor
 
-	fd    int32
-	slot  slot // once it has a socket
-	flags sys.Flags
-	ended bool
-	taken budget.Purpose // what its descriptor was taken for, unless that is a spare
+	fd     int32
+	slot   slot // once it has a socket
+	flags  sys.Flags
+	ended  bool
+	reused bool           // its socket has had a connection before
+	taken  budget.Purpose // what its descriptor was taken for, unless that is a spare
 }
 
 func (d *dial) try(remote netip.AddrPort) {
@@ -72,10 +73,13 @@ func (a *attempt) awaitDescriptor() {
 
 func (a *attempt) connect() {
 	a.claim = nil
-	if a.remote.IsValid() {
-		a.await(a.connectTCP())
-	} else {
+	if !a.remote.IsValid() {
 		a.connectUnix()
+		return
+	}
+	reused := a.reusesSockets() && a.dial.loop.dialled.spent.reuse(a)
+	if !reused {
+		a.await(a.connectTCP())
 	}
 }
 
@@ -168,6 +172,9 @@ func (a *attempt) ownerEnded(bool) {
 }
 
 func (a *attempt) run() {
+	if a.hasStaleEvent() {
+		return
+	}
 	d, fd := a.dial, int(a.fd)
 	var fault error
 	if a.flags&sys.Failed != 0 {
@@ -188,7 +195,8 @@ func (a *attempt) run() {
 
 	s := d.loop.newStream(fd, a.remote)
 	s.slot, s.watchedFor, s.taken = a.slot, allEvents, a.taken
-	d.loop.watched.at(a.slot).watcher = s
+	entry := d.loop.watched.at(a.slot)
+	entry.watcher, entry.reusable = s, a.reusesSockets()
 	if a.remote.IsValid() {
 		d.loop.finishLater(s)
 	}

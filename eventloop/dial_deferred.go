@@ -24,6 +24,7 @@ type dialledStreams struct {
 	keepAlive      *Timer
 	sourceTurns    int
 	spare          ring.Ring[*dial] // for DialFunc
+	spent          spentSockets
 }
 
 // nextSource returns the index of the local address whose turn it is.

@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"testing"
 	"time"
+
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
 // What tests outside the package may see and set.
@@ -52,6 +54,16 @@ func (l *Loop) RunningHandshakes() int           { return l.handshakes.Len() }
 func (l *Loop) LimitHandshakes(limit int)        { l.handshakes.limit = limit }
 func (l *Loop) SetAbortPatience(d time.Duration) { l.abortPatience = d }
 func (l *Loop) RefusePipes()                     { l.pipes.retryAt = math.MaxInt64 }
+
+// KeepSpentSockets stops the loop from closing them before it is closed itself.
+func (l *Loop) KeepSpentSockets() { l.dialled.spent.closing = new(Timer) }
+
+// RepeatLastEvent delivers the hang-up of a closed stream's socket, as if it had been polled earlier in this turn.
+func (s *Stream) RepeatLastEvent() {
+	w := s.loop.watched.at(s.slot).watcher
+	w.notice(sys.Readable | sys.Writable | sys.PeerClosed | sys.HungUp)
+	w.run()
+}
 
 // HasNothingQueued reports whether the loop will sleep after this callback.
 func (l *Loop) HasNothingQueued() bool { return l.ready.Len() == 0 }

@@ -209,6 +209,7 @@ func (l *Loop) Close() {
 	watchdog.moveListeners(l)
 	l.closeNames()
 	l.pipes.closeSpares()
+	l.dialled.spent.closeAll(l)
 	l.datagrams.close(l)
 	l.poller.Close()
 	l.logging.Wait()

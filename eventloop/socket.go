@@ -147,6 +147,16 @@ func (k *plainSocket) sendFIN() {
 }
 
 func (k *plainSocket) close() {
+	s := (*Stream)(k)
+	kept := s.state == spent && s.loop.dialled.spent.keep(s)
+	if !kept {
+		k.closeDescriptor()
+	}
+	s.releaseDescriptors()
+	s.loop.streams--
+}
+
+func (k *plainSocket) closeDescriptor() {
 	fd := int(k.fd)
 	if k.state.resets() {
 		sys.ResetOnClose(fd)
@@ -159,8 +169,6 @@ func (k *plainSocket) close() {
 		k.loop.forget(k.slot)
 	}
 	sys.Close(fd)
-	(*Stream)(k).releaseDescriptors()
-	k.loop.streams--
 }
 
 func wouldBlock(err error) bool {

@@ -79,6 +79,7 @@ const (
 	aborting              // delivering its output, then resetting
 	resetting             // resetting at its next run
 	detaching             // sending its output, then letting go of the socket
+	spent                 // its connection is over, and it is about to leave its socket to a later dial
 	closed
 )
 

@@ -57,7 +57,7 @@ func (s *Stream) Reset(cause Cause, err error) {
 		s.state = resetting
 		s.setCause(cause, err)
 		s.wake()
-	case resetting, closed:
+	case resetting, spent, closed:
 	}
 }
 
@@ -217,6 +217,9 @@ func (s *Stream) linger() {
 	case s.hasOutput():
 		s.waitForReader()
 	case s.state == detaching:
+		s.release()
+	case s.isSpent():
+		s.state = spent
 		s.release()
 	case s.state == closing && s.fin == finRead && s.origin != adopted && sys.Unsent(int(s.fd)) == 0:
 		s.release() // which sends the FIN

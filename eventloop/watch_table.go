@@ -19,6 +19,7 @@ type watched struct {
 	// generation changes when the slot is freed, so that an event still on its way cannot reach its next user.
 	generation     uint16
 	needsKeepAlive bool
+	reusable       bool // see spentSockets
 }
 
 // pageSize entries fill one of the allocator's sizes.

@@ -51,7 +51,7 @@ func Reconnect(fd int, remote netip.AddrPort) error {
 	return os.NewSyscallError("connect", err)
 }
 
-// Disconnect frees the port and the local address of a UDP socket that got them by connecting.
+// Disconnect frees the port and the local address of a socket that got them by connecting.
 func Disconnect(fd int) error {
 	var unspecified address
 	_, err := result(syscall.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&unspecified)), unsafe.Sizeof(unspecified)))

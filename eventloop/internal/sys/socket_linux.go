@@ -44,7 +44,6 @@ func ConnectTCP(remote, local netip.AddrPort, transparent bool) (int, error) {
 		return 0, os.NewSyscallError("socket", err)
 	}
 	Tune(fd)
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)
 	if transparent {
 		err = makeTransparent(fd)
 	}
@@ -52,15 +51,31 @@ func ConnectTCP(remote, local netip.AddrPort, transparent bool) (int, error) {
 		err = bindSource(fd, local)
 	}
 	if err == nil {
-		if _, _, errno := syscall.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&to)), size); errno != 0 && errno != unix.EINPROGRESS {
-			err = os.NewSyscallError("connect", errno)
-		}
+		err = startConnecting(fd, &to, size)
 	}
 	if err != nil {
 		Close(fd)
 		return 0, err
 	}
 	return fd, nil
+}
+
+// ReconnectTCP is ConnectTCP for a socket whose last connection is over. It keeps its options, and gets a new port.
+func ReconnectTCP(fd int, remote netip.AddrPort) error {
+	if err := Disconnect(fd); err != nil {
+		return err
+	}
+	to, size := encode(remote)
+	return startConnecting(fd, &to, size)
+}
+
+func startConnecting(fd int, to *address, size uintptr) error {
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)
+	_, _, errno := syscall.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(to)), size)
+	if errno != 0 && errno != unix.EINPROGRESS {
+		return os.NewSyscallError("connect", errno)
+	}
+	return nil
 }
 
 func bindSource(fd int, local netip.AddrPort) error {

@@ -38,6 +38,7 @@ func TakeError(int) error                                 { return errUnsupporte
 func InlineUrgentData(int)                                {}
 func Accept(int) (int, netip.AddrPort, error)             { return 0, netip.AddrPort{}, errUnsupported }
 func ConnectTCP(_, _ netip.AddrPort, _ bool) (int, error) { return 0, errUnsupported }
+func ReconnectTCP(int, netip.AddrPort) error              { return errUnsupported }
 func ConnectUnix(string, time.Duration) (int, error)      { return 0, errUnsupported }
 func Tune(int)                                            {}
 func Dup(syscall.RawConn) (int, error)                    { return 0, errUnsupported }
