@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These calls are raw: they never block, so the scheduler need not hear of them.
+// These calls are raw: they never block, so the scheduler need not hear of them. One that it hears of
+// wakes its monitor thread, which then polls every 20 µs for a while.
 // They are made through package syscall, which package unix would reach by two more calls.
 
 // Receive reads from a socket. It returns 0 and no error at the end of input.
@@ -62,8 +63,10 @@ func Close(fd int) {
 }
 
 // ResetOnClose makes Close send a reset in place of a FIN.
-func ResetOnClose(fd int) {
-	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+func ResetOnClose(fd int) { setLinger(fd, unix.Linger{Onoff: 1}) }
+
+func setLinger(fd int, linger unix.Linger) {
+	_, _, _ = syscall.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unsafe.Sizeof(linger), 0)
 }
 
 // Unacknowledged returns how much of a socket's output the peer has yet to receive.
@@ -80,7 +83,8 @@ func queueLength(fd int, request uintptr) int {
 
 // TakeError returns a socket's pending error, if any, and clears it.
 func TakeError(fd int) error {
-	errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+	errno, size := int32(0), uint32(4)
+	_, err := result(syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_ERROR, uintptr(unsafe.Pointer(&errno)), uintptr(unsafe.Pointer(&size)), 0))
 	if errno != 0 {
 		return unix.Errno(errno)
 	}

@@ -154,9 +154,10 @@ func DescriptorLimit() int64 {
 
 // OpenDescriptors returns how many the process has open, or 0 if the kernel does not say.
 func OpenDescriptors() int64 {
-	var stat unix.Stat_t
-	_ = unix.Stat(DescriptorDirectory, &stat)
-	return stat.Size
+	var stat unix.Statx_t
+	path := unsafe.StringData(DescriptorDirectory + "\x00")
+	_, _, _ = syscall.RawSyscall6(unix.SYS_STATX, 0, uintptr(unsafe.Pointer(path)), 0, unix.STATX_SIZE, uintptr(unsafe.Pointer(&stat)), 0)
+	return int64(stat.Size)
 }
 
 func setOption(fd int, level, name uintptr, value int32) {

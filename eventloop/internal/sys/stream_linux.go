@@ -35,9 +35,7 @@ func SendRoom(fd int) (int, bool) {
 }
 
 // FINOnClose undoes ResetOnClose.
-func FINOnClose(fd int) {
-	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{})
-}
+func FINOnClose(fd int) { setLinger(fd, unix.Linger{}) }
 
 // CanStillSend reports whether fd is a TCP connection whose output has not been ended.
 func CanStillSend(fd int) bool {
