@@ -156,7 +156,7 @@ func (s *DatagramSocket) dispatch(path *sys.Path, datagram []byte) {
 	}
 	if len(s.forwarders) > 0 && s.forwarders[*path] != nil {
 		client, rest := s.forwarders[*path].unwrap(datagram)
-		if client != 0 && s.offer(path, client, rest) {
+		if s.offer(path, client, rest) {
 			return
 		}
 	}

@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
@@ -16,25 +17,29 @@ type forwarder struct {
 	path   sys.Path
 	flows  int
 
-	// It has one of these two: a reader for each datagram's header, or the only header that it sends.
-	read   udphost.HeaderReader
-	header []byte
+	read   udphost.HeaderReader // nil if no datagram but the first has a header
+	header []byte               // the latest
+	client uint64               // of that header
 
 	lastActive, idleTimeout time.Duration
 	timer                   *Timer // while it has no flow
 }
 
-// unwrap returns a datagram's client, or 0 if it names none, and what follows its header.
+// unwrap returns a datagram's client and what follows its header. One with no header is the latest client's.
 func (w *forwarder) unwrap(datagram []byte) (client uint64, rest []byte) {
+	w.lastActive = w.socket.loop.clock
 	if w.read == nil {
-		w.lastActive = w.socket.loop.clock
 		return onlyClient, datagram
 	}
 	size, client := w.read(datagram)
-	return client, datagram[size:]
+	if size > 0 && client != w.client {
+		w.header = append(w.header[:0], datagram[:size]...)
+		w.client = client
+	}
+	return w.client, datagram[size:]
 }
 
-// flowClosed is for a flow that is still in its table. An only header outlasts the flows, since it will not come again.
+// flowClosed is for a flow that is still in its table. The header outlasts the flows, since it may not come again.
 func (w *forwarder) flowClosed(f *Flow) {
 	w.flows--
 	w.lastActive = max(w.lastActive, f.lastActive)
@@ -43,7 +48,7 @@ func (w *forwarder) flowClosed(f *Flow) {
 	}
 	switch {
 	case w.flows > 0:
-	case w.header == nil || len(w.socket.forwarders) > udphost.MaxFlows:
+	case len(w.socket.forwarders) > udphost.MaxFlows:
 		w.forget()
 	default:
 		w.forgetWhenIdle()
@@ -79,7 +84,8 @@ func (h *flowHost) UnwrapEach(header []byte, read udphost.HeaderReader) {
 	}
 	_, client := read(header)
 	w := f.joinForwarder(client)
-	w.read, w.header = read, nil
+	w.read = read
+	w.unwrap(header)
 	f.rare.header = header
 	f.sortHeld(false, func(datagram []byte) ([]byte, bool) {
 		sender, rest := w.unwrap(datagram)
@@ -93,10 +99,11 @@ func (h *flowHost) UnwrapFirst(header []byte) {
 		return
 	}
 	w := f.joinForwarder(onlyClient)
+	w.read, w.client = nil, onlyClient
 	if w.header != nil {
 		return
 	}
-	w.read, w.header = nil, header
+	w.header = bytes.Clone(header)
 	size := len(header)
 	f.sortHeld(false, func(datagram []byte) ([]byte, bool) {
 		rest := datagram[size:]
@@ -125,28 +132,27 @@ func (f *Flow) joinForwarder(client uint64) *forwarder {
 	return w
 }
 
-func (h *flowHost) FirstHeader() []byte {
+func (h *flowHost) PeerHeader() []byte {
 	if w := h.home.forwarders[h.path]; w != nil {
-		return w.header
+		return bytes.Clone(w.header)
 	}
 	return nil
 }
 
-func (h *socketHost) FirstHeaders() (all []udphost.FirstHeader) {
+func (h *socketHost) PeerHeaders() (all []udphost.PeerHeader) {
 	for path, w := range h.forwarders {
-		if w.header != nil {
-			all = append(all, udphost.FirstHeader{
-				Remote: path.ZonedRemote(), Local: path.Local(), Bytes: w.header, Idle: h.loop.clock - w.lastActive, IdleTimeout: w.idleTimeout,
-			})
-		}
+		all = append(all, udphost.PeerHeader{
+			Remote: path.ZonedRemote(), Local: path.Local(), Bytes: bytes.Clone(w.header), Idle: h.loop.clock - w.lastActive, IdleTimeout: w.idleTimeout,
+		})
 	}
 	return all
 }
 
-func (h *socketHost) ResumeFirstHeaders(all []udphost.FirstHeader) {
+func (h *socketHost) ResumePeerHeaders(all []udphost.PeerHeader) {
 	for _, saved := range all {
 		path := sys.NewPath(saved.Remote, saved.Local)
-		if h.forwarders[path] != nil { // its flow has brought it
+		if w := h.forwarders[path]; w != nil { // its flows have brought it, in any order
+			w.unwrap(saved.Bytes)
 			continue
 		}
 		w := &forwarder{socket: (*DatagramSocket)(h), path: path, header: saved.Bytes, lastActive: h.loop.clock - saved.Idle, idleTimeout: saved.IdleTimeout}

@@ -36,10 +36,10 @@ type Handler struct {
 	// Timeout is how long the header may take. Default: 5s.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 
-	// UDP takes headers of version 2 on UDP too, in front of each datagram. It needs Allow.
+	// UDP takes headers of version 2 on UDP too, in front of a session's first datagram or of each. It needs Allow.
 	UDP bool `json:"udp,omitempty"`
 
-	// UDPFirst is for a peer that gives each client a port, and puts a header only in front of its first datagram. It needs UDP.
+	// UDPFirst takes a header only from the first datagram of a peer's port, so that no later one can pass for a header. It needs UDP.
 	UDPFirst bool `json:"udp_first,omitempty"`
 
 	allowed, denied netaddr.Ranges

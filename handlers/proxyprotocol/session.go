@@ -17,9 +17,8 @@ import (
 var clientSeed = maphash.MakeSeed()
 
 var (
-	errNoDatagramHeader = errors.New("the datagram does not begin with a whole one of version 2; have the peer send one with each, or write udp first")
-	errNoFirstHeader    = errors.New("a session's first datagram does not begin with a whole one of version 2; have the peer send one, and make idle_timeout as long as the peer's")
-	errSecondHeader     = errors.New("a session can have only one; remove the second proxy_protocol")
+	errNoFirstHeader = errors.New("a session's first datagram does not begin with a whole one of version 2; have the peer send one, and make idle_timeout as long as the peer's")
+	errSecondHeader  = errors.New("a session can have only one; remove the second proxy_protocol")
 )
 
 type unwrappedKey struct{}
@@ -59,19 +58,19 @@ func (h *Handler) takeHeader(s *layer4.Session, first []byte) {
 	s.Next()
 }
 
-// headerFor is given a session's first datagram. Once the peer has sent its only header, all that follows is the client's own text.
+// headerFor is given a session's first datagram. An earlier session of the peer may have had the only header.
 func (h *Handler) headerFor(s *layer4.Session, first []byte) ([]byte, error) {
-	earlier := s.Host().FirstHeader()
+	earlier := s.Host().PeerHeader()
 	size, _ := readDatagramHeader(first)
 	switch {
 	case h.UDPFirst && earlier != nil:
 		return earlier, nil
 	case size > 0:
 		return bytes.Clone(first[:size]), nil
-	case h.UDPFirst:
-		return nil, errNoFirstHeader
+	case earlier != nil:
+		return earlier, nil
 	}
-	return nil, errNoDatagramHeader
+	return nil, errNoFirstHeader
 }
 
 func refuseHeader(s *layer4.Session, why error) {

@@ -53,7 +53,7 @@ type movedSocket struct {
 	Name     string
 	Sessions []movedSession
 	Last     bool
-	Headers  []udphost.FirstHeader // with the last
+	Headers  []udphost.PeerHeader // with the last
 }
 
 type movedSession struct {
@@ -144,7 +144,7 @@ func (m *mover) sendAll() {
 			saved := onLoop(s.Worker, func() shipment { return s.save(some) })
 			if len(saved.sockets) > 0 && len(flows) == 0 {
 				saved.sockets[0].Last = true
-				saved.sockets[0].Headers = onLoop(s.Worker, s.Serving.Host().FirstHeaders)
+				saved.sockets[0].Headers = onLoop(s.Worker, s.Serving.Host().PeerHeaders)
 			}
 			next = shipment{append(next.sockets, saved.sockets...), append(next.descriptors, saved.descriptors...), next.size + 1 + len(some)}
 			if next.size >= moveShare || len(flows) == 0 && !first {
@@ -271,7 +271,7 @@ func (m *mover) resumeAll(s *UDPSocket, moved movedSocket, descriptors []int) {
 		descriptors = m.resume(s, &moved.Sessions[i], descriptors)
 	}
 	if moved.Last {
-		s.Serving.Host().ResumeFirstHeaders(moved.Headers)
+		s.Serving.Host().ResumePeerHeaders(moved.Headers)
 		s.read()
 	}
 }

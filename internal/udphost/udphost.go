@@ -48,13 +48,13 @@ type Socket[F any] interface {
 	// Resume makes the flow that another process has described. The socket's accept is not called.
 	Resume(FlowState) F
 
-	// FirstHeaders returns what [Input.UnwrapFirst] keeps. ResumeFirstHeaders takes another process's, after its flows.
-	FirstHeaders() []FirstHeader
-	ResumeFirstHeaders([]FirstHeader)
+	// PeerHeaders returns each peer's [Input.PeerHeader]. ResumePeerHeaders takes another process's, after its flows.
+	PeerHeaders() []PeerHeader
+	ResumePeerHeaders([]PeerHeader)
 }
 
-// A FirstHeader is a peer's only header, on its way to another process.
-type FirstHeader struct {
+// A PeerHeader is a peer's latest header, on its way to another process.
+type PeerHeader struct {
 	Remote, Local     netip.AddrPort
 	Bytes             []byte
 	Idle, IdleTimeout time.Duration
@@ -140,14 +140,14 @@ type Input interface {
 	// Control returns [Arrival.Control] of the first datagram, on a socket with a bypass, until the flow has had a receiver.
 	Control() []byte
 
-	// UnwrapEach is for a peer that names a client in a header on each datagram. The flow keeps the given header. From now
+	// UnwrapEach is for a peer that may name a client in a header on any datagram. The flow keeps the given header. From now
 	// on, held ones included, it gets that client's datagrams alone, without their headers.
 	UnwrapEach(header []byte, read HeaderReader)
 	// UnwrapFirst is for a peer whose port has one client, named only on its first datagram. Unless
-	// FirstHeader has it already, header is kept, and is taken off the first held datagram if there is any.
+	// PeerHeader has it already, header is kept, and is taken off the first held datagram if there is any.
 	UnwrapFirst(header []byte)
-	// FirstHeader returns that header, until the peer has no flow and has been idle for its last flow's timeout.
-	FirstHeader() []byte
+	// PeerHeader returns a copy of the peer's latest header, until the peer has no flow and has been idle for its last flow's timeout.
+	PeerHeader() []byte
 }
 
 // A HeaderReader returns the size of a datagram's header, which is 0 if it has none, and a number other than 0 for its client.

@@ -67,14 +67,27 @@ func TestEachClientOfABalancersPortHasItsOwnSession(t *testing.T) {
 	}
 }
 
-func TestEachDatagramNeedsItsOwnHeader(t *testing.T) {
+func TestADatagramWithNoHeaderBelongsToThePeersLatestClient(t *testing.T) {
 	t.Parallel()
-	caddy, address := harness.ServeUDP(t, "%sproxy %s {\nproxy_protocol v2\n}", takeHeaders, tellClient(t).Addr)
+	for _, option := range []string{"", "responses 1"} {
+		address := "udp/" + harness.FreeAddr(t)
+		caddy := harness.StartUpgradable(t, harness.Appf("%s {\n%sproxy %s {\nproxy_protocol v2\n%s\n}\n}", address, takeHeaders, tellClient(t).Addr, option), nil)
+		balancer := harness.DialUDP(t, address)
+		for _, client := range []string{"203.0.113.1:1000", "203.0.113.2:2000"} {
+			expectEqual(t, "the answer", balancer.Ask(headerOf(t, client)+"one"), client+" one")
+			expectEqual(t, "the answer", balancer.Ask("two"), client+" two")
+		}
+		caddy.AwaitRetired(caddy.Upgrade(nil))
+		expectEqual(t, "the answer after an upgrade", balancer.Ask("three"), "203.0.113.2:2000 three")
+	}
+}
+
+func TestOnlyADatagramsFirstHeaderCounts(t *testing.T) {
+	t.Parallel()
+	_, address := harness.ServeUDP(t, "%sproxy %s {\nproxy_protocol v2\n}", takeHeaders, tellClient(t).Addr)
 	balancer, header, forged := harness.DialUDP(t, address), headerOf(t, "203.0.113.1:1000"), headerOf(t, "10.0.0.1:1")
-	balancer.Send(header+"one", "bare", header+forged)
-	balancer.Expect("203.0.113.1:1000 one", "203.0.113.1:1000 "+forged)
-	caddy.WaitLog("no valid header", "udp first")
-	caddy.WaitMetric(1, "closes_total", `cause="bad_input"`)
+	balancer.Send(header+forged, header+forged)
+	balancer.Expect("203.0.113.1:1000 "+forged, "203.0.113.1:1000 "+forged)
 }
 
 func TestWithFirstAClientCannotClaimAnotherAddress(t *testing.T) {
