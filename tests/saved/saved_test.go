@@ -4,11 +4,13 @@
 package saved_test
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -23,10 +25,14 @@ func greeter(t *testing.T, name string) *harness.Upstream {
 	})
 }
 
-// greetingFrom returns the first byte that a client from a loopback address gets, or "" if it is refused.
+// greetingFrom returns the first byte that a client from a loopback address gets, or "" if it is reset. It knocks until the port is open.
 func greetingFrom(ip, address string) string {
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(ip)}, Timeout: harness.Patience}
 	conn, err := dialer.Dial("tcp", address)
+	for began := time.Now(); errors.Is(err, syscall.ECONNREFUSED) && time.Since(began) < harness.Patience; {
+		time.Sleep(time.Millisecond)
+		conn, err = dialer.Dial("tcp", address)
+	}
 	if err != nil {
 		return ""
 	}
@@ -55,7 +61,6 @@ func TestCrashKeepsADrainAWeightAndABanFromTheFirstClientOn(t *testing.T) {
 	// These knock from before the port opens.
 	knock := func(ip, allowed string) *harness.Storm {
 		return harness.StartStorm(t, 1, func() error {
-			time.Sleep(time.Millisecond)
 			if greeting := greetingFrom(ip, address); greeting != "" && greeting != allowed {
 				return fmt.Errorf("a client from %s reached %s", ip, greeting)
 			}
