@@ -15,7 +15,7 @@ GO_TEST := go test -parallel 4 -timeout 30m
 
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
-.PHONY: run build dist test test-interop soak lint cross bench clean
+.PHONY: run build dist test test-interop test-slow soak lint cross bench clean
 
 run: bin/caddy
 	bin/caddy run --config Caddyfile.example
@@ -47,6 +47,10 @@ test:
 # Every end-to-end test, and those that need outside programs, against the binary that users run.
 test-interop: bin/caddy
 	IOLOOP_CADDY=$(CURDIR)/bin/caddy $(GO_TEST) -tags interop -count 1 $(ARGS) ./...
+
+# The same, and the tests that wait out a real default, such as a minute's pause.
+test-slow: bin/caddy
+	IOLOOP_CADDY=$(CURDIR)/bin/caddy $(GO_TEST) -tags interop,slow -count 1 $(ARGS) ./...
 
 # Streams under reloads and faults. `make soak RACE=` leaves out the race detector, and so runs many more.
 DURATION ?= 20m
