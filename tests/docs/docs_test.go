@@ -1,12 +1,14 @@
 package docs_test
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,17 +37,31 @@ func TestEveryCaddyfileInTheDocsIsValid(t *testing.T) {
 	}
 }
 
-func TestLinksInTheDocsLeadToFiles(t *testing.T) {
+func TestLinksInTheDocsLeadToFilesAndHeadings(t *testing.T) {
 	t.Parallel()
 	code := regexp.MustCompile("(?s)```.*?```|`[^`]*`")
-	relativeLink := regexp.MustCompile(`\]\(([^):#]+)[)#]`)
-	for page, text := range manualPages(t) {
+	relativeLink := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`)
+	pages := manualPages(t)
+	for page, text := range pages {
 		for _, link := range relativeLink.FindAllStringSubmatch(code.ReplaceAllString(text, ""), -1) {
-			if _, err := os.Stat(filepath.Join(harness.Root(), path.Dir(page), link[1])); err != nil {
-				t.Errorf("%s links to %s, which does not exist", page, link[1])
+			target, anchor := path.Join(path.Dir(page), cmp.Or(link[1], path.Base(page))), link[2]
+			if _, err := os.Stat(filepath.Join(harness.Root(), target)); err != nil {
+				t.Errorf("%s links to %s, which does not exist", page, target)
+			} else if anchor != "" && !slices.Contains(anchorsOf(pages[target]), anchor) {
+				t.Errorf("%s links to %s#%s, which is no heading", page, target, anchor)
 			}
 		}
 	}
+}
+
+// anchorsOf returns the anchors that GitHub makes of a page's headings.
+func anchorsOf(text string) (anchors []string) {
+	punctuation := regexp.MustCompile(`[^\pL\pN_ -]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(text, -1) {
+		words := punctuation.ReplaceAllString(strings.ToLower(heading[1]), "")
+		anchors = append(anchors, strings.ReplaceAll(words, " ", "-"))
+	}
+	return anchors
 }
 
 // manualPages returns the text of every Markdown file, by its path in the repository.
