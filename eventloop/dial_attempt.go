@@ -172,13 +172,13 @@ func (a *attempt) ownerEnded(bool) {
 }
 
 func (a *attempt) run() {
-	if a.hasStaleEvent() {
-		return
-	}
 	d, fd := a.dial, int(a.fd)
 	var fault error
 	if a.flags&sys.Failed != 0 {
 		fault = sys.TakeError(fd)
+	}
+	if fault == nil && a.hasStaleEvent() {
+		return
 	}
 	if fault == nil && a.reachedItself() {
 		fault = syscall.ECONNREFUSED

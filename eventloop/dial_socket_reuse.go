@@ -78,9 +78,9 @@ func (sockets *spentSockets) reuse(a *attempt) bool {
 }
 
 // hasStaleEvent detects the end of the socket's last connection, polled before the attempt began.
-// A new connection cannot hang up so soon without an error.
+// It is for a socket that holds no error, without which a new connection cannot hang up so soon.
 func (a *attempt) hasStaleEvent() bool {
-	return a.reused && a.flags&(sys.HungUp|sys.Failed) == sys.HungUp
+	return a.reused && a.flags&sys.HungUp != 0
 }
 
 func (socket spentSocket) close(l *Loop) {

@@ -101,10 +101,21 @@ func TestADialOnASpentSocketReportsItsOwnRefusal(t *testing.T) {
 	succeed(t, r.server.Close())
 	_, err := looptest.Await(t, r.loop, func() *eventloop.Future[*eventloop.Stream] {
 		dialled := eventloop.Dialer{}.Dial(r.loop, "tcp", r.server.Addr().String())
-		w.stream.RepeatLastEvent()
+		w.stream.RepeatLastEvent(false)
 		return dialled
 	})
 	wantIs(t, err, syscall.ECONNREFUSED)
+}
+
+func TestTheResetOfASpentSocketsLastConnectionDoesNotEndItsDial(t *testing.T) {
+	r := newRedial(t)
+	w, _ := r.dial(eventloop.Dialer{})
+	spend(w)
+	looptest.Do(t, r.loop, func() {
+		dialled := eventloop.Dialer{}.Dial(r.loop, "tcp", r.server.Addr().String())
+		w.stream.RepeatLastEvent(true)
+		wantEqual(t, dialled.Done(), false)
+	})
 }
 
 func TestSpentSocketsAreSoonClosed(t *testing.T) {

@@ -59,9 +59,13 @@ func (l *Loop) RefusePipes()                     { l.pipes.retryAt = math.MaxInt
 func (l *Loop) KeepSpentSockets() { l.dialled.spent.closing = new(Timer) }
 
 // RepeatLastEvent delivers the hang-up of a closed stream's socket, as if it had been polled earlier in this turn.
-func (s *Stream) RepeatLastEvent() {
+func (s *Stream) RepeatLastEvent(wasReset bool) {
+	flags := sys.Readable | sys.Writable | sys.PeerClosed | sys.HungUp
+	if wasReset {
+		flags |= sys.Failed
+	}
 	w := s.loop.watched.at(s.slot).watcher
-	w.notice(sys.Readable | sys.Writable | sys.PeerClosed | sys.HungUp)
+	w.notice(flags)
 	w.run()
 }
 
