@@ -38,6 +38,7 @@ type Dialer struct {
 }
 
 // Dial returns a stream that is ready for the application's bytes, and belongs to owner.
+// The owner's end stops it at once. Cancel lets the current step end or time out, and then closes the stream.
 func (d Dialer) Dial(owner eventloop.Owner, network, address string) *eventloop.Future[*eventloop.Stream] {
 	first := address
 	if d.Via != nil {

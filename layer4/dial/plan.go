@@ -2,6 +2,7 @@ package dial
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"crypto/tls"
 	"errors"
 	"net/netip"
@@ -141,5 +142,5 @@ func (p Plan) BareKey() string {
 	if p.via == nil {
 		return keyOf(p.local)
 	}
-	return keyOf(p.local, p.via.String(), p.via.user)
+	return keyOf(p.local, p.via.String(), p.via.user, sha256.Sum256([]byte(p.via.password)))
 }

@@ -39,3 +39,16 @@ func FuzzAProxysURLGivesAnAddressOrAnErrorWithoutThePassword(f *testing.F) {
 		}
 	})
 }
+
+func TestProxiesWithDifferentPasswordsShareNoVerdict(t *testing.T) {
+	key := func(password string) string {
+		via, err := parseProxy("socks5://u:" + password + "@proxy.test:1")
+		if err != nil {
+			t.Fatal(err)
+		}
+		return Plan{via: via}.BareKey()
+	}
+	if right := key("right"); right == key("wrong") || strings.Contains(right, "right") {
+		t.Errorf("the key is %s", right)
+	}
+}
