@@ -109,7 +109,7 @@ func (l *link) earlyEnd() pool.Outcome {
 }
 
 func (l *link) closed(cause eventloop.Cause, err error) {
-	l.lease.Release(cause, l.server.BytesIn(), l.server.BytesOut())
+	l.release(cause)
 	switch {
 	case l.opening == nil:
 	case cause == eventloop.CauseReset, cause == eventloop.CauseTLSError, cause == eventloop.CauseNetworkError:
@@ -119,12 +119,21 @@ func (l *link) closed(cause eventloop.Cause, err error) {
 	}
 }
 
+// release gives up the link's place in the pool, once.
+func (l *link) release(cause eventloop.Cause) {
+	if l.lease != (pool.Lease{}) {
+		l.lease.Release(cause, l.server.BytesIn(), l.server.BytesOut())
+		l.lease = pool.Lease{}
+	}
+}
+
 // report has the relay pass on whatever the upstream has done, unless the pool sends the client to another.
 func (l *link) report(outcome pool.Outcome, err error) {
 	o := l.opening
 	l.opening = nil
 	again := o.request.Report(outcome, err)
 	if again {
+		l.release(layer4.CauseUpstreamUnavailable) // before the pool chooses again, which would count this connection
 		o.client.SetReceiver(nil)
 		l.server.Abort(layer4.CauseUpstreamUnavailable, err)
 		return

@@ -215,3 +215,10 @@ func TestStickinessHealthAndAnOpenSessionLastThroughAnUpgrade(t *testing.T) {
 	r.leave(session)
 	r.visit(1, "b")
 }
+
+func TestWithNoReplyAStickyClientIsNotHeldByItsOwnDeadConnection(t *testing.T) {
+	t.Parallel()
+	broken, working := harness.Listen(t, func(net.Conn) {}), harness.Listen(t, harness.Greet("a"))
+	r := startPool(t, append(stickyLines(broken, working), "fail_on no_reply")...)
+	dialFrom(t, 1, r.address).Expect("a")
+}
