@@ -59,6 +59,7 @@ func TestAnHTTPCheckGoesByItsStatusLineWhateverFollows(t *testing.T) {
 			"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n\r\nno length",
 			"HTTP/1.1 200 OK\r\nContent-Length: many\r\nnot a field\r\n",
 			"HTTP/1.0 200\n",
+			"HTTP/1.1 100\n\nHTTP/1.1 200 OK\n\n",
 			"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\n",
 		} {
 			cases = append(cases, verdictCase{checkScript(t, answer, end), "health_uri /", ""})

@@ -137,7 +137,7 @@ type httpDialogue struct {
 
 var (
 	statusLine  = regexp.MustCompile(`^HTTP/\d(?:\.\d)? +(\d{3})\s`)
-	interimHead = regexp.MustCompile(`^HTTP/1\.\d +1\d\d\s(?s:.*?)\n\r?\n|^HTTP/1\.\d +1\d\d\n\n`)
+	interimHead = regexp.MustCompile(`^HTTP/1\.\d +1\d\d(?:\s(?s:.*?))??\n\r?\n`)
 )
 
 func (d *httpDialogue) next(in []byte) (consumed int, send string, passed bool, err error) {
