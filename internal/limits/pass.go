@@ -33,13 +33,13 @@ func (l *Limit) Admit(c *layer4.Client, kind Kind) (*Pass, error) {
 	} else if why != nil {
 		return nil, why
 	}
-	if l.Options().MaxConnectionsPerIP > 0 {
-		l.Young.Add(c)
-	}
 	return l.newPass(c, kind), nil
 }
 
 func (l *Limit) newPass(c *layer4.Client, kind Kind) *Pass {
+	if l.Options().MaxConnectionsPerIP > 0 {
+		l.Young.Add(c)
+	}
 	pass := &Pass{limit: l, client: KeyOf(c.RemoteAddr().Addr()), kind: kind, earlier: PassOf(c)}
 	c.SetValue(passKey{}, pass)
 	return pass

@@ -353,3 +353,13 @@ func BenchmarkUpgradeWithManySessions(b *testing.B) {
 	b.ReportMetric(float64(sessions), "sessions")
 	b.ReportMetric(float64(longest.Load())/1e6, "ms-longest-wait")
 }
+
+func TestAMovedSessionMakesRoomAtItsRoutesLimit(t *testing.T) {
+	t.Parallel()
+	address, upstream := "udp/"+harness.FreeAddr(t), harness.EchoUDP(t, "", "")
+	config := harness.Appf("%s {\nidle_timeout 1h\nlimit {\nmax_connections_per_ip 1\n}\nproxy %s\n}", address, upstream.Addr)
+	caddy := harness.StartUpgradable(t, config, nil)
+	harness.DialUDP(t, address).Ask("before")
+	caddy.AwaitRetired(caddy.Upgrade(nil))
+	harness.DialUDP(t, address).AskUntil("after", "after")
+}
