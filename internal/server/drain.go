@@ -124,8 +124,14 @@ func (w *Worker) checkDrained() {
 
 // resetUntilDrained repeats, because a client that was on its way to the loop may come after it.
 func (w *Worker) resetUntilDrained() {
-	if w.drained != nil {
-		w.loop.ResetStreams(eventloop.CauseShutdown)
-		eventloop.CallLater(w.loop, closingCheck, w.resetUntilDrained)
+	if w.drained == nil {
+		return
 	}
+	w.loop.ResetStreams(eventloop.CauseShutdown)
+	for _, c := range w.conns {
+		if c != nil && c.known().IsDatagram() {
+			c.Reset(eventloop.CauseShutdown, nil)
+		}
+	}
+	eventloop.CallLater(w.loop, closingCheck, w.resetUntilDrained)
 }

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// routingTime is how long a new client may keep an old process's config running. It is above the default matching_timeout.
-	routingTime = 5 * time.Second
+	// RoutingTime is how long a new client may keep an old process's config running. It is above the default matching_timeout.
+	RoutingTime = 5 * time.Second
 	// replyTime is how long it waits for the reply to a datagram, which may never come.
 	replyTime = 2 * time.Second
 )
@@ -105,10 +105,10 @@ func (p *Process) NeedsConfig() bool {
 }
 
 func needsConfig(c client) bool {
-	if s, ok := c.(*session); ok && s.Host().Owed() > 0 && s.IdleFor() < replyTime {
+	if s := c.known().Session(); s != nil && s.Host().Owed() > 0 && s.IdleFor() < replyTime {
 		return true
 	}
-	return !c.known().Routed() && !c.Closed() && clock.Now()-c.kept().began < routingTime
+	return !c.known().Routed() && !c.Closed() && clock.Now()-c.kept().began < RoutingTime
 }
 
 // CountOpen also reports whether any upstream stream is still delivering what a departed client sent.

@@ -17,8 +17,6 @@ const (
 	reportInterval = 250 * time.Millisecond
 	// reportShare bounds the time that counting takes, to one part in so many.
 	reportShare = 20
-	// answerTime lets the upgrade's own answer outlast a shorter drain.
-	answerTime = time.Second
 )
 
 // An oldProcess is the state of one that hands over, and of the rest of its life. One goroutine at a time has it.
@@ -45,7 +43,7 @@ func (o *oldProcess) serveOut(answer chan<- OldProcess) {
 	var childExits <-chan os.Signal
 	var deadline <-chan time.Time
 	if o.options.Drain != nil {
-		deadline = time.After(max(*o.options.Drain, answerTime))
+		deadline = time.After(*o.options.Drain)
 	}
 	unloaded, stopped := o.unloaded, o.stopped
 	check := time.NewTimer(reportInterval)

@@ -29,9 +29,9 @@ import (
 )
 
 const (
-	// routingTime is how long the last clients may keep the old config running.
-	routingTime  = 5 * time.Second
 	routingCheck = 20 * time.Millisecond
+	// answerTime bounds the wait for the admin endpoint's last answers.
+	answerTime = time.Second
 )
 
 // caddyService is the service of a real process.
@@ -43,6 +43,7 @@ type caddyService struct {
 	log      *zap.Logger
 
 	// An old process notes these while it has its config.
+	admin      *http.Server
 	lastConfig []byte // which keeps the logs and serves nothing
 	listeners  addressSet
 	unwrapped  addressSet // the Unix sockets that go straight to a site
@@ -120,6 +121,7 @@ func (s *caddyService) retire(admin *http.Server) {
 	noWait, cancel := context.WithCancel(context.Background()) // the upgrade's own request has yet to be answered
 	cancel()
 	_ = admin.Shutdown(noWait)
+	s.admin = admin
 }
 
 func (s *caddyService) noteSites() {
@@ -154,7 +156,7 @@ func (s *caddyService) unload() {
 // Caddy does not tell whether a site has read a client's first request, so any client of an unwrapped Unix socket counts.
 func (s *caddyService) awaitLastClients() {
 	const checks = 2 // in a row, since a client may be on its way to a loop
-	check, limit := time.NewTicker(routingCheck), time.Now().Add(routingTime)
+	check, limit := time.NewTicker(routingCheck), time.Now().Add(server.RoutingTime)
 	defer check.Stop()
 	for passed := 0; passed < checks && time.Now().Before(limit); <-check.C {
 		passed++
@@ -177,6 +179,9 @@ func (s *caddyService) drain(grace bool) { s.process.DrainOld(grace) }
 
 // stop does not go through Caddy's exit, which would tell systemd that the service is stopping, and remove the pid file.
 func (s *caddyService) stop() {
+	answered, cancel := context.WithTimeout(context.Background(), answerTime)
+	defer cancel()
+	_ = s.admin.Shutdown(answered) // the upgrade's own answer may be on its way
 	_ = caddy.Stop()
 	certmagic.CleanUpOwnLocks(context.Background(), caddy.Log())
 	endClientsOf(s.listeners)

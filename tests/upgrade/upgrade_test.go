@@ -302,6 +302,20 @@ func TestOldProcessEndsAfterItsDrainOrWithTheOneInCharge(t *testing.T) {
 	harness.AwaitExit(t, first)
 }
 
+func TestDrainEndsASessionThatCannotMoveWhileAClientHasYetToSpeak(t *testing.T) {
+	t.Parallel()
+	address := harness.FreeAddr(t)
+	config := harness.Appf("udp/%[1]s {\nidle_timeout 1h\necho\n}\n%[1]s {\n%[2]s@ssh ssh\nroute @ssh {\necho\n}\n}", address, harness.Patient)
+	caddy := harness.StartUpgradable(t, config, nil)
+	silent, session := harness.Dial(t, address), harness.DialUDP(t, "udp/"+address)
+	session.AskUntil("hello", "hello")
+	caddy.WaitMetric(2, "connections_open")
+
+	old := caddy.Upgrade(nil, "--drain", "100ms")
+	silent.ExpectReset()
+	caddy.AwaitRetired(old)
+}
+
 func TestOldProcessFinishesASitesAnswerAndRoutesAClientThatHasYetToSpeak(t *testing.T) {
 	t.Parallel()
 	shared, unshared, backend := harness.FreeAddr(t), harness.FreeAddr(t), harness.Listen(t, nil)
