@@ -421,3 +421,16 @@ func TestSettingStaysWhileAnyInstanceHasItsAddress(t *testing.T) {
 		expectSoon(t, "", a, b)
 	})
 }
+
+func TestInstanceThatIsAwayFromItsClusterEndsNobodysSettings(t *testing.T) {
+	withCluster(t, func(t *testing.T, a, b, _ *instance, _ string) {
+		must(t, b.Drain(Target{db, ""}, 0))
+		expectSoon(t, "drain "+db, a, b)
+		a.stop()
+		a.unlisted.Store(true)
+		time.Sleep(11 * time.Minute)
+		a.unlisted.Store(false)
+		a.Use(&a.config)
+		expectSoon(t, "drain "+db, a, b)
+	})
+}

@@ -68,6 +68,9 @@ func (s *State) longAbsent() (gone map[Target]bool) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.clusterName != "" && s.cluster.Load() == nil { // what the others list is not known
+		clear(unlisted)
+	}
 	maps.DeleteFunc(s.absent, func(target Target, _ time.Time) bool { return !unlisted[target] })
 	gone = map[Target]bool{}
 	for target := range unlisted {

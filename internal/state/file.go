@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,11 +26,12 @@ const saveRetry = 30 * time.Second
 type file struct {
 	status atomic.Pointer[fileStatus]
 
-	mu    sync.Mutex // held while it is read or written, and taken before the State's
-	path  string
-	known bool // it was absent or has been read, so writing it loses nothing
-	saved int  // the version that it holds
-	retry *time.Timer
+	mu     sync.Mutex // held while it is read or written, and taken before the State's
+	path   string
+	former string // has the settings until they are written to path
+	known  bool   // it was absent or has been read, so writing it loses nothing
+	saved  int    // the version that it holds
+	retry  *time.Timer
 }
 
 type fileStatus struct{ path, problem string }
@@ -43,7 +45,7 @@ func (s *State) useFile(path string) {
 		return
 	}
 	if f.known && s.exchange.Phase() == handover.InCharge {
-		_ = os.Remove(f.path) // or its settings would come back with its name
+		f.former = cmp.Or(f.former, f.path)
 	}
 	s.mu.Lock()
 	hasUnsaved := s.version > 0
@@ -51,6 +53,7 @@ func (s *State) useFile(path string) {
 
 	f.path, f.known, f.saved = path, false, 0
 	if path == "" {
+		f.removeFormer()
 		f.status.Store(nil)
 		return
 	}
@@ -60,6 +63,14 @@ func (s *State) useFile(path string) {
 		f.saved = s.version
 		s.mu.Unlock()
 	}
+}
+
+// removeFormer keeps old settings from coming back with their file's name.
+func (f *file) removeFormer() {
+	if f.former != "" && f.former != f.path {
+		_ = os.Remove(f.former)
+	}
+	f.former = ""
 }
 
 // readFile needs the file's lock.
@@ -174,6 +185,7 @@ func (s *State) writeFile() (err error) {
 		return fmt.Errorf("%s cannot be written: %w", f.path, err)
 	}
 	f.saved = version
+	f.removeFormer()
 	return nil
 }
 

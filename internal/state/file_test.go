@@ -146,6 +146,19 @@ func TestReloadMovesTheFileWithItsNameOrRemovesIt(t *testing.T) {
 	expect(t, restart(second), "")
 }
 
+func TestFileStaysUntilOneWithTheNewNameHasBeenWritten(t *testing.T) {
+	first, second, r := tempFile(t), tempFile(t), new(root.Root)
+	ban(t, startWithFile(r, first), 0, "192.0.2.0/24")
+	must(t, os.WriteFile(filepath.Dir(second), nil, 0o600)) // a file where its folder should be
+	s := startWithFile(r, second)
+	expect(t, restart(first), "192.0.2.0/24")
+
+	must(t, os.Remove(filepath.Dir(second)))
+	must(t, s.save())
+	expect(t, restart(first), "")
+	expect(t, restart(second), "192.0.2.0/24")
+}
+
 func TestUpgradeMovesTheSettingsAndOnlyTheNewProcessWrites(t *testing.T) {
 	path, first := tempFile(t), new(root.Root)
 	old := startWithFile(first, path)
