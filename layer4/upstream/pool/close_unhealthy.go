@@ -88,6 +88,8 @@ func (m *member) scheduleFailback() {
 		return
 	}
 	time.AfterFunc(backAt+after-now(), func() {
+		m.pool.registry.lock.Lock() // a pool that is starting has no snapshot yet
+		defer m.pool.registry.lock.Unlock()
 		m.seat.backend.lock.Lock()
 		stayed := lastReturn() == backAt && m.class(tcp) == available && m.class(udp) == available
 		m.seat.backend.lock.Unlock()
