@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	host "github.com/caddy-ioloop/ioloop/internal/server"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/netaddr"
 )
@@ -116,7 +117,7 @@ const (
 
 // choose finds the server that a client of the address would reach.
 func choose(servers []server, text string) (place, error) {
-	wanted, err := parse(text)
+	wanted, err := host.ParseListenAddress(text)
 	if err != nil {
 		return place{}, err
 	}
@@ -148,13 +149,6 @@ func choose(servers []server, text string) (place, error) {
 	return found[0], nil
 }
 
-func parse(text string) (caddy.NetworkAddress, error) {
-	if strings.HasPrefix(text, "fd/") || strings.HasPrefix(text, "fdgram/") {
-		return caddy.ParseNetworkAddress(text)
-	}
-	return netaddr.Parse(text)
-}
-
 func isDatagrams(a caddy.NetworkAddress) bool {
 	return netaddr.IsUDP(a.Network) || a.Network == "fdgram"
 }
@@ -163,7 +157,7 @@ func isDatagrams(a caddy.NetworkAddress) bool {
 func (s server) suit(wanted caddy.NetworkAddress) (best int, address caddy.NetworkAddress) {
 	for _, text := range s.listen {
 		text, _ = layer4.ExpandGlobals(text)
-		own, err := parse(text)
+		own, err := host.ParseListenAddress(text)
 		if err != nil {
 			continue // no client comes by it
 		}

@@ -60,31 +60,11 @@ func (t tickets) Select(c upstream.Choice) int {
 			return i
 		}
 	}
-	var draw lottery
+	var draw lightest // with equal loads
 	for i := range t {
 		if c.Allows(i) {
-			draw.enter(i, t.weight(i))
+			draw.enter(i, int(t.weight(i)), 0)
 		}
 	}
 	return draw.result()
-}
-
-// A lottery chooses by weight among candidates that it sees one at a time.
-type lottery struct {
-	tickets uint64
-	winner  int
-}
-
-func (l *lottery) enter(i int, weight uint64) {
-	l.tickets += weight
-	if rand.Uint64N(l.tickets) < weight {
-		l.winner = i
-	}
-}
-
-func (l *lottery) result() int {
-	if l.tickets == 0 {
-		return -1
-	}
-	return l.winner
 }

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/layer4"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/health"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/metrics"
@@ -56,26 +57,13 @@ type seat struct {
 
 // A count has an address's connections in one declared pool, or in all the pools that have no name.
 type count struct {
-	open   atomic.Int64 // with those that are being dialled, and those of old processes
+	open   limits.Count // with those that are being dialled, and those of old processes
 	wanted atomic.Bool  // a client has found it full
 	queue  queue.Queue  // of sticky clients, which can go nowhere else
 	room   *preconnect.Room
 
 	pool    string
 	foreign int64 // those of old processes; guarded by the registry's lock
-}
-
-// reserve counts one more connection, unless there are limit already. Zero is no limit.
-func (c *count) reserve(limit int) bool {
-	for {
-		n := c.open.Load()
-		if limit > 0 && n >= int64(limit) {
-			return false
-		}
-		if c.open.CompareAndSwap(n, n+1) {
-			return true
-		}
-	}
 }
 
 // full, when it says yes, has the next release call the clients that are waiting.
@@ -135,7 +123,7 @@ func (b *backend) countFor(pool string) *count {
 		return b.counts[i]
 	}
 	c := &count{pool: pool}
-	c.room = preconnect.NewRoom(&c.open)
+	c.room = preconnect.NewRoom(&c.open.Int64)
 	b.counts = append(b.counts, c)
 	return c
 }
@@ -187,7 +175,7 @@ func (l Lease) end(opened bool) {
 
 // reserve takes one of the member's connections, unless it has limit already. Zero is no limit.
 func (m *member) reserve(limit int) (Lease, bool) {
-	if !m.count.reserve(limit) {
+	if !m.count.open.Acquire(int64(limit)) {
 		return Lease{}, false
 	}
 	m.seat.leases.Add(1)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddy-ioloop/ioloop/eventloop"
+	"github.com/caddy-ioloop/ioloop/internal/limits"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/internal/sticky"
 )
 
@@ -104,7 +105,7 @@ func (r *Registry) FindSeat(saved *SavedLease) *Pool {
 // Resume takes the lease for a flow, on that flow's loop, whatever the limits are.
 func (saved *SavedLease) Resume(flow *eventloop.Flow) Lease {
 	lease := Lease{seat: saved.seat}
-	saved.seat.count.reserve(0)
+	saved.seat.count.open.Acquire(limits.None)
 	saved.seat.leases.Add(1)
 	m := saved.seat.current.Load()
 	if m == nil {
