@@ -147,24 +147,37 @@ func (c *certificates) before(fromCaddy getCertificate, p *policy) getCertificat
 		if internal != nil && internal.private {
 			return internal.privateCertificate(hello.Context(), time.Now())
 		}
-		for {
-			certificate, err := fromCaddy(hello)
-			if err == nil {
-				return certificate, nil
-			}
-			if internal == nil || time.Now().After(c.issuedBy) {
-				if fallback, _ := c.find(p.FallbackSNI); fallback != nil && fallback.private {
-					return fallback.privateCertificate(hello.Context(), time.Now())
-				}
-				return nil, &missingCertificateError{err}
-			}
-			select {
-			case <-time.After(issuingPoll):
-			case <-hello.Context().Done():
-				return nil, err
-			}
+		certificate, err := c.awaitIssue(fromCaddy, hello, internal, p)
+		if err == nil || hello.Context().Err() != nil {
+			return certificate, err
+		}
+		if fallback, _ := c.find(p.FallbackSNI); fallback != nil && fallback.private {
+			return fallback.privateCertificate(hello.Context(), time.Now())
+		}
+		return nil, &missingCertificateError{err}
+	}
+}
+
+// awaitIssue asks Caddy again while an internal name's certificate may be on its way. Until then Caddy has none, or another name's.
+func (c *certificates) awaitIssue(fromCaddy getCertificate, hello *tls.ClientHelloInfo, internal *internalName, p *policy) (*tls.Certificate, error) {
+	for {
+		certificate, err := fromCaddy(hello)
+		if internal == nil || time.Now().After(c.issuedBy) {
+			return certificate, err
+		}
+		if err == nil && (p.CertSelection != nil || serves(certificate, cmp.Or(hello.ServerName, internal.name))) {
+			return certificate, nil
+		}
+		select {
+		case <-time.After(issuingPoll):
+		case <-hello.Context().Done():
+			return certificate, err
 		}
 	}
+}
+
+func serves(certificate *tls.Certificate, name string) bool {
+	return certificate.Leaf == nil || certificate.Leaf.VerifyHostname(name) == nil
 }
 
 // forNoName chooses as Caddy does: by the address that the client connected to, and then by the default name.
