@@ -10,8 +10,8 @@ SOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -path
 # The race detector needs cgo, which Go turns on where it finds a C compiler.
 RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-# Most tests wait more than they compute, so each package runs four at a time even on two cores.
-GO_TEST := go test -parallel 4 -timeout 30m
+# Most tests wait more than they compute, so each package runs four at a time even on two cores. Vet has a step of its own in CI.
+GO_TEST := GORACE=atexit_sleep_ms=0 go test -vet off -parallel 4 -timeout 30m
 
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
@@ -64,10 +64,10 @@ lint: $(LINT)
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
-# The plugin runs on Linux alone, but a build that includes it must not break elsewhere.
+# The plugin runs on Linux alone, but a build that includes it must not break elsewhere. Optimizing would only take time.
 cross:
-	GOOS=darwin go build $$(go list ./... | grep -v /tests)
-	GOOS=windows go build $$(go list ./... | grep -v /tests)
+	GOOS=darwin go build -gcflags 'all=-N -l' $$(go list ./... | grep -v /tests)
+	GOOS=windows go build -gcflags 'all=-N -l' $$(go list ./... | grep -v /tests)
 
 bench: bin/caddy
 	cd tests/bench && go run . $(ARGS)
