@@ -95,6 +95,7 @@ site.test:8443 {
 
 func TestExplainShowsTheWayOfAnImaginedClientAndWhereItStops(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	const query = `\x12\x34\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x01a\x00\x00\x01\x00\x01`
 	for command, want := range map[string][]string{
 		":443 --sni app.test": {
@@ -149,6 +150,7 @@ func TestExplainWaitsForInputThatAThrottleHoldsBack(t *testing.T) {
 
 func TestExplainFailsForAnotherRouteThanExpectedAndForABadQuestion(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	explain(t, manyRoutes, ":443", "--sni", "app.test", "--expect", "app")
 	explain(t, manyRoutes, ":8443", "--sni", "app.test", "--expect", "")
 	for command, want := range map[string]string{
@@ -169,6 +171,7 @@ func TestExplainFailsForAnotherRouteThanExpectedAndForABadQuestion(t *testing.T)
 
 func TestExplainWritesBindsAndDialsNothing(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	taken, bystander := harness.Listen(t, harness.Echo), harness.Listen(t, harness.Echo)
 	home, temporary := t.TempDir(), t.TempDir()
 	config := strings.NewReplacer("TAKEN", taken.Addr, "PEER", bystander.Addr, "HOME", home).Replace(`{

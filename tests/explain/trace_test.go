@@ -15,6 +15,7 @@ import (
 
 func TestTraceShowsEachStepAsItHappensAndEndsAtItsLimit(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	dead, upstream := harness.FreeAddr(t), harness.Listen(t, harness.Echo)
 	server := harness.Serve(t, harness.Patient+"@ssh ssh\n@mine test_prefix hello\nroute @ssh {\nclose\n}\n"+
 		"route @ssh @mine {\ntest_upper\nproxy "+dead+" "+upstream.Addr+" {\nlb_policy first\n}\n}")

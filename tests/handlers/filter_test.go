@@ -2,7 +2,6 @@ package handlers_test
 
 import (
 	"io"
-	"os"
 	"strings"
 	"testing"
 
@@ -11,11 +10,7 @@ import (
 
 func TestAThirdPartysFilterChangesBothDirectionsInFrontOfProxy(t *testing.T) {
 	t.Parallel()
-	modules, err := harness.Run(t, "list-modules")
-	harness.Must(t, err)
-	if os.Getenv("IOLOOP_CADDY") != "" && !strings.Contains(modules, "test_upper") {
-		t.Skip("the filter is only in tests/internal/caddy")
-	}
+	harness.NeedTestModules(t)
 	bulk := strings.Repeat("large enough to be spliced ", 100_000)
 	harness.EachTransport(t, func(t *testing.T, transport harness.Transport) {
 		upstream := harness.Listen(t, nil)

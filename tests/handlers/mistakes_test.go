@@ -11,6 +11,7 @@ import (
 
 func TestASecondNextTakesNoClientPastTLS(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	for _, mistake := range []string{"next_twice", "next_again_later"} {
 		t.Run(mistake, func(t *testing.T) {
 			t.Parallel()
@@ -31,6 +32,7 @@ func TestASecondNextTakesNoClientPastTLS(t *testing.T) {
 
 func TestAConnectionThatItsHandlerHasLeftIsReleasedOnceTheClientCloses(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	var servers []*harness.Server
 	for _, mistake := range []string{"forget", "keep_and_forget", "read_and_forget"} {
 		server := harness.Serve(t, "log\ntest_faulty "+mistake)
@@ -52,6 +54,7 @@ func TestAConnectionThatItsHandlerHasLeftIsReleasedOnceTheClientCloses(t *testin
 
 func TestACoroutinesErrorIsLoggedWithItsConnectionUnlessItIsTheClientsDoing(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	server := harness.Serve(t, "log\ntest_faulty fail")
 	for sent, cause := range map[string]string{"": "idle_timeout", "far too long a line": "too_large"} {
 		client := server.Dial()
@@ -70,6 +73,7 @@ func TestACoroutinesErrorIsLoggedWithItsConnectionUnlessItIsTheClientsDoing(t *t
 
 func TestAHandleThatBlocksIsNamed(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	for _, routes := range []string{"test_faulty block", "@a regexp hi 2\nroute @a {\nsubroute {\ntest_upper\ntest_faulty block\n}\n}"} {
 		server := harness.Serve(t, routes)
 		server.Dial().Send("hi")

@@ -12,6 +12,7 @@ import (
 
 func TestAPerLoopsOwnerEndsWithItsConfigsLastClientAndNotBefore(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	server := harness.Serve(t, "test_batch\necho")
 	lasting := server.Dial()
 	for reloads := range 3 {
@@ -30,6 +31,7 @@ func TestAPerLoopsOwnerEndsWithItsConfigsLastClientAndNotBefore(t *testing.T) {
 
 func TestOnRoutedWaitsForTheClientsThatAreBeingRoutedAndForNoOthers(t *testing.T) {
 	t.Parallel()
+	harness.NeedTestModules(t)
 	const routes = harness.Patient + "@a test_prefix hello\nroute @a {\ntest_batch\necho\n}\n"
 	server := harness.Serve(t, routes)
 	reload := func(hours int) { server.Reload(server.Config(fmt.Sprintf("%sidle_timeout %dh", routes, hours))) }

@@ -122,6 +122,9 @@ func TestPageBelievesAPROXYHeaderThatOurProxyWroteAndNotOneThatItPassedOn(t *tes
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			if strings.Contains(c.wrappers, "test_batch") {
+				harness.NeedTestModules(t)
+			}
 			passes, writes, page, content := harness.FreeAddr(t), harness.FreeAddr(t), harness.FreeAddr(t), "bind 127.0.0.1"
 			label := c.scheme + "://:" + harness.Port(page)
 			if c.unix {

@@ -227,7 +227,7 @@ func TestAnUpstreamInAnotherNetworkSeesTheClientsAddressThroughTransparent(t *te
 			harness.ListenOn(t, "10.0.2.10:3306", nil, func(conn net.Conn) { harness.Greet(conn.RemoteAddr().String())(conn) })
 		})
 		runIP(t, rules(ours)...)
-		caddy := harness.Start(t, harness.Recipe(t, transparentRecipe, "caddyfile", "transparent", "transparent\nhealth_interval 1h"))
+		caddy := harness.Start(t, harness.Recipe(t, transparentRecipe, "caddyfile", "transparent", "transparent\nhealth_protocol tcp\nhealth_interval 1h"))
 
 		onNeighbour(t, "eth0", "10.0.1.1/24", "10.0.1.77/24", func() {
 			client := harness.Dial(t, "10.0.1.1:3306")

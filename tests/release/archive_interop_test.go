@@ -74,6 +74,7 @@ func TestArchiveServesTheExampleForAnUnprivilegedUser(t *testing.T) {
 	defer caddy.Process.Kill()
 	harness.Eventually(t, "the example to serve", func() bool {
 		return harness.Visit(freePorts.Replace("127.0.0.1:9000"), nil, "hello", "olleh") == nil &&
-			harness.Visit(freePorts.Replace("127.0.0.1:9002"), nil, "GET /status HTTP/1.0\r\nHost: a\r\n\r\n", "HTTP/1.0 200") == nil
+			harness.Visit(freePorts.Replace("127.0.0.1:9002"), nil, "GET /proxy HTTP/1.0\r\nHost: a\r\n\r\n", "HTTP/1.0 200") == nil &&
+			harness.Visit(freePorts.Replace("127.0.0.1:9080"), nil, "GET /status HTTP/1.0\r\nHost: localhost\r\n\r\n", "HTTP/1.0 200") == nil
 	})
 }

@@ -129,9 +129,10 @@ func TestIdleTLSConnectionKeepsNothingOfItsRouting(t *testing.T) {
 	terminate := harness.TLSWithFiles(ca.Issue(), "connection_policy {\nalpn imap\n}")
 	heapPerConnection := func(content string) int {
 		const clients = 300
-		server := harness.Serve(t, content)
+		address := harness.FreeAddr(t)
+		server := harness.Start(t, harness.Appf("loops 1\n%s {\n%s\n}", address, content)) // a loop's first TLS client costs it a buffer
 		connect := func() {
-			client := harness.DialTLS(t, server.Addr, anyCertificate("db.test", "imap"))
+			client := harness.DialTLS(t, address, anyCertificate("db.test", "imap"))
 			harness.Must(t, harness.Exchange(client, "SSH-", "SSH-"))
 		}
 		connect()

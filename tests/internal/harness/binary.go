@@ -42,6 +42,21 @@ func HasRaceDetector(t testing.TB) bool {
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
+// NeedTestModules skips a test of the third party's modules in tests/internal/caddy, if another binary is under test.
+func NeedTestModules(t testing.TB) {
+	t.Helper()
+	if filepath.Base(Binary(t)) != builtName() {
+		t.Skip("its modules are only in tests/internal/caddy")
+	}
+}
+
+func builtName() string {
+	if raceEnabled {
+		return "caddy-test-race"
+	}
+	return "caddy-test"
+}
+
 // Program returns the path of an outside program, or fails the test with the Debian package to install.
 // Tests that call it carry the build tag interop.
 func Program(t testing.TB, name, debianPackage string) string {
@@ -82,10 +97,7 @@ var binary = sync.OnceValues(func() (string, error) {
 	}
 
 	// The path is the same on every run, because go build leaves an up-to-date binary alone.
-	path := filepath.Join(Root(), "bin", "caddy-test")
-	if raceEnabled {
-		path += "-race"
-	}
+	path := filepath.Join(Root(), "bin", builtName())
 	build := exec.Command("go", "build", "-race="+strconv.FormatBool(raceEnabled), "-ldflags=-s -w", "-o", path,
 		source.Name())
 	build.Dir = Root()
