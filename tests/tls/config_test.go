@@ -130,16 +130,16 @@ func TestIdleTLSConnectionKeepsNothingOfItsRouting(t *testing.T) {
 	heapPerConnection := func(content string) int {
 		const clients = 300
 		address := harness.FreeAddr(t)
-		server := harness.Start(t, harness.Appf("loops 1\n%s {\n%s\n}", address, content)) // a loop's first TLS client costs it a buffer
-		connect := func() {
-			client := harness.DialTLS(t, address, anyCertificate("db.test", "imap"))
-			harness.Must(t, harness.Exchange(client, "SSH-", "SSH-"))
+		server := harness.Start(t, harness.Appf("loops 1\n%s {\n%s\n}", address, content))
+		first := harness.DialTLS(t, address, anyCertificate("db.test", "imap"))
+		for range 2 { // the first message may come with the handshake, and then the loop has yet to make its buffer
+			harness.Must(t, harness.Exchange(first, "SSH-", "SSH-"))
 		}
-		connect()
 		server.Heap() // a pool lets go at the second collection
 		before := server.Heap()
 		for range clients {
-			connect()
+			client := harness.DialTLS(t, address, anyCertificate("db.test", "imap"))
+			harness.Must(t, harness.Exchange(client, "SSH-", "SSH-"))
 		}
 		server.Heap()
 		return (server.Heap() - before) / clients
