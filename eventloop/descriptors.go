@@ -1,12 +1,21 @@
 package eventloop
 
 import (
+	"sync"
+
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
 	"github.com/caddy-ioloop/ioloop/eventloop/internal/sys"
 )
 
 // descriptors is shared by all loops, as the limit is.
 var descriptors budget.Budget
+
+// presizedDescriptors take half a megabyte in the kernel's table.
+const presizedDescriptors = 1 << 16
+
+// presizeDescriptorTable comes before the first loop. Each time that the kernel doubles the table
+// of a process with threads, the caller sleeps for some milliseconds, and that would be a loop.
+var presizeDescriptorTable = sync.OnceFunc(func() { sys.GrowDescriptorTable(min(sys.DescriptorLimit(), presizedDescriptors)) })
 
 // DescriptorLimit returns how many descriptors the process may have open, for background work that should keep to a part of them.
 func DescriptorLimit() int { return int(sys.DescriptorLimit()) }

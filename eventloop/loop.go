@@ -89,6 +89,7 @@ func New(options Options) (*Loop, error) {
 	}
 	l := &Loop{options: options, poller: poller, clock: clock.Now(), readBuffer: make([]byte, readSize)}
 	l.internal.loop, l.admission.loop = l, l
+	presizeDescriptorTable()
 	descriptors.Measure()
 	l.handshakes.limit = maxHandshakes
 	if l.options.Report == nil {

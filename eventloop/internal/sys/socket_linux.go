@@ -152,6 +152,18 @@ func DescriptorLimit() int64 {
 	return int64(min(limit.Cur, math.MaxInt32))
 }
 
+// GrowDescriptorTable has the kernel make room for size descriptors. It blocks for some milliseconds.
+func GrowDescriptorTable(size int64) {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		return
+	}
+	defer Close(fd)
+	if last, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, int(size-1)); err == nil {
+		Close(last)
+	}
+}
+
 // OpenDescriptors returns how many the process has open, or 0 if the kernel does not say.
 func OpenDescriptors() int64 {
 	var stat unix.Statx_t

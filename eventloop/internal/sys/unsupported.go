@@ -39,6 +39,7 @@ func InlineUrgentData(int)                                {}
 func Accept(int) (int, netip.AddrPort, error)             { return 0, netip.AddrPort{}, errUnsupported }
 func ConnectTCP(_, _ netip.AddrPort, _ bool) (int, error) { return 0, errUnsupported }
 func ReconnectTCP(int, netip.AddrPort) error              { return errUnsupported }
+func GrowDescriptorTable(int64)                           {}
 func ConnectUnix(string, time.Duration) (int, error)      { return 0, errUnsupported }
 func Tune(int)                                            {}
 func Dup(syscall.RawConn) (int, error)                    { return 0, errUnsupported }
