@@ -107,7 +107,9 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Allow", allowed)
 		return refusal(http.StatusMethodNotAllowed, fmt.Errorf("this path takes %s, not %s", allowed, r.Method))
 	}
-	if r.Method != http.MethodGet && upgrade.Of(root.Process()).UnderWay() {
+	if !upgrade.Of(root.Process()).UnderWay() {
+		server.Of(root.Process()).ActivateCurrent()
+	} else if r.Method != http.MethodGet {
 		return refusal(http.StatusConflict, upgrade.ErrUnderWay)
 	}
 	answer, err := serve(r)

@@ -103,8 +103,9 @@ func (p *Process) awaitActivation(config *Config) {
 	}
 }
 
-// ActivateSuccessor is for what ends with a config. It does not wait for the app's Stop, since a config's apps stop in any order.
-func (p *Process) ActivateSuccessor() {
+// ActivateCurrent returns once Caddy's current config is the active one. The first config becomes that
+// a moment after Caddy says that it has started, and a later one when the old app stops, in any order with the others.
+func (p *Process) ActivateCurrent() {
 	if !caddy.Exiting() {
 		p.mu.Lock()
 		defer p.mu.Unlock()

@@ -153,7 +153,7 @@ func (p *Port) Addr() net.Addr { return p.listener.Addr() }
 // HandOver is for the ports of a config that is about to stop. It gives their addresses, and the clients that their
 // HTTP server has not taken yet, to the next config. It reports whether that has any of them, and when the server last took a client.
 func (ps *Ports) HandOver(ports []*Port) (lastAccept time.Time, replaced bool) {
-	ps.process.ActivateSuccessor()
+	ps.process.ActivateCurrent()
 	for _, p := range ports {
 		if successor := ps.portFor(p.Addr()); successor != nil && successor != p {
 			p.leave()
@@ -187,7 +187,7 @@ func (p *Port) leave() {
 
 // Close implements net.Listener. The port's connections live on.
 func (p *Port) Close() error {
-	p.ports.process.ActivateSuccessor()
+	p.ports.process.ActivateCurrent()
 	err := p.StopAccepting()
 	p.leave()
 	p.mu.Lock()

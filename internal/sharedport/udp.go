@@ -143,7 +143,7 @@ func (u *sharedUDP) serve() {
 // ReleaseUDP is for the end of s's config. On each socket that the next config
 // has not taken over, it ends the sessions, and leaves the reading to the sites.
 func (ps *Ports) ReleaseUDP(s *server.Server) {
-	ps.process.ActivateSuccessor()
+	ps.process.ActivateCurrent()
 	ps.eachUDP(s, func(u *sharedUDP) {
 		u.owner = nil
 		if u.worker != nil {

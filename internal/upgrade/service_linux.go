@@ -207,7 +207,7 @@ func (s *caddyService) load(b belongings, descriptors []int) error {
 	if err := caddy.Load(b.Config, true); err != nil {
 		return err
 	}
-	s.process.ActivateSuccessor()
+	s.process.ActivateCurrent()
 	return s.ports.Adopt(b.SharedPorts, descriptors[len(b.UnixSockets):])
 }
 

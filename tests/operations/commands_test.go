@@ -3,6 +3,7 @@ package operations_test
 import (
 	"bufio"
 	"crypto/tls"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -209,5 +210,17 @@ func TestDialFailsIfTheConnectionIsCut(t *testing.T) {
 	})
 	if output, err := dialWith(harness.Start(t, "{\n}\n"), "x", cutter.Addr); err == nil || !strings.Contains(output, "was cut") {
 		t.Errorf("got %q and error %v, want a failure", output, err)
+	}
+}
+
+func TestACommandRightAfterTheStartSeesTheWholeConfig(t *testing.T) {
+	t.Parallel()
+	var pools strings.Builder
+	for i := range 2000 { // so many that they take a while to start
+		fmt.Fprintf(&pools, "pool p%04d 127.0.0.1:%d\n", i, 1+i)
+	}
+	caddy := harness.Start(t, harness.Appf("%s%s {\nproxy pool p0000\n}", pools.String(), harness.FreeAddr(t)))
+	if status, answer := caddy.Admin(http.MethodPost, "/ioloop/upstreams/drain", `{"address": "127.0.0.1:2000"}`); status != http.StatusOK {
+		t.Errorf("a drain of the last pool's upstream got %d %s", status, answer)
 	}
 }
