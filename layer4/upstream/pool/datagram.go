@@ -93,13 +93,14 @@ func (s *SessionSearch) Locate(buffer []netip.AddrPort, found func([]netip.AddrP
 		return
 	}
 	resolved := func(addresses []netip.Addr, err error) {
+		located := buffer // changing buffer would allocate it, for a literal too
 		for _, address := range addresses {
-			buffer = append(buffer, netip.AddrPortFrom(address, to.Port()))
-			if last := len(buffer) - 1; s.preferred != nil && buffer[last] == *s.preferred {
-				buffer[0], buffer[last] = buffer[last], buffer[0]
+			located = append(located, netip.AddrPortFrom(address, to.Port()))
+			if last := len(located) - 1; s.preferred != nil && located[last] == *s.preferred {
+				located[0], located[last] = located[last], located[0]
 			}
 		}
-		found(buffer, err)
+		found(located, err)
 	}
 	lookup := s.member.resolve(s.owner, to.Network, to.Host)
 	switch {
