@@ -200,9 +200,10 @@ func TestStickinessHealthAndAnOpenSessionLastThroughAnUpgrade(t *testing.T) {
 	r.Caddy = caddy.Caddy
 	session := r.open(1, "a")
 	r.Operate("drain", u[0].Addr)
-	r.visit(2, "b")
+	other := r.open(2, "b")
 
 	caddy.Upgrade(nil)
+	r.leave(other) // so the old process has reported since its config ended
 	expectUpstreamMetric(t, r.Caddy, "healthy", dead, "0")
 	r.visit(1, "a")
 	if _, err := r.Run("ioloop", "drain", u[0].Addr, "--pool", "app", "--wait", "--timeout", "1ms"); err == nil || !strings.Contains(err.Error(), "1 connection") {

@@ -28,6 +28,7 @@ type Registry struct {
 	names    *names.Cache
 	lab      *health.Lab
 	metrics  *metrics.Table
+	exchange *handover.Exchange
 	cutOrder handover.Message[cut, bool]
 
 	lock      sync.Mutex
@@ -49,11 +50,11 @@ func newRegistry(process *root.Root) *Registry {
 	r := &Registry{
 		state: state.Of(process), names: names.Of(process), lab: health.NewLab(layer4.Log()), metrics: metrics.NewTable(),
 		pools: map[Place][]*Pool{}, declared: map[string]*livePool{}, backends: map[string]*backend{},
-		idlePools: map[*livePool]bool{}, idleBackends: map[*backend]bool{},
+		idlePools: map[*livePool]bool{}, idleBackends: map[*backend]bool{}, exchange: handover.Of(process),
 	}
 	r.state.Watch(r.settingsChanged)
 	r.state.AskPools(r.usage)
-	r.joinUpgrades(handover.Of(process))
+	r.joinUpgrades(r.exchange)
 	return r
 }
 
@@ -310,7 +311,9 @@ func (r *Registry) stopWhenUnused(live *livePool) {
 	}
 	delete(r.idlePools, live)
 	p := live.snapshot.Load().pool
-	delete(r.declared, p.place.Pool)
+	if r.exchange.Phase() != handover.Retired { // an old process goes on telling the next of its open sticky keys
+		delete(r.declared, p.place.Pool)
+	}
 	r.stop(p)
 }
 
