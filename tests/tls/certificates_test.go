@@ -191,12 +191,13 @@ func TestAccessLogNamesTheServerOfAFailedHandshake(t *testing.T) {
 
 func TestOpenTLSConnectionDoesNotKeepItsConfig(t *testing.T) {
 	t.Parallel()
-	const reloads, ballast = 8, 1 << 20
+	const reloads, piece, ballast = 8, 1 << 16, 1 << 20
+	body := strings.Repeat("{env.PIECE}", ballast/piece) // with the race detector, Caddy takes many seconds over a megabyte of config
 	ca, address := harness.NewCA(t), harness.FreeAddr(t)
 	client := ca.Client("localhost", ca.Issue("alice"))
 	config := harness.Appf("%s {\n%sfetch http://127.0.0.1:1/{l4.line}\n}\n%s {\nfetch http://127.0.0.1:1/ {\nbody %s\n}\n}",
-		address, harness.TLSWithFiles(ca.Issue(), "connection_policy {\n"+clientAuth(ca)+"}"), harness.FreeAddr(t), strings.Repeat("x", ballast))
-	caddy := harness.Start(t, config)
+		address, harness.TLSWithFiles(ca.Issue(), "connection_policy {\n"+clientAuth(ca)+"}"), harness.FreeAddr(t), body)
+	caddy := harness.Start(t, config, "PIECE="+strings.Repeat("x", piece))
 	heap := func() int { caddy.Heap(); return caddy.Heap() }
 	caddy.Reload(config)
 	before := heap()
