@@ -40,6 +40,25 @@ func TestAStickyClientStaysThroughANewUpstreamAReloadAndWeightZero(t *testing.T)
 	r.visit(1, "a")
 }
 
+func TestAStickyKeyIsForgottenAfterItsTTLOrPastMaxUnlessItHasAConnection(t *testing.T) {
+	t.Parallel()
+	for limit, latestGoesTo := range map[string]string{"ttl 1ns": "b", "max 2": "a"} {
+		t.Run(limit, func(t *testing.T) {
+			t.Parallel()
+			u, _ := letteredUpstreams(t, 2)
+			sticky := "sticky {\n" + limit + "\n}"
+			r := startPool(t, sticky, upstreamWith(u[0].Addr))
+			r.open(1, "a")
+			r.visit(2, "a")
+			r.visit(3, "a")
+			r.Reload(r.config(sticky, "lb_policy first", upstreamWith(u[1].Addr), upstreamWith(u[0].Addr)))
+			r.visit(1, "a")
+			r.visit(3, latestGoesTo)
+			r.visit(2, "b")
+		})
+	}
+}
+
 func TestAStickyClientGoesToADrainingOrRemovedUpstreamOnlyWhileItHasAConnectionThere(t *testing.T) {
 	t.Parallel()
 	for _, how := range []string{"draining", "removed"} {

@@ -69,6 +69,17 @@ func TestVariablesAndGroupsChooseARouteAndAnUpstream(t *testing.T) {
 	expectRoute(server.Dial(), firstbytes.SSH, "unset")
 }
 
+func TestAPostgreSQLClientsUserAndDatabaseChooseARoute(t *testing.T) {
+	t.Parallel()
+	server := harness.Serve(t, harness.Patient+`@postgres postgres
+		route @postgres {
+			vars login {l4.postgres.user}@{l4.postgres.database}
+		}
+		`+labelledRoute(t, "shop", "vars login ann@shop")+labelledRoute(t, "own", "vars login bob@bob"))
+	expectRoute(server.Dial(), firstbytes.Postgres("user", "ann", "database", "shop"), "shop")
+	expectRoute(server.Dial(), firstbytes.Postgres("user", "bob"), "own")
+}
+
 func TestVariableThatNothingSetsIsRefused(t *testing.T) {
 	t.Parallel()
 	for content, advice := range map[string]string{
