@@ -107,13 +107,14 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Allow", allowed)
 		return refusal(http.StatusMethodNotAllowed, fmt.Errorf("this path takes %s, not %s", allowed, r.Method))
 	}
-	if !upgrade.Of(root.Process()).UnderWay() {
-		server.Of(root.Process()).ActivateCurrent()
+	upgrader := upgrade.Of(root.Process())
+	if !upgrader.UnderWay() {
+		server.Of(root.Process()).ActivateCurrent() // a command right after the start must find every pool
 	} else if r.Method != http.MethodGet {
 		return refusal(http.StatusConflict, upgrade.ErrUnderWay)
 	}
 	answer, err := serve(r)
-	if r.Method == http.MethodGet && upgrade.Of(root.Process()).Retired() { // its answer would lack other processes' connections
+	if r.Method == http.MethodGet && upgrader.Retired() { // its answer would lack other processes' connections
 		return refusal(http.StatusConflict, upgrade.ErrUnderWay)
 	}
 	if err != nil {

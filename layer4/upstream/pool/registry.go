@@ -54,7 +54,7 @@ func newRegistry(process *root.Root) *Registry {
 	}
 	r.state.Watch(r.settingsChanged)
 	r.state.AskPools(r.usage)
-	r.joinUpgrades(r.exchange)
+	r.joinUpgrades()
 	return r
 }
 

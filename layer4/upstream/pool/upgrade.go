@@ -24,7 +24,8 @@ type inheritance struct {
 // stickyKeys are by a pool's name.
 type stickyKeys map[string][]sticky.Record
 
-func (r *Registry) joinUpgrades(x *handover.Exchange) {
+func (r *Registry) joinUpgrades() {
+	x := r.exchange
 	handover.Carry(x, "upstream health", r.bequeath, r.inherit)
 	handover.Carry(x, "sticky keys", r.exportKeys, r.importKeys)
 	lateKeys := handover.Handle(x, "sticky keys", func(keys stickyKeys, _ []int) bool {
