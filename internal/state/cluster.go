@@ -68,8 +68,12 @@ func (s *State) join(config *Config) {
 	s.cluster.Store(c)
 
 	joined := make(chan struct{})
-	go c.keepSharing(ctx, joined)
-	go c.keepCalling(ctx)
+	go func() {
+		// The record comes first, so that a drain which this instance does not find will wait for it.
+		c.runRound(ctx, &c.calling, c.writeOwnRecord)
+		go c.keepCalling(ctx)
+		c.keepSharing(ctx, joined)
+	}()
 	waitFor(joined, waitToJoin)
 }
 

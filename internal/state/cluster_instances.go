@@ -43,7 +43,7 @@ type upstreamUse struct {
 type roster struct {
 	self string // the name of its record, which is new after a restart
 
-	// Only keepCalling's goroutine uses these.
+	// Only writeOwnRecord uses these.
 	written   []upstreamUse
 	writtenAt time.Time
 
@@ -127,9 +127,13 @@ func (c *cluster) readOtherRecords(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	loaded, err := c.load(ctx, instancesFolder, slices.DeleteFunc(names, func(name string) bool { return name == r.self }))
+	names = slices.DeleteFunc(names, func(name string) bool { return name == r.self })
+	loaded, err := c.load(ctx, instancesFolder, names)
 	if err != nil {
 		return err
+	}
+	if len(loaded) < len(names) {
+		return nil // a restart may have replaced a record with one that the listing lacks, so the next round reads again
 	}
 	return c.remove(ctx, instancesFolder, r.update(loaded, c.config.Load().Instance, now))
 }

@@ -24,9 +24,10 @@ import (
 // A faultyStorage is one instance's way to the file storage.
 type faultyStorage struct {
 	certmagic.Storage
-	delay   atomic.Int64 // of each call, whatever its context says
-	failing atomic.Bool
-	calls   atomic.Int64
+	delay      atomic.Int64 // of each call, whatever its context says
+	writeDelay atomic.Int64 // of each write, on top of that
+	failing    atomic.Bool
+	calls      atomic.Int64
 }
 
 func (f *faultyStorage) call() error {
@@ -39,6 +40,7 @@ func (f *faultyStorage) call() error {
 }
 
 func (f *faultyStorage) Store(ctx context.Context, key string, value []byte) error {
+	time.Sleep(time.Duration(f.writeDelay.Load()))
 	if err := f.call(); err != nil {
 		return err
 	}
@@ -385,6 +387,36 @@ func TestDrainIsDoneWhenEveryInstanceHasItAndNoConnection(t *testing.T) {
 		b.start()
 		if p := await(a, 5*time.Second); !p.Done || !slices.Equal(instanceNames(a), []string{"a", "b", "c"}) {
 			t.Errorf("got %+v, among %v", p, instanceNames(a))
+		}
+	})
+}
+
+func TestInstanceIsAwaitedFromItsFirstClientOn(t *testing.T) {
+	withCluster(t, func(t *testing.T, a, b, _ *instance, _ string) {
+		b.stop()
+		b.storage.writeDelay.Store(int64(time.Second))
+		b.start()
+		b.storage.failing.Store(true)
+		must(t, a.Drain(Target{db, ""}, 0))
+		if p := await(a, 10*time.Second); p.Done || !slices.Equal(p.Awaited, []string{"b"}) {
+			t.Errorf("got %+v", p)
+		}
+	})
+}
+
+func TestInstanceThatRestartsWhileTheRecordsAreReadStaysKnown(t *testing.T) {
+	withCluster(t, func(t *testing.T, a, b, _ *instance, _ string) {
+		must(t, a.Drain(Target{db, ""}, 0))
+		await(a, 10*time.Second)
+		a.storage.delay.Store(int64(500 * time.Millisecond))
+		for range 100 {
+			b.kill()
+			b.start()
+			a.Elsewhere(Target{db, ""}) // so that it keeps reading
+			time.Sleep(130 * time.Millisecond)
+			if names := instanceNames(a); !slices.Contains(names, "b") {
+				t.Fatalf("got %v", names)
+			}
 		}
 	})
 }
