@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -22,7 +23,8 @@ var (
 	errOwnProxy = errors.New("this request came through ioloop's proxy, which hides its client; " +
 		"connect directly, or pass the address on with proxy_protocol")
 	errUntrustedProxy = errors.New("this request came through a proxy that is not trusted; name it in Caddy's trusted_proxies")
-	errUnnamedClient  = errors.New("this request's proxy does not name the client in a header of Caddy's client_ip_headers")
+	errUnnamedClient  = errors.New("this request's proxy does not name the client in a header of Caddy's client_ip_headers, " +
+		"or trusted_proxies_strict takes that client for another proxy")
 
 	// Only the process in charge knows of all the others, whose proxy a request may have come through.
 	errUpgrade = errors.New("an upgrade is under way")
@@ -30,8 +32,7 @@ var (
 
 // checkAddress goes by the address that Caddy takes for the client's. A Unix socket's clients have none, and its file guards it.
 func (p *Page) checkAddress(r *http.Request) error {
-	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
-	client, err := netip.ParseAddr(text)
+	client, err := clientOf(r)
 	_, isUnix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
 	if err == nil && p.allowed.Contains(client) || err != nil && isUnix {
 		return nil
@@ -52,17 +53,43 @@ func (p *Page) checkProxies(r *http.Request) error {
 	}
 	has := func(header string) bool { return len(r.Header.Values(header)) > 0 }
 	site := r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
-	namesClient := slices.ContainsFunc(site.ClientIPHeaders, has)
 	trusted, _ := caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey).(bool)
 	switch {
-	case !namesClient && !slices.ContainsFunc(forwardingHeaders, has):
+	case !slices.ContainsFunc(site.ClientIPHeaders, has) && !slices.ContainsFunc(forwardingHeaders, has):
 		return nil
 	case !trusted:
 		return errUntrustedProxy
-	case !namesClient:
+	case !namesClient(r, site.ClientIPHeaders):
 		return errUnnamedClient
 	}
 	return nil
+}
+
+// namesClient reports whether the address that Caddy takes for the client's is in one of the headers.
+// Caddy takes the proxy's own when it finds none there that it will use.
+func namesClient(r *http.Request, headers []string) bool {
+	client, err := clientOf(r)
+	if err != nil {
+		return false
+	}
+	for _, header := range headers {
+		for part := range strings.SplitSeq(strings.Join(r.Header.Values(header), ","), ",") {
+			host, _, err := net.SplitHostPort(part)
+			if err != nil {
+				host = part
+			}
+			named, _ := netip.ParseAddr(strings.TrimSpace(host))
+			if named.WithZone("") == client {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func clientOf(r *http.Request) (netip.Addr, error) {
+	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
+	return netip.ParseAddr(text)
 }
 
 // refuse says why, which Caddy would tell only to its log.

@@ -232,7 +232,18 @@ func TestPageJudgesTheClientThatATrustedProxyNames(t *testing.T) {
 	expectAnswer(t, page, http.StatusOK, "ioloop", "X-Forwarded-For", "127.0.0.9")
 	expectAnswer(t, page, http.StatusForbidden, "", "X-Forwarded-For", "192.0.2.1")
 	expectAnswer(t, page, http.StatusForbidden, "client_ip_headers", "X-Real-IP", "192.0.2.1")
+	expectAnswer(t, page, http.StatusForbidden, "client_ip_headers", "X-Forwarded-For", "unknown")
+	expectAnswer(t, page, http.StatusOK, "ioloop", "X-Forwarded-For", "unknown, 127.0.0.9:4000")
 	expectAnswer(t, front, http.StatusOK, "ioloop")
+}
+
+func TestPageDoesNotTakeAProxyForAClientThatCaddyPassesOverAsTrusted(t *testing.T) {
+	t.Parallel()
+	page := harness.FreeAddr(t)
+	const servers = "servers {\ntrusted_proxies static private_ranges\ntrusted_proxies_strict\n}"
+	harness.Start(t, harness.WithGlobalOptions(servers, harness.Appf(""))+site(page, "ioloop_status"))
+	expectAnswer(t, page, http.StatusForbidden, "client_ip_headers", "X-Forwarded-For", "10.1.2.3")
+	expectAnswer(t, page, http.StatusOK, "ioloop", "X-Forwarded-For", "127.0.0.1")
 }
 
 func TestPageThatAllowsEveryAddressMayBeBehindAnyProxy(t *testing.T) {
