@@ -1,6 +1,7 @@
 package page
 
 import (
+	"context"
 	"net/netip"
 	"os"
 	"slices"
@@ -42,7 +43,7 @@ type route struct {
 	matchers, handlers []string
 }
 
-func (p *Page) gather(q query) facts {
+func (p *Page) gather(ctx context.Context, q query) facts {
 	long, short, samples := p.history.until(p.process.ReadStats())
 	f := facts{
 		Report: status.Read(p.root, long), samples: samples, recent: long.Growth(),
@@ -55,7 +56,7 @@ func (p *Page) gather(q query) facts {
 	} else {
 		f.clients = status.TopClients(p.root, topClients)
 	}
-	f.bans, f.moreBans = findBans(state.Of(p.root), q)
+	f.bans, f.moreBans = findBans(ctx, state.Of(p.root), q)
 	return f
 }
 
@@ -90,7 +91,7 @@ func withNetwork(address string, networks layer4.Networks) string {
 }
 
 // findBans returns the newest bans, or those that a query asks for. An address also finds the ranges that hold it.
-func findBans(s *state.State, q query) (bans []state.Ban, more int) {
+func findBans(ctx context.Context, s *state.State, q query) (bans []state.Ban, more int) {
 	room := shownRows
 	if q.all {
 		room = mostBans
@@ -102,6 +103,8 @@ func findBans(s *state.State, q query) (bans []state.Ban, more int) {
 	address, _ := netip.ParseAddr(q.Filter)
 	for ban := range s.Bans() {
 		switch {
+		case ctx.Err() != nil: // the next letter has been typed, and there may be a million
+			return bans, more
 		case !ban.Range.Contains(address) && !q.matches(state.RangeText(ban.Range), "banned"):
 		case len(bans) < room:
 			bans = append(bans, ban)

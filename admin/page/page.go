@@ -99,7 +99,7 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Han
 
 	var page bytes.Buffer
 	q := parseQuery(r.URL.Query())
-	if err := render(&page, newView(p.gather(q), q)); err != nil {
+	if err := render(&page, newView(p.gather(r.Context(), q), q)); err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
