@@ -115,6 +115,14 @@ func TestStatusStaysShortWhenThousandsOfUpstreamsAreDown(t *testing.T) {
 	}
 }
 
+func TestStatusNamesAnUpstreamOfWeight0AsNotAvailable(t *testing.T) {
+	members := []pool.MemberStatus{{Status: pool.Status{Address: "a:1", State: pool.Up}, Weight: 1}, {Status: pool.Status{Address: "b:1", State: pool.Up}}}
+	now := status.Report{Loops: []status.Loop{{}}, Pools: []pool.Overview{{Place: pool.Place{Pool: "app"}, Available: 1, Upstreams: members}}}
+	if text := (screen{}).render(statusView{now: now}.lines()); !regexp.MustCompile(`\napp +1 of 2 +0 +b:1\n`).MatchString(text) {
+		t.Errorf("got:\n%s", text)
+	}
+}
+
 func TestRatesAreBySecondAndUnknownAfterARestart(t *testing.T) {
 	at := func(uptime seconds, total int64) status.Report {
 		return status.Report{Uptime: uptime, Servers: []status.Server{{Total: total, BytesIn: total << 10, BytesOut: total << 20}}}

@@ -5,12 +5,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/admin/internal/format"
 	"github.com/caddy-ioloop/ioloop/admin/internal/status"
 	"github.com/caddy-ioloop/ioloop/layer4/upstream/pool"
 )
-
-// shownUnavailable is how many of its upstreams a pool's row names.
-const shownUnavailable = 3
 
 func (v statusView) pools() *table {
 	t := newTable("POOL", ">AVAILABLE", ">WAITING", "NOT AVAILABLE")
@@ -18,12 +16,12 @@ func (v statusView) pools() *table {
 	for _, p := range v.now.Pools {
 		var unavailable []string
 		for _, u := range p.Upstreams {
-			if u.State != pool.Up || u.Draining {
+			if !status.IsAvailable(u) {
 				unavailable = append(unavailable, u.Address+textIf(u.Backup, " (backup)"))
 			}
 		}
-		if len(unavailable) > shownUnavailable {
-			unavailable = append(unavailable[:shownUnavailable], "...")
+		if len(unavailable) > 0 {
+			unavailable = []string{format.Few(unavailable)}
 		}
 		if p.Reason != "" {
 			unavailable = append(unavailable, p.Reason)
