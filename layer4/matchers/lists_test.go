@@ -54,8 +54,21 @@ func TestABlankLineInAFileMatchesNoClient(t *testing.T) {
 	if got := layer4test.Match(t, "vars {l4.tls.server_name} "+filePlaceholder(t, "a.test\n\nb.test\n"), firstbytes.Hello("")); got != layer4.No {
 		t.Errorf("a client with no name: got %v", got)
 	}
-	if _, err := layer4test.LoadMatcher(t, "postgres user ann "+filePlaceholder(t, "\n \n\n")); err == nil || !strings.Contains(err.Error(), "is empty") {
-		t.Errorf("a file with no database: got %v", err)
+	for _, matcher := range []string{"postgres user ann ", "vars {l4.tls.server_name} "} {
+		if _, err := layer4test.LoadMatcher(t, matcher+filePlaceholder(t, "\n \n\n")); err == nil || !strings.Contains(err.Error(), "is empty") {
+			t.Errorf("%swith no value in the file: got %v", matcher, err)
+		}
+	}
+}
+
+func TestTextBesideAFileOfSeveralLinesIsRefused(t *testing.T) {
+	for _, matcher := range []string{"postgres user ann tenant_%s", "tls sni %s.example.com", "vars {l4.tls.server_name} %s.example.com"} {
+		if _, err := layer4test.LoadMatcher(t, fmt.Sprintf(matcher, filePlaceholder(t, "a\nb\n"))); err == nil || !strings.Contains(err.Error(), "several lines") {
+			t.Errorf("%s: got %v", matcher, err)
+		}
+	}
+	if got := layer4test.Match(t, "tls sni "+filePlaceholder(t, "db7\n")+".example.com", helloH2); got != layer4.Yes {
+		t.Errorf("with one line: got %v", got)
 	}
 }
 
@@ -76,7 +89,7 @@ func TestPublishedBlockListsLoad(t *testing.T) {
 			}
 		}
 	}
-	for _, line := range []string{"192.0.2.9-192.0.2.1", "192.0.2.1-9", "192.0.2.1-::1", "192.0.2.1 192.0.2.2", "192.0.2.0 255.255.255.0", "7"} {
+	for _, line := range []string{"192.0.2.9-192.0.2.1", "192.0.2.1-9", "192.0.2.1-::1", "192.0.2.1 192.0.2.2", "192.0.2.1;192.0.2.2", "192.0.2.0 255.255.255.0", "7"} {
 		if got, err := parseAddressList([]byte(line)); err == nil {
 			t.Errorf("%s is read as %v", line, got)
 		}

@@ -25,17 +25,29 @@ func expandEach(texts []string) (values []string, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if expanded == text {
-			values = append(values, text)
-			continue
-		}
-		lines := splitLines(expanded)
-		if len(lines) == 0 { // an empty list would allow anything
-			return nil, fmt.Errorf("%s is empty; set it or remove it", text)
+		lines, err := valuesOf(text, expanded)
+		if err != nil {
+			return nil, err
 		}
 		values = append(values, lines...)
 	}
 	return values, nil
+}
+
+// valuesOf returns the values that a text stands for, given what its global placeholders have made of it.
+func valuesOf(text, expanded string) ([]string, error) {
+	if expanded == text {
+		return []string{text}, nil
+	}
+	lines := splitLines(expanded)
+	isOnePlaceholder := strings.HasPrefix(text, "{") && strings.Index(text, "}") == len(text)-1
+	switch {
+	case len(lines) == 0: // an empty list would allow anything, and an empty value any client that lacks one
+		return nil, fmt.Errorf("%s is empty; set it or remove it", text)
+	case len(lines) > 1 && !isOnePlaceholder:
+		return nil, fmt.Errorf("%s has several lines, so its placeholder must stand alone; put the whole value on each line", text)
+	}
+	return lines, nil
 }
 
 // splitLines takes a text as any editor saves it. It leaves out blank lines, and the space around the others.

@@ -27,7 +27,7 @@ type quicKey struct{}
 func init() {
 	for name, field := range map[string]func(*quicHello) string{
 		"l4.quic.tls.server_name": func(h *quicHello) string { return h.ServerName },
-		"l4.quic.tls.version":     func(*quicHello) string { return "772" }, // TLS 1.3, as caddy-l4 writes it
+		"l4.quic.tls.version":     func(*quicHello) string { return "772" }, // the number of TLS 1.3, which QUIC requires
 		"l4.quic.version":         func(h *quicHello) string { return h.version.String() },
 	} {
 		layer4.RegisterPlaceholder(name, quicSource, fieldOf(quicKey{}, field))

@@ -18,10 +18,7 @@ func parseAddressList(content []byte) (prefixes []netip.Prefix, err error) {
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
-		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
-			line = line[:comment]
-		}
-		line = strings.TrimSpace(line)
+		line = withoutComment(line)
 		if line == "" {
 			continue
 		}
@@ -31,6 +28,16 @@ func parseAddressList(content []byte) (prefixes []netip.Prefix, err error) {
 		}
 	}
 	return prefixes, nil
+}
+
+// withoutComment takes a semicolon for a comment's only at the start of a word, since one between addresses is a mistake to report.
+func withoutComment(line string) string {
+	line, _, _ = strings.Cut(line, "#")
+	before, _, _ := strings.Cut(line, ";")
+	if before == "" || strings.HasSuffix(before, " ") || strings.HasSuffix(before, "\t") {
+		line = before
+	}
+	return strings.TrimSpace(line)
 }
 
 // withoutCount drops the number that some lists put after an address, of how often it has been reported.

@@ -76,14 +76,13 @@ func (compared *comparison) add(text string) error {
 	case !isFixed:
 		compared.varying = append(compared.varying, value)
 		return nil
-	case fixed == "" && text != "": // it would match every client that lacks a value
-		return fmt.Errorf("%s is empty; set it or remove it", text)
 	}
-	compared.fixed[compared.fold(fixed)] = true // the subject may have several lines too
-	if fixed != text {
-		for _, line := range splitLines(fixed) {
-			compared.fixed[compared.fold(line)] = true
-		}
+	lines, err := valuesOf(text, fixed)
+	if err != nil {
+		return err
+	}
+	for _, line := range append(lines, fixed) { // the subject may have several lines too
+		compared.fixed[compared.fold(line)] = true
 	}
 	return nil
 }
