@@ -190,7 +190,9 @@ func (p *preparation) fail(err error) {
 		failed.err, cause = fmt.Errorf("%s with %s: %w", d.opening.protocol.Name, p.address, err), eventloop.CauseUpstreamCut
 	}
 	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err) // which no client's address can cause
-	failed.byClient = p.step > sendHeader && d.clientInHeader && !distrusted || p.step == shakeHands && d.clientInHello
+	byHeader := p.step > sendHeader && d.clientInHeader && !distrusted
+	byHello := p.step == shakeHands && d.clientInHello
+	failed.byClient = byHeader || byHello
 	p.SetError(failed)
 	p.stream.Abort(cause, err)
 }

@@ -130,7 +130,8 @@ func (p Plan) dialer() Dialer {
 
 // Key is the same for plans whose Own connects in the same way.
 func (p Plan) Key() string {
-	parts := []any{p.BareKey(), p.common.header.version, p.options.PostgresTLS, p.options.StartTLS}
+	header := &p.common.header
+	parts := []any{p.BareKey(), p.common.Timeout(), header.version, fixedTLVs(header.tlvs), p.options.PostgresTLS, p.options.StartTLS}
 	if p.options.TLS != nil {
 		parts = append(parts, p.options.TLS.key, p.host)
 	}
