@@ -55,10 +55,7 @@ func (q *quarantine) has(path *sys.Path) bool {
 
 // quarantineIfOwed is for a dialled flow that has been closed.
 func (f *Flow) quarantineIfOwed() {
-	wait := lateReplyWait
-	if f.cause != CauseDone && f.cause != CauseIdleTimeout {
-		wait -= f.IdleFor() // its port may be what it was closed for
-	}
+	wait := lateReplyWait - f.IdleFor()
 	if wait > 0 && (f.replies.owed > 0 || f.replies.unasked) {
 		flowBudget.quarantine.add(placeOf(&f.path), wait)
 	}

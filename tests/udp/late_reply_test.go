@@ -80,3 +80,17 @@ func TestALateReplyReachesNoOtherClient(t *testing.T) {
 		})
 	}
 }
+
+func TestAFixedPortIsFreeOnceNoLateReplyIsExpected(t *testing.T) {
+	t.Parallel()
+	harness.InOwnNetwork(t, func() {
+		r := &lateReply{t: t, upstream: harness.ListenUDP(t, "127.0.0.1:5300")}
+		const server = "udp/127.0.0.1:53 {\nidle_timeout 6s\nproxy {\nupstream %s {\nlocal_addr 127.0.0.1:5060\n}\n}\n}"
+		r.caddy = harness.StartUpgradable(t, harness.Appf(server, r.upstream.Addr), nil)
+		r.ask(1000)
+		r.idle()
+		if _, via := r.ask(1001); via.Port() != 5060 {
+			t.Errorf("it came from %v", via)
+		}
+	})
+}
