@@ -26,8 +26,12 @@ func (h *socketHost) Descriptor() int { return int(h.reader.fd) }
 
 func (h *socketHost) SetReading(on bool) {
 	h.stopped = !on
-	if on && !h.scope.ended {
-		h.reader.readLater(h.loop, (*socketRead)(h))
+	if !on || h.scope.ended {
+		return
+	}
+	h.reader.readLater(h.loop, (*socketRead)(h))
+	if h.sender != h.reader.fd {
+		CallSoon(h.loop, (*DatagramSocket)(h).readSender)
 	}
 }
 
@@ -44,7 +48,7 @@ func (h *socketHost) SendApart() error {
 
 // readSender delivers what the kernel gave the second socket between its bind and its connect.
 func (s *DatagramSocket) readSender() {
-	if !s.scope.ended {
+	if !s.stopped {
 		s.readAll(s.sender)
 	}
 }
@@ -53,9 +57,7 @@ func (s *DatagramSocket) readSender() {
 func (s *DatagramSocket) readAll(fd int32) {
 	for more := true; more && !s.scope.ended; {
 		messages, _ := s.loop.datagrams.in.Receive(int(fd), &s.own, sys.ReceiveBatchSize)
-		for i := range messages {
-			s.deliver(&messages[i], s)
-		}
+		s.deliverAll(messages, s)
 		more = len(messages) == sys.ReceiveBatchSize
 	}
 }

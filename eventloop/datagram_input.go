@@ -143,15 +143,7 @@ func (r *datagramReader) read(home *DatagramSocket, own *sys.Path, again task, t
 		r.countDrops(home)
 	}
 
-	for i := range messages {
-		switch m := &messages[i]; {
-		case m.Broadcast && home.options.SkipBroadcasts:
-		case m.Truncated:
-			home.drop(drop.TooLarge, 1)
-		default:
-			home.deliver(m, to)
-		}
-	}
+	home.deliverAll(messages, to)
 	return err
 }
 
@@ -160,6 +152,18 @@ func (r *datagramReader) countDrops(home *DatagramSocket) {
 	total := sys.ReceiveDrops(int(r.fd))
 	home.drop(drop.ReceiveBuffer, int(total-r.kernelDrops))
 	r.kernelDrops = total
+}
+
+func (s *DatagramSocket) deliverAll(messages []sys.Message, to dispatcher) {
+	for i := range messages {
+		switch m := &messages[i]; {
+		case m.Broadcast && s.options.SkipBroadcasts:
+		case m.Truncated:
+			s.drop(drop.TooLarge, 1)
+		default:
+			s.deliver(m, to)
+		}
+	}
 }
 
 func (s *DatagramSocket) deliver(message *sys.Message, to dispatcher) {
