@@ -12,6 +12,8 @@ import (
 )
 
 func TestAMessageEndsEveryWaitThoughOneHasTimedOut(t *testing.T) {
+	usual := *patience
+	t.Cleanup(func() { *patience = usual })
 	loop := looptest.Start(t)
 	site := exampletest.Serve(t, looptest.Get(t, loop, func() http.Handler { return routes(loop) }))
 	first, second := site.Get("/wait"), site.Get("/wait")
