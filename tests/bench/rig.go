@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -146,8 +147,15 @@ func (r *rig) startSubject() error {
 	})
 	return r.await("listen", func() bool {
 		conn, err := net.Dial("tcp", r.Listen)
-		return err == nil && conn.Close() == nil
+		return err == nil && conn.Close() == nil && (!r.UDP.On || r.listensForUDP())
 	})
+}
+
+// listensForUDP asks the kernel, since a datagram of ours would start a session.
+func (r *rig) listensForUDP() bool {
+	sockets, _ := os.ReadFile("/proc/net/udp")
+	port, _ := strconv.Atoi(r.Port)
+	return bytes.Contains(sockets, fmt.Appendf(nil, ":%04X 00000000:0000 ", port))
 }
 
 var errExited = errors.New("it exited")
