@@ -41,8 +41,9 @@ dist:
 	done
 	cd $(DIST) && sha256sum *.tar.gz >SHA256SUMS
 
+# One package more than there are cores fills the time that the others wait.
 test:
-	$(call in_each_module,$(GO_TEST) $(RACE) $(ARGS) ./...)
+	$(call in_each_module,$(GO_TEST) -p $$(($$(getconf _NPROCESSORS_ONLN) + 1)) $(RACE) $(ARGS) ./...)
 
 # Every end-to-end test, and those that need outside programs, against the binary that users run.
 test-interop: bin/caddy
