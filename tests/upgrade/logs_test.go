@@ -29,12 +29,14 @@ var padding = "log_append padding " + strings.Repeat("x", 4000)
 // readRolledLog counts the entries of each logger, in all of a log's files. Caddy must have stopped.
 func readRolledLog(t *testing.T, dir string) (entries map[string]int, files int) {
 	t.Helper()
+	// Caddy may exit while it compresses a file. That leaves a .gz.tmp, and the plain file whole.
 	paths, _ := filepath.Glob(dir + "/*")
+	paths = slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, ".gz.tmp") })
 	entries, ids := map[string]int{}, map[uint64]bool{}
 	for _, path := range paths {
 		var input io.Reader = strings.NewReader(harness.ReadFile(t, path))
 		if plain, packed := strings.CutSuffix(path, ".gz"); packed {
-			if slices.Contains(paths, plain) { // Caddy stopped before it had compressed that one
+			if slices.Contains(paths, plain) { // Caddy stopped before it had removed the plain file
 				continue
 			}
 			var err error
