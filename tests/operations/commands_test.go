@@ -219,7 +219,7 @@ func TestACommandRightAfterTheStartSeesTheWholeConfig(t *testing.T) {
 	for i := range 2000 { // so many that they take a while to start
 		fmt.Fprintf(&pools, "pool p%04d 127.0.0.1:%d\n", i, 1+i)
 	}
-	caddy := harness.Start(t, harness.Appf("%s%s {\nproxy pool p0000\n}", pools.String(), harness.FreeAddr(t)))
+	caddy := harness.StartEarly(t, harness.Appf("%s%s {\nproxy pool p0000\n}", pools.String(), harness.FreeAddr(t)))
 	if status, answer := caddy.Admin(http.MethodPost, "/ioloop/upstreams/drain", `{"address": "127.0.0.1:2000"}`); status != http.StatusOK {
 		t.Errorf("a drain of the last pool's upstream got %d %s", status, answer)
 	}

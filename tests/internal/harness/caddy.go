@@ -54,7 +54,26 @@ func StartBinary(t testing.TB, binary, config string) *Caddy {
 	return c
 }
 
+// StartEarly is Start, but returns as soon as Caddy says that it has started. That is a moment before ioloop's config is active.
+func StartEarly(t testing.TB, config string) *Caddy {
+	t.Helper()
+	c, err := launch(t, Binary(t), config, func(*exec.Cmd) {})
+	Must(t, err)
+	return c
+}
+
 func tryStart(t testing.TB, binary, config string, prepare func(*exec.Cmd)) (*Caddy, error) {
+	t.Helper()
+	c, err := launch(t, binary, config, prepare)
+	if err != nil {
+		return nil, err
+	}
+	// Any command returns only once the config is active. It fails if the config has no admin endpoint.
+	_, _, _ = c.requestOnce(http.MethodGet, "/ioloop/connections", "", nil)
+	return c, nil
+}
+
+func launch(t testing.TB, binary, config string, prepare func(*exec.Cmd)) (*Caddy, error) {
 	t.Helper()
 	c := &Caddy{Home: shortTempDir(t), t: t, exited: make(chan struct{})}
 	c.cmd = caddyCommand(t, binary, c.Home, "run", "--config", writeConfig(t, withoutTrustInstall(config)))
