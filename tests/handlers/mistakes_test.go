@@ -17,7 +17,6 @@ func TestASecondNextTakesNoClientPastTLS(t *testing.T) {
 			t.Parallel()
 			upstream := harness.Listen(t, harness.Greet("secret"))
 			server := harness.Serve(t, "test_faulty "+mistake+"\n"+harness.TLSWithFiles(harness.NewCA(t).Issue("a.test"), "")+"proxy "+upstream.Addr)
-			server.WaitLog("serving initial configuration")
 			client, err := server.Connect()
 			if err == nil { // or else the reset has come already
 				harness.Wrap(t, client).ExpectReset()
