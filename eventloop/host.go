@@ -3,6 +3,7 @@ package eventloop
 import (
 	"time"
 
+	"github.com/caddy-ioloop/ioloop/eventloop/internal/budget"
 	"github.com/caddy-ioloop/ioloop/internal/clock"
 	"github.com/caddy-ioloop/ioloop/internal/loophost"
 )
@@ -17,6 +18,11 @@ func (h *loopHost) TurnDuration() time.Duration {
 		return clock.Now() - time.Duration(since)
 	}
 	return 0
+}
+
+func (*loopHost) OutOfDescriptors() bool {
+	descriptors.Refresh()
+	return descriptors.Room(budget.ForClient) < perClient
 }
 
 func (h *loopHost) Blame(f any) { (*Loop)(h).timeOrigin(f, noMethod) }

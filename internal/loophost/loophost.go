@@ -48,6 +48,8 @@ type Loop[L, S, F any] interface {
 
 	// TurnDuration returns how long the current turn has lasted, or zero if the loop is waiting. Any goroutine may call it.
 	TurnDuration() time.Duration
+	// OutOfDescriptors reports whether the process has none left for a new client. Any goroutine may call it.
+	OutOfDescriptors() bool
 	// Blame has a SlowCallbackError name the function f, until the next Blame or
 	// the end of the callback. It is for a callback that calls its users' code.
 	Blame(f any)

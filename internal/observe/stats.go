@@ -38,6 +38,8 @@ type Stats struct {
 	Loops       []LoopStats
 	Servers     []ServerStats // in the order of their names
 	DroppedLogs uint64
+
+	OutOfDescriptors bool // for a new client
 }
 
 // LoopStats describe one loop.

@@ -21,6 +21,7 @@ func (p *Process) ReadStats() observe.Stats {
 func (p *Process) ownStats() observe.Stats {
 	states, workers := p.states.all(), p.allWorkers()
 	stats := observe.Stats{Uptime: clock.Uptime(), Loops: make([]observe.LoopStats, len(workers)), DroppedLogs: p.logs.Dropped()}
+	stats.OutOfDescriptors = len(workers) > 0 && workers[0].loop.Host().OutOfDescriptors()
 	var asking sync.WaitGroup
 	for i, w := range workers {
 		asking.Go(func() { stats.Loops[i] = w.readStats(states) })

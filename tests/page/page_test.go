@@ -186,6 +186,26 @@ func TestPageSaysWhatIsFullAndWhenNothingIsServed(t *testing.T) {
 	s.await("", `\A1 problem$`, `nothing is served`)
 }
 
+func TestPageAndStatusSayThatNoDescriptorsAreLeft(t *testing.T) {
+	t.Parallel()
+	const room = 200
+	server := harness.FreeAddr(t)
+	s := start(t, "%s {\necho\n}", server)
+	s.LimitDescriptors(s.Descriptors() + room)
+	s.await("", `\AAll is well$`)
+
+	var clients []*harness.Conn
+	for range room {
+		clients = append(clients, harness.Dial(t, server))
+	}
+	s.await("", `\A1 problem$`, `^Descriptors : none is left for a new client`)
+	harness.ExpectLines(t, s.Operate("status"), "Descriptors: none is left for a new client: raise the limit")
+	for _, client := range clients {
+		client.Close()
+	}
+	s.await("", `\AAll is well$`)
+}
+
 func TestPageFoldsHealthyPoolsAndFindsAnUpstreamAmongThousands(t *testing.T) {
 	t.Parallel()
 	s := start(t, "%s", manyPools(200, 10))

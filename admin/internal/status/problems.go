@@ -69,6 +69,10 @@ func Judge(r Report, period Period) []Problem {
 	if !slices.ContainsFunc(r.Servers, func(s Server) bool { return !s.Removed }) {
 		problems = append(problems, Problem{Subject: "Config"}.as(Alarm, "nothing is served", "it has no ioloop server"))
 	}
+	if period.Now.OutOfDescriptors {
+		const advice = "raise the limit (ulimit -n, or LimitNOFILE under systemd)"
+		problems = append(problems, Problem{Subject: "Descriptors"}.as(Alarm, "none is left for a new client", advice))
+	}
 	for _, pool := range r.Pools {
 		problems = append(problems, judgePool(pool)...)
 	}
